@@ -1,0 +1,23 @@
+"""Benchmark tensor ops, solvers and GPU kernels, and learn truthfully whether they got slower.
+
+The names in `__all__` are the whole Python API. Every submodule is private and may change in any release.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from perfkit._errors import PerfkitError
+
+if TYPE_CHECKING:
+    from perfkit.api.public import Comparison, Result, compare, load, run
+
+__version__ = "0.1.0"
+__all__ = ["Comparison", "PerfkitError", "Result", "compare", "load", "run"]
+
+
+def __getattr__(name: str) -> object:
+    # Resolved on first use, so that `perfkit --help` pays for no numerical import.
+    if name not in __all__:
+        raise AttributeError(f"module 'perfkit' has no attribute {name!r}")
+    globals()[name] = value = getattr(_import_module("perfkit.api.public"), name)
+    return value

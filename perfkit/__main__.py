@@ -1,0 +1,3 @@
+from perfkit.cli.app import main
+
+main()

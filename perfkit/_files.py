@@ -1,0 +1,94 @@
+"""Reading the files that people bring, and writing ours without ever leaving half of one."""
+
+import gzip
+import io
+import json
+import os
+import sys
+import zlib
+from pathlib import Path
+from typing import BinaryIO
+
+from perfkit._errors import PerfkitError
+from perfkit._quantities import format_bytes
+
+_CHUNK = 1 << 20
+
+
+def read_text(path: str | Path, limit: int) -> str:
+    """The text of a file, or of standard input for `-`: gzip or plain, in any Unicode encoding."""
+    try:
+        if str(path) == "-":
+            data = _read_within(sys.stdin.buffer, limit)
+        else:
+            with open(path, "rb") as file:
+                data = _read_within(file, limit)
+        if data is not None and data.startswith(b"\x1f\x8b"):
+            data = _read_within(gzip.GzipFile(fileobj=io.BytesIO(data)), limit)
+        if data is None:
+            raise PerfkitError(f"{path}: larger than the limit of {format_bytes(limit)}")
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise PerfkitError(f"{path}:{line}: not Unicode text", "save the file as UTF-8") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise PerfkitError(f"{path}: the gzip data is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise PerfkitError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _read_within(stream: BinaryIO | gzip.GzipFile, limit: int) -> bytes | None:
+    """All of a stream, or None if that is more than `limit` bytes."""
+    if stream.seekable():
+        # Measure before holding anything, so that a refusal takes no memory.
+        start = stream.tell()
+        size = 0
+        while size <= limit and (chunk := stream.read(_CHUNK)):
+            size += len(chunk)
+        if size > limit:
+            return None
+        stream.seek(start)
+        return stream.read()
+    data = bytearray()
+    while len(data) <= limit and (chunk := stream.read(_CHUNK)):
+        data += chunk
+    return bytes(data) if len(data) <= limit else None
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Replace `path` in one step, compressed if its name ends in .gz. A failure leaves the old file."""
+    data = text.encode()
+    if path.suffix == ".gz":
+        data = gzip.compress(data, compresslevel=3, mtime=0)
+    target = path.resolve()
+    partial = _partial(target)
+    try:
+        with open(partial, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    except OSError as error:
+        raise PerfkitError(f"{path}: cannot be written: {error.strerror}") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def claim_output(path: Path, *, overwrite: bool) -> None:
+    """Find out now, rather than after measuring, whether `path` may be written."""
+    try:
+        if path.exists() and not path.is_file():
+            raise PerfkitError(f"{path}: is not a regular file", "name a file to write")
+        if path.exists() and not overwrite:
+            raise PerfkitError(f"{path}: already exists", "choose another name, or add --force to replace it")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = _partial(path.resolve())
+        partial.touch()
+        partial.unlink()
+    except OSError as error:
+        raise PerfkitError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def _partial(target: Path) -> Path:
+    return target.with_name(f".{target.name}.{os.getpid()}.partial")

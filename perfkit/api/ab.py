@@ -1,0 +1,98 @@
+"""`ab`: measure two revisions in turns."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from perfkit._files import claim_output
+from perfkit.api.recording import blank_result, new_recording, settle
+from perfkit.api.running import Interrupted
+from perfkit.measure import git, revisions
+from perfkit.measure.arms import Side
+from perfkit.measure.engine import Engine
+from perfkit.measure.interrupts import catching_signals
+from perfkit.measure.progress import Observer
+from perfkit.measure.staging import stage
+from perfkit.measure.workspace import Workspace
+from perfkit.results import file
+from perfkit.results.model import Result, Settings, Status
+from perfkit.suite.model import Suite
+from perfkit.suite.selection import select
+
+SIDES = ("base", "new")
+
+
+@dataclass(frozen=True)
+class Contest:
+    base: str
+    new: str | None = None  # the working tree
+    build: str | None = None
+    import_paths: Sequence[str] = ()
+
+
+def run_ab(
+    suite: Suite,
+    contest: Contest,
+    settings: Settings,
+    observer: Observer,
+    folder: Path,
+    *,
+    overwrite: bool = False,
+) -> tuple[Result, Result]:
+    cases = select(suite, settings.selection)
+    settings = settle(settings, suite)
+    chosen = [revisions.resolve(contest.base), revisions.resolve(contest.new)]
+    recording = new_recording()
+    base, new = results = [blank_result(suite, settings, recording) for _ in SIDES]
+    paths = [folder / f"{name}.json" for name in SIDES]
+    for path in paths:
+        claim_output(path, overwrite=overwrite)
+    with catching_signals(), Workspace() as workspace:
+        staged = stage(suite, chosen, contest.build, contest.import_paths, workspace, observer.say)
+        sides = []
+        for name, result, revision, place in zip(SIDES, results, chosen, staged.places, strict=True):
+            side = Side(place, result, str(revision.path) if revision.kind == "python" else sys.executable)
+            result.side, result.label, result.commit = name, side.scrub(revision.label), revision.commit
+            result.dirty = git.is_dirty(revision.path) if revision.kind == "working tree" else None
+            result.notes += staged.notes
+            sides.append(side)
+        for note in staged.notes:
+            observer.say(note.message)
+
+        def save() -> None:
+            if new.complete:
+                _note_what_was_not_tested(sides)
+            for result, path in zip(results, paths, strict=True):
+                file.save(result, path)
+
+        try:
+            Engine(suite, cases, sides, settings, workspace, observer).run(save)
+        except KeyboardInterrupt:
+            raise Interrupted(base, new) from None
+    return base, new
+
+
+def _note_what_was_not_tested(sides: list[Side]) -> None:
+    """A `same` is empty if the suite never touched what differs."""
+    base, new = (side.result for side in sides)
+    trees = [side for side in sides if side.place.root]
+    if not any(row.status is Status.OK for row in (*base.rows, *new.rows)):
+        return
+    if trees and not any(side.own_modules for side in trees):
+        code = "nothing-imported"
+        message = (
+            "the suite imported nothing from either side's tree, so unless it reads or runs files there, "
+            "it did not test the change; --import-path adds a folder to import from"
+        )
+    elif not trees and sides[0].python == sides[1].python:
+        code, message = "identical-sides", "both sides are identical: they are the same interpreter"
+    elif not trees and all(base.machine[key] == new.machine[key] for key in ("python", "libraries", "blas")):
+        code, message = (
+            "same-versions",
+            "both interpreters reported the same version of everything the suite imported",
+        )
+    else:
+        return
+    base.add_note(code, message)
+    new.add_note(code, message)

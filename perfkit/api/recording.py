@@ -1,0 +1,49 @@
+"""What `run` and `ab` do alike before they measure."""
+
+import datetime
+import os
+import secrets
+from dataclasses import replace
+from pathlib import Path
+
+from perfkit import __version__
+from perfkit.machine.identity import identify
+from perfkit.results.model import Recording, Result, Settings, SuiteRecord
+from perfkit.results.privacy import Scrubber
+from perfkit.suite.loading import bundled_suites
+from perfkit.suite.model import Suite
+
+RESULTS_FOLDER = Path("perfkit-results")
+
+
+def settle(settings: Settings, suite: Suite) -> Settings:
+    """Fill in what must be the same for the whole run, and stored with it."""
+    seed = secrets.randbits(32) if settings.seed is None else settings.seed
+    budget = settings.budget or (None if settings.blocks else suite.budget)
+    return replace(settings, seed=seed, budget=budget)
+
+
+def new_recording() -> Recording:
+    return Recording(secrets.token_hex(8), datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"))
+
+
+def blank_result(suite: Suite, settings: Settings, recording: Recording) -> Result:
+    machine, scrub = identify(), Scrubber()
+    machine["environment"] = {name: scrub(value) for name, value in machine["environment"].items()}
+    record = SuiteRecord(suite.name, _public_source(suite), suite.source.text, suite.helpers)
+    return Result(version=__version__, suite=record, machine=machine, settings=settings, recordings=[recording])
+
+
+def _public_source(suite: Suite) -> str:
+    """A path outside this folder may name its user, so only the file's name is kept."""
+    if suite.origin in bundled_suites():
+        return suite.origin
+    path = Path(os.path.abspath(suite.origin))
+    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
+
+
+def fresh_path(suite: Suite, suffix: str) -> Path:
+    """A name under perfkit-results/ that nothing has yet."""
+    name = "".join(c if c.isalnum() or c in "-_" else "-" for c in suite.name)[:60].strip("-") or "suite"
+    stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+    return RESULTS_FOLDER / f"{name}-{stamp}-{secrets.token_hex(2)}{suffix}"

@@ -1,0 +1,48 @@
+"""The `perfkit` command."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from perfkit import __version__
+from perfkit._errors import PerfkitError
+from perfkit.cli import ab, compare, init, run, show
+from perfkit.cli.output import EXIT_UNABLE, say
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (run.run, show.show, compare.compare, ab.ab, init.init):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"perfkit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _perfkit(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Benchmark tensor ops, solvers and GPU kernels, and learn truthfully whether they got slower."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A redirected report is UTF-8 on every platform; a terminal shows what it can.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+    try:
+        app(prog_name="perfkit")
+    except (PerfkitError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(EXIT_UNABLE)

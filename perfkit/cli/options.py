@@ -1,0 +1,126 @@
+"""The flags that several commands share, so that each means the same everywhere."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from perfkit._errors import PerfkitError
+from perfkit._quantities import parse_duration, parse_limit, parse_percent
+from perfkit.results.model import Selection, Settings
+
+T = TypeVar("T")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    MARKDOWN = "markdown"
+    JSON = "json"
+    CSV = "csv"
+
+
+def _option(panel: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel=panel, show_default=False, **settings)
+
+
+_selecting = functools.partial(_option, "Selecting")
+_measuring = functools.partial(_option, "Measuring")
+_judging = functools.partial(_option, "Judging")
+
+SuiteArgument = Annotated[
+    str | None,
+    typer.Argument(help="A TOML file or a bundled suite's name; by default perfkit.toml.", show_default=False),
+]
+FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the report.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace an existing result.")]
+Details = Annotated[bool, typer.Option("--details", help="Add mean, extremes, cold time, memory and tracebacks.")]
+List = Annotated[bool, _selecting("--list", help="Print the selected rows, and run nothing.")]
+Threshold = Annotated[str | None, _judging(metavar="PERCENT", help="The smallest change that matters; by default 5%.")]
+Gate = Annotated[bool, _judging("--gate", help="Exit 1 if a row is slower, broken or removed.")]
+GateOn = Annotated[str | None, _judging(metavar="VERDICTS", help="Gate on these instead, such as slower,faster.")]
+AcrossMachines = Annotated[bool, _judging("--across-machines", help="Accept results from unlike hardware.")]
+
+
+def parsed(flag: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise PerfkitError(f"{flag}: {error}") from None
+
+
+def read_threshold(text: str | None) -> float | None:
+    return parsed("--threshold", text, parse_percent)
+
+
+def _read_settings(
+    k: Annotated[
+        list[str] | None,
+        _selecting("-k", metavar="PATTERN", help="Cases whose name has this text, or fits this glob."),
+    ] = None,
+    candidate: Annotated[
+        list[str] | None, _selecting(metavar="NAME", help="Only these; the first is the reference.")
+    ] = None,
+    tag: Annotated[list[str] | None, _selecting(metavar="NAME", help="Only benchmarks with one of these tags.")] = None,
+    param: Annotated[list[str] | None, _selecting(metavar="NAME=A,B", help="Use these values of a parameter.")] = None,
+    cpus: Annotated[str | None, _measuring(metavar="LIST", help="Pin to these CPUs; by default one a thread.")] = None,
+    threads: Annotated[int | None, _measuring(min=1, metavar="N", help="Threads for BLAS, OpenMP and torch.")] = None,
+    warmups: Annotated[int | None, _measuring(min=0, metavar="N", help="Warm-up samples in each process.")] = None,
+    warmup_time: Annotated[str | None, _measuring(metavar="TIME", help="Warm-up time in each process.")] = None,
+    blocks: Annotated[int | None, _measuring(min=1, metavar="N", help="Exactly this many processes a row.")] = None,
+    rounds: Annotated[int | None, _measuring(min=1, metavar="N", help="Samples in each process.")] = None,
+    budget: Annotated[str | None, _measuring(metavar="TIME", help="Add no block after this long, such as 60s.")] = None,
+    timeout: Annotated[
+        str | None, _measuring(metavar="TIME", help="The limit on one set-up or sample; by default 60s.")
+    ] = None,
+    smoke: Annotated[bool, _measuring("--smoke", help="Run and check every row once.")] = False,
+    threshold: Threshold = None,
+) -> Settings:
+    from perfkit.machine.cpus import parse_cpu_list
+
+    return Settings(
+        Selection(tuple(k or ()), _names(candidate), _names(tag), _params(param or [])),
+        cpus=parsed("--cpus", cpus, parse_cpu_list),
+        threads=threads,
+        warmups=warmups,
+        warmup_time=parsed("--warmup-time", warmup_time, parse_duration),
+        blocks=blocks,
+        rounds=rounds,
+        budget=parsed("--budget", budget, parse_limit),
+        timeout=parsed("--timeout", timeout, parse_limit),
+        threshold=read_threshold(threshold),
+        smoke=smoke,
+    )
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the selecting and measuring flags, which it receives together as `settings`."""
+    flags = inspect.signature(_read_settings).parameters
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "settings"]
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        command(settings=_read_settings(**{name: arguments.pop(name) for name in flags}), **arguments)
+
+    parameters = [*own, *flags.values()]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def _names(given: list[str] | None) -> tuple[str, ...]:
+    return tuple(name.strip() for text in given or () for name in text.split(","))
+
+
+def _params(given: list[str]) -> dict[str, list[str]]:
+    params: dict[str, list[str]] = {}
+    for text in given:
+        name, _, listed = text.partition("=")
+        values = [value.strip() for value in re.split(r",(?![^\[]*])", listed)]  # not inside a list such as [4,8]
+        if not all(values):
+            raise PerfkitError(f"--param {text}: a value is missing", "write it like n=64,128")
+        params.setdefault(name.strip(), []).extend(values)
+    return params

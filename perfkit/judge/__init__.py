@@ -1,0 +1,1 @@
+"""Matching rows, verdicts and the gate."""

@@ -1,0 +1,106 @@
+"""One result's rows, each judged against its case's reference."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from perfkit.judge.doubts import counter_doubts, doubts_about
+from perfkit.judge.paired import Design, judge_paired
+from perfkit.judge.verdict import Judgement, notes_to_dicts
+from perfkit.results.model import DEFAULT_THRESHOLD, Note, Result, Row, Status
+from perfkit.stats.summary import Summary, overlap
+
+
+@dataclass(slots=True)
+class RankedRow:
+    row: Row
+    summary: Summary
+    reference: str | None
+    threshold: float
+    judgement: Judgement
+
+    @property
+    def throughput(self) -> dict[str, float]:
+        """Work per second, of each kind that the benchmark declares."""
+        seconds = self.summary.median
+        return {kind: amount / seconds for kind, amount in self.row.work.items() if kind != "size" and seconds}
+
+    def to_dict(self) -> dict[str, Any]:
+        row = self.row
+        return {
+            "case": row.case,
+            "candidate": row.candidate,
+            "benchmark": row.benchmark,
+            "params": row.params,
+            **side_to_dict(row, self.summary),
+            "work": row.work,
+            "throughput": self.throughput,
+            "threads": row.threads,
+            "thread_counts": row.thread_counts,
+            "affinity": row.affinity,
+            "process_memory": row.process_memory,
+            "reference": self.reference,
+            **self.judgement.to_dict(),
+        }
+
+
+@dataclass(slots=True)
+class Ranking:
+    result: Result
+    rows: list[RankedRow]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "suite": self.result.suite.name or None,
+            "complete": self.result.complete,
+            "machine": self.result.machine,
+            "notes": notes_to_dicts(self.result.notes),
+            "rows": [row.to_dict() for row in self.rows],
+        }
+
+
+def side_to_dict(row: Row, summary: Summary) -> dict[str, Any]:
+    ok = row.status is Status.OK
+    return {
+        "status": row.status.value,
+        **summary._asdict(),
+        "cold": row.cold if ok else None,
+        "counters": row.counters,
+        "peak_memory": row.peak_memory,
+        "page_faults": row.page_faults,
+    }
+
+
+def threshold_for(row: Row, asked: float | None) -> float:
+    return asked if asked is not None else row.threshold if row.threshold is not None else DEFAULT_THRESHOLD
+
+
+def reference_of(rows: Iterable[Row]) -> Row | None:
+    return next((row for row in rows if row.status is not Status.SKIPPED), None)
+
+
+def rank(result: Result, threshold: float | None = None) -> Ranking:
+    cases: dict[str, list[Row]] = {}
+    for row in result.rows:
+        cases.setdefault(row.case, []).append(row)
+    contests = sum(max(0, sum(row.status is Status.OK for row in rows) - 1) for rows in cases.values())
+    design = Design(max(result.comparisons, contests), adaptive=result.settings.blocks is None)
+    return Ranking(result, [ranked for rows in cases.values() for ranked in _rank_case(rows, threshold, design)])
+
+
+def _rank_case(rows: list[Row], threshold: float | None, design: Design) -> list[RankedRow]:
+    reference = reference_of(rows)
+    ranked = []
+    for row in rows:
+        summary, limit, judgement = row.summary(), threshold_for(row, threshold), Judgement()
+        if reference and row is not reference and row.status is Status.OK:
+            if reference.status is Status.OK:
+                judgement = judge_paired(reference, row, limit, design)
+                judgement.overlap = overlap(reference.summary(), summary)
+                judgement.notes += counter_doubts(reference, row)
+            else:
+                message = f"there is no ratio, since the reference, {reference.candidate}, is {reference.status}"
+                judgement.notes.append(Note("no-reference", message))
+        judgement.notes += doubts_about(row, summary)
+        ranked.append(RankedRow(row, summary, (reference and reference.candidate) or None, limit, judgement))
+    return ranked

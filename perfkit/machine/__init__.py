@@ -1,0 +1,1 @@
+"""What this machine is, and which parts of it a run takes."""

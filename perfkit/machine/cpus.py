@@ -1,0 +1,79 @@
+"""Which CPUs a run may use, and which it takes."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from perfkit._errors import PerfkitError
+from perfkit.machine.platforms import abilities
+
+
+def read_line(path: str | Path) -> str | None:
+    """A kernel setting, or None where there is none."""
+    try:
+        return Path(path).read_text().strip()
+    except (OSError, ValueError):
+        return None
+
+
+def allowed_cpus() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    if hasattr(process := psutil.Process(), "cpu_affinity"):
+        return sorted(process.cpu_affinity())
+    return list(range(os.cpu_count() or 1))
+
+
+def parse_cpu_list(text: str) -> tuple[int, ...]:
+    cpus: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,5})(?:-(\d{1,5}))?\s*", part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ValueError(f"{text!r} is not a list of CPUs; write it like 3 or 0,2-5")
+        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return tuple(sorted(cpus))
+
+
+def choose_cpus(threads: int, requested: Sequence[int] | None) -> tuple[int, ...]:
+    """One CPU a thread, on separate cores, from the top: CPU 0 takes the most interrupts."""
+    if not abilities().pin:
+        return ()
+    allowed = allowed_cpus()
+    if requested:
+        if refused := sorted(set(requested) - set(allowed)):
+            raise PerfkitError(f"--cpus: CPU {refused[0]} is not available", f"this process may use {allowed}")
+        return tuple(requested)
+    taken_cores: set[str] = set()
+    ranked = []
+    for cpu in allowed[::-1]:
+        folder = f"/sys/devices/system/cpu/cpu{cpu}"
+        core = read_line(f"{folder}/topology/thread_siblings_list") or str(cpu)
+        # The efficiency cores of a hybrid processor come last in number, and are not what people mean to measure.
+        speed = int(read_line(f"{folder}/cpu_capacity") or read_line(f"{folder}/cpufreq/cpuinfo_max_freq") or 0)
+        ranked.append((core in taken_cores, speed, cpu))
+        taken_cores.add(core)
+    fastest = max(speed for _, speed, _ in ranked)
+    ranked.sort(key=lambda entry: (entry[0], entry[1] < 0.9 * fastest))
+    return tuple(sorted(cpu for _, _, cpu in ranked[:threads]))
+
+
+def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float | None:
+    """The tightest cgroup limit on this process, in CPUs."""
+    limits = []
+    for line in (read_line(membership) or "").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            if controllers:
+                names = ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+                fields = [read_line(cgroups / "cpu" / folder / name) or "" for name in names]
+            else:
+                fields = (read_line(cgroups / folder / "cpu.max") or "max").split()
+            if len(fields) == 2 and all(map(str.isdigit, fields)):
+                limits.append(int(fields[0]) / int(fields[1]))
+    return min(limits, default=None)

@@ -1,0 +1,148 @@
+"""The state of a run: its sides, and each case's arms."""
+
+import json
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from perfkit.machine.cpus import choose_cpus
+from perfkit.measure.pacing import Pace
+from perfkit.measure.pool import Launch, Pool
+from perfkit.measure.workers import RowEnded, Worker
+from perfkit.results.model import NOT_MEASURED, Note, Result, Row, Settings, Status
+from perfkit.results.privacy import Scrubber
+from perfkit.suite.model import Case, Entry, Suite, definition_hash
+from perfkit.suite.selection import is_skipped
+from perfkit.worker.protocol import Place
+
+DEFAULT_TIMEOUT = 60.0
+UNREACHED = Note(NOT_MEASURED, "the run was interrupted before it reached this row")
+
+
+@dataclass
+class Side:
+    """One version of the code under test, and the result that its rows go to."""
+
+    place: Place
+    result: Result
+    python: str = sys.executable
+    own_modules: int = 0  # the most that any row loaded from this side's tree
+    scrub: Scrubber = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.scrub = Scrubber([self.place.root or self.place.here, *self.place.foreign_roots])
+
+
+@dataclass(eq=False)
+class Arm:
+    index: int
+    side: Side
+    entry: Entry
+    row: Row
+    launch: Launch
+    live: bool = True
+    baseline: "Arm | None" = None  # the arm that it is judged against
+    device: dict[str, Any] = field(default_factory=dict)
+    cost: float = 0.0  # wall seconds that one call adds to a sample
+    loops: int = 1
+    check_cost: float = 0.0
+    helpers: set[str] = field(default_factory=set)
+
+    @property
+    def label(self) -> str:
+        side = self.side.result.side
+        return f"{side}:{self.row.candidate}" if side else self.row.candidate
+
+    def end(self, reason: RowEnded) -> None:
+        self.live, self.row.status = False, reason.status
+        self.row.notes = [Note(reason.code, self.side.scrub(str(reason)))]
+        traceback = reason.reply.get("traceback")
+        self.row.traceback = traceback and self.side.scrub(traceback)
+
+    def note(self, code: str, message: str) -> None:
+        self.row.add_note(code, self.side.scrub(message))
+
+
+@dataclass(eq=False)
+class CaseRun:
+    case: Case
+    arms: list[Arm]
+    folder: Path
+    timeout: float
+    pace: Pace | None = None  # known once the case has had its trial
+    blocks: int = 0
+    block_seconds: float | None = None
+    done: bool = False
+
+    @property
+    def live(self) -> list[Arm]:
+        return [arm for arm in self.arms if arm.live]
+
+    @property
+    def contests(self) -> list[tuple[Arm, Arm]]:
+        return [(arm.baseline, arm) for arm in self.live if arm.baseline and arm.baseline.live]
+
+    @property
+    def is_judged(self) -> bool:
+        """Before the trial, whether it is likely to be."""
+        return len(self.live) > 1 if self.pace is None else bool(self.contests)
+
+    def choose_baselines(self) -> None:
+        """Across sides, the same candidate's base arm. Within one, the first arm that is not skipped."""
+        for arm in self.arms:
+            if arm.side.result.side:
+                others = (a for a in self.arms if a.entry is arm.entry)
+            else:
+                others = (a for a in self.arms if a.live or a.row.status is not Status.SKIPPED)
+            first = next(others, arm)
+            arm.baseline = None if first is arm else first
+
+    def open(self, pool: Pool, arm: Arm, *, launch: Launch | None = None, heap_seed: int | None = None) -> Worker:
+        """A new process that knows the arm's program. One with a `heap_seed` is going to be timed."""
+        worker = pool.start(launch or arm.launch, arm.side.place)
+        worker.timeout = self.timeout
+        try:
+            if heap_seed is not None:
+                worker.ask("set-up", "shift_heap", seed=heap_seed)
+            job = {
+                "program": asdict(arm.entry.program),
+                "place": asdict(arm.side.place),
+                "folder": str(self.folder),
+            }
+            worker.ask("set-up", "open", **job, arm=arm.index, watch_files=heap_seed is None)
+        except BaseException:
+            worker.close()
+            raise
+        return worker
+
+
+def plan_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, folder: Path) -> CaseRun:
+    table = case.benchmark.table
+    threads = settings.threads or table.threads
+    cpus = choose_cpus(threads, settings.cpus)
+    arms: list[Arm] = []
+    for entry in case.entries:
+        program, skipped = entry.program, is_skipped(suite, case, entry)
+        for side in sides:
+            row = Row(
+                case=case.name,
+                candidate=entry.candidate.name,
+                benchmark=case.benchmark.name,
+                # Strict JSON has no inf or nan, which are fair parameters.
+                params=json.loads(json.dumps(case.params), parse_constant=str),
+                status=Status.SKIPPED,
+                notes=[Note("skip", "left out by the suite's `skip`") if skipped else UNREACHED],
+                definition=definition_hash(entry, ()),
+                backend=program.backend,
+                device=program.device,
+                timer=program.timer,
+                cache=program.cache,
+                threads=threads,
+                threshold=table.threshold if settings.threshold is None else settings.threshold,
+                tags=list(table.tags),
+            )
+            preload = tuple(dict.fromkeys(["numpy", program.backend]))
+            launch = Launch(side.python, cpus, threads, tuple(sorted(entry.candidate.env.items())), preload)
+            arms.append(Arm(len(arms), side, entry, row, launch, live=not skipped))
+    return CaseRun(case, arms, folder, settings.timeout or table.timeout or DEFAULT_TIMEOUT)

@@ -1,0 +1,1 @@
+"""One table model, and a thin writer for each format."""

@@ -1,0 +1,49 @@
+"""The formats for scripts: JSON, and its rows flattened into CSV."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from perfkit.report.model import printable
+
+
+def render_json(document: dict[str, Any]) -> str:
+    """One row a line, which suits grep and diff, and keeps to the fast encoder."""
+    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+    parts = []
+    for key, value in document.items():
+        if isinstance(value, list) and value:
+            parts.append(f"  {encode(key)}: [\n    " + ",\n    ".join(map(encode, value)) + "\n  ]")
+        else:
+            parts.append(f"  {encode(key)}: {encode(value)}")
+    # `##[` starts a command anywhere in a CI log, and can occur only inside a string.
+    return ("{\n" + ",\n".join(parts) + "\n}\n").replace("##", "#\\u0023")
+
+
+def render_csv(rows: list[dict[str, Any]]) -> str:
+    flat = [dict(_flatten(row, "")) for row in rows]
+    names = list(dict.fromkeys(name for row in flat for name in row))
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(map(_inert, names))
+    writer.writerows([_inert(row.get(name)) for name in names] for row in flat)
+    return output.getvalue()
+
+
+def _flatten(row: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in row.items():
+        if key == "notes" and not prefix:
+            yield key, " | ".join(f"{note['code']}: {note['message']}" for note in value)
+        elif isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}_")
+        else:
+            yield prefix + key, json.dumps(value) if isinstance(value, list | bool) else value
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    return "'" + printable(value) if value.lstrip().startswith(("=", "+", "-", "@")) else printable(value)

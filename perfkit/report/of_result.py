@@ -1,0 +1,165 @@
+"""The report of `run` and `show`."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from perfkit._quantities import digits, format_bytes, format_percent, format_seconds, plural
+from perfkit.judge.ranking import RankedRow, Ranking
+from perfkit.judge.verdict import Judgement
+from perfkit.report import cells
+from perfkit.report.model import Cell, Column, Line, Report, Table
+from perfkit.results.model import Result, Status
+
+T = TypeVar("T")
+
+
+def result_report(ranking: Ranking, *, details: bool = False) -> Report:
+    result = ranking.result
+    shown, omitted = _set_skipped_aside(ranking.rows)
+    ok = [ranked for ranked in shown if ranked.row.status is Status.OK]
+    counts = Counter(row.status for row in result.rows)
+    report = Report(
+        title=_title(result),
+        context=list(filter(None, [cells.describe_machine(result.machine)])),
+        tables=[_timings(shown), _counters(ok)],
+        legend=[cells.SPREAD_LEGEND] if ok else [],
+        caveats=[*omitted, *(note.message for note in result.notes)],
+        summary=[", ".join(f"{counts[status]} {status}" for status in Status if counts[status]) or "no timings"],
+    )
+    if thresholds := sorted({r.threshold for r in ok if r.judgement.verdict}):
+        report.legend.append(
+            "ratio is time over the reference's, so lower is faster; its interval gave the verdict, "
+            f"at a threshold of {' or '.join(map(format_percent, thresholds))}"
+        )
+    if not result.complete:
+        report.caveats.append("the run was interrupted; `perfkit run --resume` finishes it")
+    if result.settings.smoke:
+        report.caveats.append("a smoke run checks that every row works; its times mean little")
+    if details:
+        report.tables += [_statistics(ok), _cold_and_memory(ok)]
+        report.excerpts = {row.name: row.traceback for row in result.rows if row.traceback}
+    report.tables = [table.without_empty_columns() for table in report.tables if table.lines]
+    return report
+
+
+def _title(result: Result) -> str:
+    replication = cells.describe_replication(result)
+    pinned = sorted({cpu for row in result.rows for cpu in row.affinity or ()})
+    seconds = sum(recording.seconds or 0 for recording in result.recordings)
+    parts = [
+        result.suite.name or result.tool,
+        result.label,
+        replication and f"{replication} a row",
+        f"on CPU {','.join(map(str, pinned))}" if 0 < len(pinned) <= 8 else None,
+        f"took {format_seconds(seconds)}" if seconds else None,
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def _set_skipped_aside(rows: list[RankedRow]) -> tuple[list[RankedRow], list[str]]:
+    """An absent backend would fill the table with one fact, so it gets one line below."""
+    active = {ranked.row.candidate for ranked in rows if ranked.row.status is not Status.SKIPPED}
+    shown, reasons = [], dict[str, Counter[str]]()
+    for ranked in rows:
+        row = ranked.row
+        absent = bool(active) and row.candidate not in active
+        if row.status is Status.SKIPPED and row.notes and (absent or row.notes[0].code == "skip"):
+            reasons.setdefault(row.notes[0].message, Counter())[row.candidate] += 1
+        else:
+            shown.append(ranked)
+    lines = [f"skipped {plural(names.total(), 'row')} of {', '.join(names)}: {why}" for why, names in reasons.items()]
+    return shown, lines
+
+
+def _lines(rows: list[RankedRow], fill: Callable[[RankedRow], list[Cell]], *, notes: bool = False) -> list[Line]:
+    names = cells.candidate_cells([ranked.row for ranked in rows])
+    return [
+        Line(ranked.row.case, [name, *fill(ranked)], ranked.judgement.notes if notes else [])
+        for name, ranked in zip(names, rows, strict=True)
+    ]
+
+
+def _timings(rows: list[RankedRow]) -> Table:
+    by_case: dict[str, list[RankedRow]] = {}
+    for ranked in rows:
+        by_case.setdefault(ranked.row.case, []).append(ranked)
+
+    def fill(ranked: RankedRow) -> list[Cell]:
+        row, judgement = ranked.row, ranked.judgement
+        if row.status is not Status.OK:
+            return [Cell(row.status.value, "faint" if row.status is Status.SKIPPED else "bad"), *[Cell()] * 4]
+        rivals = [other.summary for other in by_case[row.case] if other.row.status is Status.OK]
+        is_reference = len(rivals) > 1 and ranked.reference == row.candidate
+        return [
+            cells.spread(ranked.summary, cells.time_scale(*rivals)),
+            cells.rate_cell(ranked.throughput),
+            Cell("reference", "faint") if is_reference else Cell(_ratio(judgement)),
+            cells.overlap_cell(judgement.overlap),
+            cells.verdict_cell(judgement.verdict),
+        ]
+
+    columns = [
+        Column("candidate"),
+        Column("median [p5–p95]", right=True),
+        Column("throughput", right=True, fold=1),
+        Column("ratio [interval]"),
+        Column("p5–p95", fold=2),
+        Column("verdict"),
+    ]
+    return Table(columns, _lines(rows, fill, notes=True))
+
+
+def _ratio(judgement: Judgement) -> str:
+    if judgement.ratio is None:
+        return ""
+    if judgement.ratio_low is None or judgement.ratio_high is None:
+        return f"{digits(judgement.ratio)}×"
+    if judgement.ratio_high > 1000 * judgement.ratio:
+        return f"{digits(judgement.ratio)}× [unbounded]"
+    figures = (judgement.ratio, judgement.ratio_low, judgement.ratio_high)
+    # Near 1, three digits could not show which side of 1 or of the threshold an end lies on.
+    text = [f"{figure:.3f}" if 0.9 < judgement.ratio < 1.1 else digits(figure) for figure in figures]
+    return "{}× [{}–{}]".format(*text)
+
+
+def _optional(value: T | None, show: Callable[[T], str]) -> Cell:
+    return Cell("" if value is None else show(value))
+
+
+def _counters(rows: list[RankedRow]) -> Table:
+    def fill(ranked: RankedRow) -> list[Cell]:
+        pairs = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in ranked.row.counters.items())
+        return [Cell(" ".join(pairs))]
+
+    counted = [ranked for ranked in rows if ranked.row.counters]
+    return Table([Column("candidate"), Column("counters")], _lines(counted, fill))
+
+
+def _statistics(rows: list[RankedRow]) -> Table:
+    def fill(ranked: RankedRow) -> list[Cell]:
+        s = ranked.summary
+        times = [_optional(value, format_seconds) for value in (s.mean, s.stdev, s.min, s.max)]
+        return [*times, _optional(s.samples, str), _optional(s.processes, str)]
+
+    titles = ("mean", "stdev", "min", "max", "samples", "processes")
+    return Table([Column("candidate"), *(Column(title, right=True) for title in titles)], _lines(rows, fill))
+
+
+def _cold_and_memory(rows: list[RankedRow]) -> Table:
+    def fill(ranked: RankedRow) -> list[Cell]:
+        row, warm = ranked.row, ranked.summary.median
+        return [
+            _optional(row.cold, format_seconds),
+            _optional(row.cold / warm if row.cold and warm else None, lambda ratio: f"{digits(ratio)}×"),
+            _optional(row.peak_memory, format_bytes),
+            _optional(row.process_memory, format_bytes),
+            _optional(row.page_faults, lambda faults: f"{faults:.1f}"),
+        ]
+
+    titles = ("cold", "cold/warm", "call memory", "process memory", "faults/call")
+    columns = [
+        Column("candidate"),
+        *(Column(title, right=True, fold=int(title == "process memory")) for title in titles),
+    ]
+    return Table(columns, _lines([ranked for ranked in rows if ranked.row.cold], fill))

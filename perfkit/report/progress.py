@@ -1,0 +1,74 @@
+"""Progress on standard error: a bar on a terminal, plain lines in a log."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+from rich.text import Text
+
+from perfkit.measure.progress import Observer, Position
+from perfkit.report.model import printable
+
+_LOG_EVERY = 10.0
+_DRAW_EVERY = 0.1
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[Observer]:
+    console = Console(stderr=True)
+    if not sys.stderr.isatty() or console.is_dumb_terminal:
+        yield _Log()
+        return
+    columns = (
+        BarColumn(bar_width=20),
+        TextColumn("{task.fields[left]}", markup=False),
+        TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+    )
+    # No refresh thread: it would draw during samples.
+    with Progress(*columns, console=console, auto_refresh=False, transient=True, expand=True) as bar:
+        yield _Bar(bar)
+
+
+def _time_left(position: Position) -> str:
+    if position.remaining is None:
+        return "starting"
+    minutes, seconds = divmod(round(position.remaining), 60)
+    return f"about {minutes}:{seconds:02} left"
+
+
+class _Log(Observer):
+    def __init__(self) -> None:
+        self._last = -_LOG_EVERY
+
+    def say(self, message: str) -> None:
+        print(printable(message), file=sys.stderr, flush=True)
+
+    def advance(self, position: Position) -> None:
+        if position.elapsed - self._last >= _LOG_EVERY:
+            self._last = position.elapsed
+            done = position.cases - position.cases_left
+            self.say(f"block {position.block}, {done} of {position.cases} cases done, {_time_left(position)}")
+
+
+class _Bar(Observer):
+    def __init__(self, bar: Progress) -> None:
+        self._bar = bar
+        self._task = bar.add_task("", total=1.0, left="starting")
+        self._last, self._done = -_DRAW_EVERY, 0.0
+
+    def say(self, message: str) -> None:
+        self._bar.console.print(Text(printable(message)))
+
+    def advance(self, position: Position) -> None:
+        if position.elapsed - self._last < _DRAW_EVERY:
+            return
+        self._last = position.elapsed
+        if position.remaining:
+            self._done = position.elapsed / (position.elapsed + position.remaining)
+        description = printable(f"block {position.block}: {position.case}")
+        self._bar.update(
+            self._task, completed=self._done, description=description, left=_time_left(position), refresh=True
+        )

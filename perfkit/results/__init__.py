@@ -1,0 +1,1 @@
+"""The result model, perfkit's file, and one reader per foreign format."""

@@ -1,0 +1,75 @@
+"""perfkit's own file: a pyperf suite, with everything else under the key `perfkit`."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from perfkit._files import write_atomically
+from perfkit.results.model import Result, Status
+from perfkit.results.shapes import Malformed, check_times
+
+FORMAT = 1
+
+
+@functools.cache
+def _adapter() -> TypeAdapter[Result]:
+    return TypeAdapter(Result)
+
+
+def save(result: Result, path: Path) -> None:
+    write_atomically(path, json.dumps(to_document(result), allow_nan=False, separators=(",", ":")) + "\n")
+
+
+def to_document(result: Result) -> dict[str, Any]:
+    own = _adapter().dump_python(result)
+    metadata = own.pop("pyperf_metadata")
+    benchmarks = []
+    for row, stored in zip(result.rows, own["rows"], strict=True):
+        if row.status is not Status.OK:
+            continue  # pyperf has no place for these, so their samples stay with the row
+        runs = []
+        for process in stored["processes"]:
+            loops = process.pop("loops")
+            run = {"values": process.pop("values"), "metadata": {"loops": loops}}
+            if warmups := process.pop("warmups"):
+                run["warmups"] = [[loops, value] for value in warmups]
+            runs.append(run)
+        benchmarks.append({"metadata": {"name": row.name}, "runs": runs})
+    return {
+        "version": "1.0",
+        "metadata": metadata | {"unit": "second"},
+        "perfkit": {"format": FORMAT, **own},
+        "benchmarks": benchmarks,
+    }
+
+
+def recognises(document: dict[str, Any]) -> bool:
+    return "perfkit" in document
+
+
+def read(document: dict[str, Any]) -> Result:
+    own = document["perfkit"]
+    number = own["format"]
+    if type(number) is not int or number < 1:
+        raise Malformed("perfkit.format", f"{number!r} is not a format number")
+    if number > FORMAT:
+        raise Malformed(
+            "perfkit.format", f"format {number} is newer than this perfkit reads ({FORMAT}); upgrade perfkit"
+        )
+    runs_by_name = {benchmark["metadata"]["name"]: benchmark["runs"] for benchmark in document["benchmarks"]}
+    for index, row in enumerate(own["rows"]):
+        if row["status"] != Status.OK:
+            continue
+        name = f"{row['case']}/{row['candidate']}"
+        runs = runs_by_name.get(name)
+        if not runs or len(runs) != len(row["processes"]):
+            raise Malformed(f"perfkit.rows[{index}]", f"the runs of {name} under `benchmarks` do not match this row")
+        for process, run in zip(row["processes"], runs, strict=True):
+            process["values"] = check_times(run["values"], name)
+            process["loops"] = run["metadata"]["loops"]
+            process["warmups"] = [value for _, value in run.get("warmups", ())]
+    own["pyperf_metadata"] = {key: value for key, value in document.get("metadata", {}).items() if key != "unit"}
+    return _adapter().validate_python(own)

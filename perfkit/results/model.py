@@ -1,0 +1,182 @@
+"""What a result holds, whichever tool wrote it. The field names are those of perfkit's file."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from itertools import chain
+from typing import Any
+
+from perfkit.stats.summary import Summary, median, summarise
+
+DEFAULT_THRESHOLD = 0.05
+# The code of the note on a skipped row that the run never reached.
+NOT_MEASURED = "not-measured"
+
+
+class Status(StrEnum):
+    OK = "ok"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    WRONG = "wrong"
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    code: str
+    message: str
+
+
+@dataclass(slots=True)
+class Process:
+    """One row's samples from one process, in seconds per call and in the order of the rounds."""
+
+    values: list[float] = field(default_factory=list)
+    warmups: list[float] = field(default_factory=list)
+    loops: int = 1
+    block: int = 0
+    recording: int = 0
+    cold: float | None = None
+    faults: float | None = None  # per call
+
+
+@dataclass(slots=True)
+class Row:
+    case: str
+    candidate: str
+    benchmark: str
+    params: dict[str, Any] = field(default_factory=dict)
+    status: Status = Status.OK
+    notes: list[Note] = field(default_factory=list)
+    traceback: str | None = None
+    processes: list[Process] = field(default_factory=list)
+    definition: str | None = None
+    inputs: dict[str, str] = field(default_factory=dict)  # a hash of each
+    backend: str | None = None
+    device: str | None = None
+    timer: str | None = None
+    cache: str | None = None
+    threads: int | None = None
+    thread_counts: dict[str, int] = field(default_factory=dict)  # as the worker's libraries reported them
+    affinity: list[int] | None = None
+    gc: bool | None = None
+    threshold: float | None = None
+    tags: list[str] = field(default_factory=list)
+    counters: dict[str, bool | int | float | str | None] = field(default_factory=dict)
+    work: dict[str, int | float] = field(default_factory=dict)
+    peak_memory: int | None = None  # the bytes that one call adds
+    process_memory: int | None = None
+
+    @property
+    def case_key(self) -> tuple[str, ...]:
+        """The same for the same parameters in any order."""
+        return (self.benchmark, *sorted(f"{name}={value!r}" for name, value in self.params.items()))
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return (*self.case_key, self.candidate)
+
+    @property
+    def name(self) -> str:
+        return f"{self.case}/{self.candidate}" if self.candidate else self.case
+
+    @property
+    def unmeasured(self) -> bool:
+        return any(note.code == NOT_MEASURED for note in self.notes)
+
+    @property
+    def cold(self) -> float | None:
+        times = [process.cold for process in self.processes if process.cold is not None]
+        return median(times) if times else None
+
+    @property
+    def page_faults(self) -> float | None:
+        counts = [process.faults for process in self.processes if process.faults is not None]
+        return median(counts) if counts else None
+
+    def summary(self) -> Summary:
+        if self.status is not Status.OK:
+            return Summary(samples=0, processes=0)
+        return summarise(list(chain.from_iterable([p.values for p in self.processes])), len(self.processes))
+
+    def add_note(self, code: str, message: str) -> None:
+        if (note := Note(code, message)) not in self.notes:
+            self.notes.append(note)
+
+
+@dataclass(slots=True)
+class Block:
+    """How one block of one case ran."""
+
+    index: int = 0
+    recording: int = 0
+    start: float = 0.0  # seconds into the recording
+    arms: list[str] = field(default_factory=list)  # in the order in which they started
+    rounds: str = ""  # a word a round, of indices into `arms`: "0,1 1,0"
+    controls: dict[str, float] = field(default_factory=dict)  # median seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    patterns: tuple[str, ...] = ()
+    candidates: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    params: dict[str, list[str]] = field(default_factory=dict)
+    shard: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What the command line asked for. None leaves the choice to the suite, and then to perfkit."""
+
+    selection: Selection = field(default_factory=Selection)
+    cpus: tuple[int, ...] | None = None
+    threads: int | None = None
+    warmups: int | None = None
+    warmup_time: float | None = None
+    blocks: int | None = None
+    rounds: int | None = None
+    budget: float | None = None
+    timeout: float | None = None
+    threshold: float | None = None
+    smoke: bool = False
+    seed: int | None = None  # of the schedule
+
+
+@dataclass(slots=True)
+class SuiteRecord:
+    name: str = ""
+    source: str | None = None  # a bundled name, or a path from the folder in which perfkit ran
+    text: str | None = None
+    helpers: dict[str, str] = field(default_factory=dict)  # a hash of each
+
+
+@dataclass(slots=True)
+class Recording:
+    """One occasion of measuring. Both sides of `ab` share it, which is what makes them paired."""
+
+    id: str
+    date: str | None = None
+    seconds: float | None = None
+
+
+@dataclass(slots=True)
+class Result:
+    tool: str = "perfkit"
+    version: str | None = None
+    suite: SuiteRecord = field(default_factory=SuiteRecord)
+    machine: dict[str, Any] = field(default_factory=dict)
+    commit: str | None = None
+    dirty: bool | None = None
+    side: str | None = None
+    label: str | None = None
+    settings: Settings = field(default_factory=Settings)
+    comparisons: int = 0  # how many the run's error rate was divided among
+    complete: bool = True
+    recordings: list[Recording] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    blocks: dict[str, list[Block]] = field(default_factory=dict)  # by case
+    pyperf_metadata: dict[str, int | float | str] = field(default_factory=dict)
+
+    def add_note(self, code: str, message: str) -> None:
+        if (note := Note(code, message)) not in self.notes:
+            self.notes.append(note)

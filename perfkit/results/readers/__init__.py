@@ -1,0 +1,1 @@
+"""One reader per foreign format. Each has `recognises(document)` and `read(document)`."""

@@ -1,0 +1,67 @@
+"""What a set of samples looks like."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Summary(NamedTuple):
+    """Seconds per call. A figure that is not known is None."""
+
+    median: float | None = None
+    p5: float | None = None
+    p95: float | None = None
+    mean: float | None = None
+    stdev: float | None = None
+    min: float | None = None
+    max: float | None = None
+    samples: int | None = None
+    processes: int | None = None
+
+
+def percentile(ordered: Sequence[float], fraction: float) -> float:
+    """By linear interpolation, as NumPy and pyperf do it."""
+    position = (len(ordered) - 1) * fraction
+    below = int(position)
+    if below == position:
+        return ordered[below]
+    return ordered[below] + (ordered[below + 1] - ordered[below]) * (position - below)
+
+
+def median(values: Sequence[float]) -> float:
+    ordered = sorted(values)
+    middle = len(ordered) // 2
+    return (ordered[middle] + ordered[~middle]) / 2
+
+
+def mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values)
+
+
+def stdev(values: Sequence[float]) -> float:
+    """The sample standard deviation. `statistics.stdev` is exact, and a hundred times slower."""
+    return math.dist(values, [mean(values)] * len(values)) / math.sqrt(len(values) - 1)
+
+
+def summarise(values: Sequence[float], processes: int | None) -> Summary:
+    if not values:
+        return Summary(samples=0, processes=0)
+    ordered = sorted(values)
+    return Summary(
+        percentile(ordered, 0.5),
+        percentile(ordered, 0.05),
+        percentile(ordered, 0.95),
+        mean(ordered),
+        stdev(ordered) if len(ordered) > 1 else None,
+        ordered[0],
+        ordered[-1],
+        len(ordered),
+        processes,
+    )
+
+
+def overlap(first: Summary, second: Summary) -> bool | None:
+    """Whether the two p5–p95 ranges meet."""
+    if first.p5 is None or first.p95 is None or second.p5 is None or second.p95 is None:
+        return None
+    return first.p5 <= second.p95 and second.p5 <= first.p95

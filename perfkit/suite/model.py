@@ -1,0 +1,99 @@
+"""A validated suite."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from perfkit.suite.schema import BenchmarkTable
+from perfkit.suite.source import Source
+from perfkit.worker.protocol import Program, Snippet
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    backend: str = "numpy"
+    device: str = "cpu"
+    lineage: tuple[str, ...] = ()  # what it extends, nearest first
+    setup: tuple[Snippet, ...] = ()
+    requires: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    tf32: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One candidate on one benchmark."""
+
+    candidate: Candidate
+    program: Program
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    table: BenchmarkTable  # with the defaults applied
+    skip: Snippet | None
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    origin: str  # a bundled name, or the path as it was given
+    source: Source
+    folder: Path
+    helpers: dict[str, str]  # a hash of each
+    budget: float | None
+    benchmarks: tuple[Benchmark, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    benchmark: Benchmark
+    params: dict[str, Any]
+    entries: tuple[Entry, ...]  # the selected ones, whose programs have these parameters
+
+    @property
+    def name(self) -> str:
+        listed = ",".join(f"{name}={spell(value)}" for name, value in self.params.items())
+        return f"{self.benchmark.name}[{listed}]" if listed else self.benchmark.name
+
+
+def spell(value: Any) -> str:
+    """A parameter's value as it stands in a case's name, always on one line."""
+    if isinstance(value, str):
+        return value if value.isprintable() else json.dumps(value)[1:-1]
+    if isinstance(value, list):
+        return f"[{','.join(map(spell, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{spell(name)}={spell(item)}" for name, item in value.items()) + "}"
+    return str(value).lower()
+
+
+def definition_hash(entry: Entry, helper_hashes: Iterable[str]) -> str:
+    """Of what a row runs: never of tags, limits, other candidates or the code under test.
+
+    Stored results are matched through this, so what goes into it for an existing suite must never change.
+    """
+    program = entry.program
+    optional = ("before", "result", "expect", "check", "counters")
+    definition = {
+        "run": program.run.text,
+        "setup": [snippet.text for snippet in program.setup],
+        "inputs": [[name, snippet.text] for name, snippet in program.inputs.items()],
+        **{key: snippet.text for key in optional if (snippet := getattr(program, key))},
+        "params": program.params,
+        "seed": program.seed,
+        "backend": program.backend,
+        "device": program.device.partition(":")[0],
+        "tf32": program.tf32,
+        "transfer": program.transfer,
+        "env": entry.candidate.env,
+        "helpers": sorted(helper_hashes),
+    }
+    return hashlib.sha256(json.dumps(definition, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,123 @@
+"""From a suite and the selection flags to the cases to measure."""
+
+import fnmatch
+import itertools
+import math
+import tomllib
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from perfkit._errors import PerfkitError, suggest
+from perfkit.results.model import Selection
+from perfkit.suite.benchmarks import SKIP_NAMES
+from perfkit.suite.model import Benchmark, Case, Entry, Suite, spell
+
+MAX_CASES = 20_000
+
+Grid = dict[str, list[Any]]
+
+
+def select(suite: Suite, selection: Selection) -> list[Case]:
+    benchmarks = suite.benchmarks
+    _require_known("--candidate", selection.candidates, (e.candidate.name for b in benchmarks for e in b.entries))
+    _require_known("--tag", selection.tags, (tag for b in benchmarks for tag in b.table.tags))
+    _require_known("--param", selection.params, (n for b in benchmarks for grid in b.table.params for n in grid))
+    tagged = [b for b in benchmarks if not selection.tags or set(selection.tags) & set(b.table.tags)]
+    grids = [_overridden(benchmark.table.params, selection.params) for benchmark in tagged]
+    count = sum(math.prod(map(len, grid.values())) for grid in itertools.chain(*grids))
+    if count > MAX_CASES:
+        raise PerfkitError(f"{suite.source.name}: has {count} cases, and the limit is {MAX_CASES}", "split the suite")
+    cases = [case for b, grid in zip(tagged, grids, strict=True) for case in _cases(b, grid, selection)]
+    _refuse_twins(suite, cases)
+    matching = _matching(cases, selection.patterns)
+    if not matching:
+        raise PerfkitError("nothing is selected: no case has all that the flags ask for", "try --list with fewer")
+    if selection.shard:
+        index, total = selection.shard
+        return matching[index - 1 :: total]
+    return matching
+
+
+def is_skipped(suite: Suite, case: Case, entry: Entry) -> bool:
+    """Evaluates the benchmark's `skip`, which is the suite's code."""
+    skip, candidate = case.benchmark.skip, entry.candidate
+    if skip is None:
+        return False
+    facts = dict(zip(SKIP_NAMES, (candidate.name, candidate.backend, candidate.device), strict=True))
+    try:
+        return bool(eval(skip.text, case.params | facts))
+    except Exception as error:
+        place = f"{suite.source.name}:{skip.line}: {skip.key}"
+        raise PerfkitError(f"{place}: {type(error).__name__} on {case.name}: {error}") from None
+
+
+def _require_known(flag: str, asked: Iterable[str], offered: Iterable[str]) -> None:
+    known = dict.fromkeys(offered)
+    for name in asked:
+        if name not in known:
+            raise PerfkitError(f"{flag} {name}: the suite has no such {flag[2:]}", suggest(name, known))
+
+
+def _overridden(grids: list[Grid], overrides: dict[str, list[str]]) -> list[Grid]:
+    """Each value picks the combinations that list it. One that none lists takes its place in all of them."""
+    for name, texts in overrides.items():
+        having = [grid for grid in grids if name in grid]
+        grids = [grid for grid in grids if name not in grid]
+        for text in dict.fromkeys(texts):
+            listed = [grid | {name: [v]} for grid in having for v in grid[name] if spell(v) == text]
+            for grid in listed or [grid | {name: [_parse_value(name, text, grid[name])]} for grid in having]:
+                if grid not in grids:
+                    grids.append(grid)
+    return grids
+
+
+def _parse_value(name: str, text: str, listed: list[Any]) -> Any:
+    if all(isinstance(value, str) for value in listed):
+        return text
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text
+    if isinstance(value, int | float | list) or any(isinstance(value, type(other)) for other in listed):
+        return value
+    raise PerfkitError(f"--param {name}={text}: the suite's values are like {spell(listed[0])}")
+
+
+def _cases(benchmark: Benchmark, grids: list[Grid], selection: Selection) -> list[Case]:
+    entries = {entry.candidate.name: entry for entry in benchmark.entries}
+    chosen = [entries[name] for name in dict.fromkeys(selection.candidates or entries) if name in entries]
+    points = [dict(zip(grid, values, strict=True)) for grid in grids for values in itertools.product(*grid.values())]
+    return [
+        Case(benchmark, params, tuple(Entry(e.candidate, replace(e.program, params=params)) for e in chosen))
+        for params in points
+        if chosen
+    ]
+
+
+def _refuse_twins(suite: Suite, cases: list[Case]) -> None:
+    seen: set[object] = set()
+    for case in cases:
+        unordered = (
+            case.benchmark.name,
+            *sorted((name, spell(value)) for name, value in case.params.items()),
+        )
+        names = {unordered, case.name, *(f"{case.name}/{entry.candidate.name}" for entry in case.entries)}
+        if names & seen:
+            raise suite.source.error(("benchmarks", case.benchmark.name), f"the case {case.name} appears twice")
+        seen |= names
+
+
+def _matching(cases: list[Case], patterns: tuple[str, ...]) -> list[Case]:
+    if not patterns:
+        return cases
+    names = [case.name for case in cases]
+    wanted: set[str] = set()
+    for pattern in patterns:
+        glob = pattern.replace("[", "[[]")  # brackets are part of a case's name
+        found = [name for name in names if pattern in name or fnmatch.fnmatchcase(name, glob)]
+        if not found:
+            hint = suggest(pattern, [*(case.benchmark.name for case in cases), *names])
+            raise PerfkitError(f"nothing is selected by -k {pattern}", hint)
+        wanted.update([pattern] if pattern in names else found)
+    return [case for case, name in zip(cases, names, strict=True) if name in wanted]

@@ -1,0 +1,29 @@
+"""The script that starts a worker in any interpreter, whether or not perfkit is installed there."""
+
+import ctypes
+import importlib
+import importlib.util
+import json
+import os
+import sys
+
+
+def main() -> None:
+    launch = json.loads(sys.argv[1])
+    del sys.argv[1:]
+    # Affinity is per thread on Linux, so it is set before any library can start one.
+    if launch["cpus"] and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, launch["cpus"])
+    elif launch["cpus"] and sys.platform == "win32":
+        mask = ctypes.c_size_t(sum(1 << cpu for cpu in launch["cpus"]))
+        ctypes.windll.kernel32.SetProcessAffinityMask(ctypes.c_void_p(-1), mask)
+    # Under its own name this package would shadow a perfkit that is itself under test.
+    name = "_perfkit_worker"
+    spec = importlib.util.spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "__init__.py"))
+    assert spec and spec.loader
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    importlib.import_module(f"{name}.forkserver").serve(launch)
+
+
+if __name__ == "__main__":
+    main()

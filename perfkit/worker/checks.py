@@ -1,0 +1,158 @@
+"""Whether a result is the expected one, to within a norm-wise error."""
+
+import math
+import numbers
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .store import is_sparse
+
+_RTOL_BY_BYTES = {2: 1e-2, 4: 1e-4}
+_DOUBLE_RTOL = 1e-9
+_MAX_DEPTH = 6
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float | None = None
+    atol: float | None = None
+    floor: float = 0.0  # for formats coarser than the dtype that they reach the host in
+
+
+def widen(value: Any) -> Any:
+    """A host value with its floats at double precision."""
+    if type(value) in (tuple, list):
+        return type(value)(map(widen, value))
+    if type(value) is dict:
+        return {key: widen(item) for key, item in value.items()}
+    np = sys.modules.get("numpy")
+    if np and (isinstance(value, np.ndarray | np.generic) or is_sparse(value)) and value.dtype.kind in "fc":
+        return value.astype(np.promote_types(value.dtype, np.float64), copy=False)
+    return value
+
+
+def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
+    """A value as data that any process can load and compare. An object becomes its public attributes."""
+    value = to_host(value)
+    np = sys.modules.get("numpy")
+    if value is None or type(value) in (bool, int, float, complex, str, bytes, bytearray, range):
+        return value
+    if is_sparse(value) or (np and isinstance(value, np.generic)):
+        return value
+    if np and hasattr(type(value), "__array__"):
+        array = np.asarray(value)
+        if not array.dtype.hasobject:
+            return array if array.base is None else array.copy()
+        value = array.tolist()
+    if depth >= _MAX_DEPTH or callable(value) or isinstance(value, Iterator):
+        return None
+    if isinstance(value, list | tuple):
+        return [plain(item, to_host, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item, to_host, depth + 1) for key, item in value.items()}
+    if type(value).__module__ in sys.stdlib_module_names and type(value).__eq__ is not object.__eq__:
+        return value
+    public = {name: item for name, item in getattr(value, "__dict__", {}).items() if name[0] != "_"}
+    return plain(public, to_host, depth) if public else None
+
+
+def mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str = "result") -> str | None:
+    """How `result` differs from `expected`, or None if it does not."""
+    if is_sparse(result) and is_sparse(expected) and result.shape == expected.shape:
+        return _norm_mismatch((result - expected).data, expected.tocsr().data, result.dtype, tolerance, where)
+    if _is_array(result) or _is_array(expected):
+        if isinstance(result, tuple) or isinstance(expected, tuple):
+            return f"{where} is {_brief(result)}, not {_brief(expected)}"
+        return _array_mismatch(result, expected, tolerance, where)
+    if isinstance(expected, list | tuple) and isinstance(result, list | tuple):
+        if len(result) != len(expected):
+            return f"{where} has {len(result)} elements, not {len(expected)}"
+        pairs = [(index, *pair) for index, pair in enumerate(zip(result, expected, strict=True))]
+    elif isinstance(expected, dict) and isinstance(result, dict) and result.keys() == expected.keys():
+        pairs = [(key, result[key], expected[key]) for key in expected]
+    else:
+        return None if _scalars_agree(result, expected, tolerance) else _differs(result, expected, where)
+    found = (mismatch(left, right, tolerance, f"{where}[{key!r}]") for key, left, right in pairs)
+    return next(filter(None, found), None)
+
+
+def _is_array(value: Any) -> bool:
+    np = sys.modules.get("numpy")
+    return bool(np and isinstance(value, np.ndarray | np.generic)) or is_sparse(value)
+
+
+def _differs(result: Any, expected: Any, where: str) -> str:
+    return f"{where} is {_brief(result)}, not {_brief(expected)}"
+
+
+def _brief(value: Any) -> str:
+    if _is_array(value) and value.shape:
+        return f"an array of shape {value.shape}"
+    if isinstance(value, int) and value.bit_length() > 190:
+        return f"an integer of {value.bit_length()} bits"
+    return text if len(text := repr(value)) <= 60 else text[:57] + "..."
+
+
+def _scalars_agree(result: Any, expected: Any, tolerance: Tolerance) -> bool:
+    if result == expected:
+        return True
+    if not (isinstance(result, numbers.Complex) and isinstance(expected, numbers.Complex)):
+        return False
+    exact = isinstance(result, int) and isinstance(expected, int)
+    if exact and not (tolerance.rtol or tolerance.atol):
+        return False
+    rtol = (0 if exact else _DOUBLE_RTOL) if tolerance.rtol is None else tolerance.rtol
+    size, error = abs(complex(expected)), abs(complex(result) - complex(expected))
+    return math.isfinite(size) and error <= (tolerance.atol or 0) + rtol * size
+
+
+def _array_mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str) -> str | None:
+    import numpy as np
+
+    try:
+        found, wanted = (np.asarray(v.toarray() if is_sparse(v) else v) for v in (result, expected))
+    except ValueError:  # ragged
+        return _differs(result, expected, where)
+    numeric = found.dtype.kind in "biufc" and wanted.dtype.kind in "biufc"
+    if found.shape != wanted.shape:
+        return _differs(result, expected, where)
+    inexact = "f" in (found.dtype.kind, wanted.dtype.kind) or "c" in (found.dtype.kind, wanted.dtype.kind)
+    if not numeric or not (inexact or tolerance.rtol or tolerance.atol):
+        unequal = np.count_nonzero(found != wanted)
+        return f"{where} differs in {unequal} of {wanted.size} elements" if unequal else None
+    wide = np.result_type(found.dtype, wanted.dtype, np.float64)
+    wanted = wanted.astype(wide, copy=False)
+    with np.errstate(all="ignore"):
+        error = np.subtract(found, wanted, dtype=wide)
+    if not (finite := np.isfinite(wanted)).all():
+        error = np.where(found == wanted, 0, error)
+        wanted = wanted[finite]
+    return _norm_mismatch(error, wanted, found.dtype, tolerance, where)
+
+
+def _norm_mismatch(error: Any, wanted: Any, dtype: Any, tolerance: Tolerance, where: str) -> str | None:
+    rtol = tolerance.rtol
+    if rtol is None:
+        size = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+        rtol = max(_RTOL_BY_BYTES.get(size if dtype.kind in "fc" else 8, _DOUBLE_RTOL), tolerance.floor)
+    distance, scale = _norm(error), _norm(wanted)
+    if not math.isfinite(distance):
+        return f"{where} has NaN, or infinities in other places than expected"
+    if distance <= (tolerance.atol or 0) + rtol * scale:
+        return None
+    if not scale:
+        return f"{where} has norm {distance:.2g} where zero is expected (atol {tolerance.atol or 0:g})"
+    return f"{where} is off by {distance / scale:.2g} of its norm (rtol {rtol:g})"
+
+
+def _norm(array: Any) -> float:
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        norm = float(np.linalg.norm(np.ravel(array)))
+        if 1e-140 < norm < 1e140 or not np.size(array):
+            return norm
+        largest = float(np.max(np.abs(array)))  # the squares left the range of a double
+        return largest * float(np.linalg.norm(np.ravel(array) / largest)) if largest else 0.0

@@ -1,0 +1,114 @@
+"""Making a row import the code that it is meant to measure, and proving that it did."""
+
+import contextlib
+import importlib
+import os
+import py_compile
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+from .protocol import Message, Place
+
+
+class _TreeFirst:
+    """Finds the project in this side's tree before any editable install's finder is asked."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if f"{name}.py" in self._place.helpers:
+            return PathFinder.find_spec(name, [self._place.here])
+        if _in_project(name, self._place):
+            return PathFinder.find_spec(name, path or [*self._place.import_paths, self._place.here])
+        return None
+
+
+def _in_project(module: str, place: Place) -> bool:
+    """A project's name is a top-level module, or a module in a namespace package."""
+    parts = module.split(".")
+    return parts[0] in place.project or ".".join(parts[:2]) in place.project
+
+
+def enter(place: Place) -> None:
+    os.chdir(place.cwd)
+    if place.prefer_installed:
+        sys.path.append(place.here)
+        sys.dont_write_bytecode = True  # `here` is the user's checkout
+    else:
+        sys.path[:0] = dict.fromkeys([*place.import_paths, place.here])
+    if place.project or place.helpers:
+        sys.meta_path.insert(0, _TreeFirst(place))
+    if place.import_paths:  # for the processes that a snippet starts
+        inherited = filter(None, [os.environ.get("PYTHONPATH")])
+        os.environ["PYTHONPATH"] = os.pathsep.join([*place.import_paths, *inherited])
+
+
+def helper_modules(place: Place, names: set[str]) -> dict[str, ModuleType]:
+    """The listed helpers that the snippets use by name, since an expression cannot import."""
+    return {name: importlib.import_module(name) for name in sorted(names) if f"{name}.py" in place.helpers}
+
+
+def watch_opened_files() -> set[str]:
+    """A set that fills with the files this process opens. The hook costs time, so timed processes have none."""
+    opened: set[str] = set()
+
+    def record(event: str, arguments: tuple[object, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | os.PathLike):
+            opened.add(os.path.abspath(arguments[0]))
+
+    sys.addaudithook(record)
+    return opened
+
+
+def _module_files() -> dict[str, str]:
+    # Through the module's dict, since lazy modules answer attribute look-ups by importing.
+    files = {
+        name: object.__getattribute__(module, "__dict__").get("__file__")
+        for name, module in list(sys.modules.items())
+        if issubclass(type(module), ModuleType)
+    }
+    return {name: file for name, file in files.items() if isinstance(file, str) and os.path.isabs(file)}
+
+
+def helpers_loaded(place: Place, opened: set[str]) -> list[str]:
+    files = opened | set(_module_files().values())
+    return [name for name in place.helpers if os.path.normpath(os.path.join(place.here, name)) in files]
+
+
+def provenance(place: Place) -> Message:
+    """How many modules came from this side's tree, and which of the project's came from anywhere else."""
+    if place.root is None:
+        return {"own_modules": 0, "strays": {}}
+    helpers = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
+    foreign = tuple(root + os.sep for root in place.foreign_roots)
+    # An environment may live inside the checkout.
+    installed = (sys.prefix + os.sep, sys.base_prefix + os.sep)
+    installed = tuple(prefix for prefix in installed if not any(root.startswith(prefix) for root in foreign))
+    own, strays = 0, {}
+    for name, file in _module_files().items():
+        top = name.partition(".")[0]
+        if file.startswith(place.root + os.sep):
+            own += file not in helpers
+            _cache_bytecode(name, file)
+        elif _in_project(name, place):
+            strays[name] = file
+        elif (
+            not file.startswith(installed)
+            and file not in helpers
+            and top not in ("__main__", __name__.partition(".")[0])
+        ):
+            real = os.path.realpath(file)
+            if real.startswith(foreign) and "site-packages" not in real:
+                strays[name] = file
+    return {"own_modules": own, "strays": strays}
+
+
+def _cache_bytecode(name: str, file: str) -> None:
+    """The tree is a private copy that every process imports anew, so it pays to compile it once."""
+    cached = getattr(sys.modules[name].__spec__, "cached", None)
+    if cached and file.endswith(".py") and not os.path.exists(cached):
+        with contextlib.suppress(OSError):
+            py_compile.compile(file, quiet=2)

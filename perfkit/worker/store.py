@@ -1,0 +1,144 @@
+"""Carrying a case's inputs and results between processes, and hashing them.
+
+Arrays are kept as raw files named by their content, so that cases share them and a worker reads them into
+ordinary NumPy allocations. Views keep their strides and their overlap with other inputs.
+"""
+
+import hashlib
+import os
+import pickle
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+# Objects of other packages may be the code under test, which differs from one side to the other.
+_PORTABLE_PACKAGES = {
+    "numpy",
+    "scipy",
+    "torch",
+    "pandas",
+    __name__.partition(".")[0],
+    *sys.stdlib_module_names,
+}
+
+
+class _Pickler(pickle.Pickler):
+    folder: str
+
+    def reducer_override(self, value: Any) -> Any:
+        owner = value if isinstance(value, type | types.FunctionType) else type(value)
+        if str(owner.__module__).partition(".")[0] not in _PORTABLE_PACKAGES:
+            raise pickle.PicklingError(f"{owner.__name__} is not plain data")
+        np = sys.modules.get("numpy")
+        if np and isinstance(value, np.number | np.bool_):
+            return _load_scalar, (value.dtype, value.tobytes())
+        if not np or type(value) is not np.ndarray or value.dtype.hasobject:
+            return NotImplemented
+        root = _owning_array(value, np)
+        if root is not value:
+            offset = value.ctypes.data - root.ctypes.data
+            return _load_view, (root, value.shape, value.dtype, offset, value.strides, value.flags.writeable)
+        order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
+        raw = value.ravel(order).view(np.uint8)
+        path = os.path.join(self.folder, hashlib.sha256(raw).hexdigest())
+        if not os.path.exists(path):
+            raw.tofile(path + ".partial")
+            os.replace(path + ".partial", path)
+        return _load_array, (path, value.shape, value.dtype, order)
+
+
+def _owning_array(array: Any, np: Any) -> Any:
+    root, base = array, array.base
+    while base is not None:
+        if type(base) is np.ndarray and (base.flags.c_contiguous or base.flags.f_contiguous):
+            root = base
+        base = getattr(base, "base", None)
+    return root
+
+
+def _load_scalar(dtype: Any, raw: bytes) -> Any:
+    import numpy as np
+
+    return np.frombuffer(raw, dtype)[0]
+
+
+def _load_array(path: str, shape: tuple[int, ...], dtype: Any, order: Any) -> Any:
+    import numpy as np
+
+    array = np.empty(shape, dtype, order)
+    with open(path, "rb") as file:
+        file.readinto(array.ravel(order).view(np.uint8).data)
+    return array
+
+
+def _load_view(root: Any, shape: Any, dtype: Any, offset: int, strides: Any, writeable: bool) -> Any:
+    import numpy as np
+
+    view = np.ndarray(shape, dtype, root.ravel("K").view(np.uint8), offset, strides)
+    view.flags.writeable = writeable
+    return view
+
+
+def save(value: Any, path: str, arrays_folder: str) -> bool:
+    """Whether `value` was plain data, which another process can now load."""
+    os.makedirs(arrays_folder, exist_ok=True)
+    try:
+        with open(path, "wb") as file:
+            pickler = _Pickler(file, protocol=5)
+            pickler.folder = arrays_folder
+            pickler.dump(value)
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError):
+        os.remove(path)
+        return False
+    return True
+
+
+def load(path: str) -> Any:
+    with open(path, "rb") as file:
+        return pickle.load(file)
+
+
+def digest(value: Any) -> str:
+    """A hash of a host value's content, the same in every process."""
+    hasher = hashlib.sha256()
+    for piece in _pieces(value):
+        hasher.update(piece)
+    return hasher.hexdigest()[:16]
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    np = sys.modules.get("numpy")
+    if np and isinstance(value, np.ndarray | np.generic):
+        yield f"{value.dtype.str}{value.shape}".encode()
+        if value.dtype.hasobject:
+            yield from _pieces(value.tolist())
+        else:
+            yield np.ascontiguousarray(value).ravel().view(np.uint8)
+    elif is_sparse(value):
+        matrix = value.tocsr()
+        yield from _pieces((matrix.shape, matrix.data, matrix.indices, matrix.indptr))
+    elif isinstance(value, dict):
+        yield from _pieces(list(value.items()))
+    elif isinstance(value, set | frozenset):
+        yield "".join(sorted(map(digest, value))).encode()
+    elif isinstance(value, list | tuple):
+        yield b"[%d" % len(value)
+        if all(type(item) in (int, float, str) for item in value):
+            yield ascii(list(value)).encode()
+        else:
+            for item in value:
+                yield from _pieces(item)
+    elif isinstance(value, bytes | bytearray):
+        yield value
+    elif isinstance(value, int):
+        yield b"%x," % value
+    elif value is None or isinstance(value, float | complex | str | range):
+        yield ascii(value).encode()
+    else:
+        yield type(value).__name__.encode()
+
+
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return bool(sparse and sparse.issparse(value))

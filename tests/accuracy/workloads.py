@@ -1,0 +1,34 @@
+"""The twenty cases, and copies of their code with a slowdown planted."""
+
+import shutil
+from pathlib import Path
+
+SIZES = {
+    "blas": [24, 48, 64, 96],
+    "elementwise": [1024, 4096, 16384],
+    "memory_bound": [5_000, 10_000, 20_000],
+    "allocating": [256, 2048, 16384],
+    "interpreter": [20, 50, 150, 400],
+    "torch_layer": [8, 32, 64],
+}
+CASES = [(kind, size) for kind, sizes in SIZES.items() for size in sizes]
+
+
+def one_of_each_kind(turn):
+    return [(kind, sizes[turn % len(sizes)]) for kind, sizes in SIZES.items()]
+
+
+def plant(folder, percent):
+    """Put a copy of the package that does `percent` more work in `folder`."""
+    shutil.copytree(Path(__file__).with_name("planted"), folder / "planted", dirs_exist_ok=True)
+    (folder / "planted" / "amount.py").write_text(f"UNITS = {100 + percent}\n")
+    shutil.rmtree(folder / "planted" / "__pycache__", ignore_errors=True)
+    return folder
+
+
+def suite_text(cases):
+    tables = (
+        f'[benchmarks.{kind}_{size}]\nsetup = "import planted; call = planted.{kind}({size})"\nrun = "call()"\n'
+        for kind, size in cases
+    )
+    return "\n".join(tables)
