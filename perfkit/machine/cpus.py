@@ -1,8 +1,9 @@
 """Which CPUs a run may use, and which it takes."""
 
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -58,6 +59,20 @@ def choose_cpus(threads: int, requested: Sequence[int] | None) -> tuple[int, ...
     fastest = max(speed for _, speed, _ in ranked)
     ranked.sort(key=lambda entry: (entry[0], entry[1] < 0.9 * fastest))
     return tuple(sorted(cpu for _, _, cpu in ranked[:threads]))
+
+
+@contextlib.contextmanager
+def running_on(cpus: Sequence[int]) -> Iterator[None]:
+    """Move this thread to the workers' CPUs, which then never go idle and slow down between two turns."""
+    if not cpus or not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    previous = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, previous)
 
 
 def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float | None:

@@ -110,7 +110,7 @@ class CaseRun:
                 "place": asdict(arm.side.place),
                 "folder": str(self.folder),
             }
-            worker.ask("set-up", "open", **job, arm=arm.index, watch_files=heap_seed is None)
+            worker.ask("set-up", "open", **job, arm=arm.index, timed=heap_seed is not None)
         except BaseException:
             worker.close()
             raise

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from perfkit.machine.cpus import running_on
 from perfkit.measure.arms import UNREACHED, Arm, CaseRun
 from perfkit.measure.interrupts import shielded
 from perfkit.measure.pacing import Pace
@@ -49,15 +50,8 @@ class BlockRun:
         try:
             for arm in self._arms:
                 self._start_arm(arm)
-            for _ in range(self._pace.warmups):
-                self._round(self._schedule[-1], warmup=True)
-            # After whole mirrored pairs only, so that no arm follows the controls more often than its turn.
-            stride = 2 * max(1, len(self._schedule) // (2 * _CONTROL_SAMPLES))
-            for order in self._schedule:
-                self._round(order, warmup=False)
-                self._rounds_done += 1
-                if self._rounds_done % stride == 0:
-                    self._time_controls()
+            with running_on(self._arms[0].launch.cpus):
+                self._take_turns()
             for arm in self._arms:
                 self._finish_arm(arm)
         finally:
@@ -66,6 +60,17 @@ class BlockRun:
                 for turns in self._turns.values():
                     if turns.worker:
                         turns.worker.close()
+
+    def _take_turns(self) -> None:
+        for _ in range(self._pace.warmups):
+            self._round(self._schedule[-1], warmup=True)
+        # After whole mirrored pairs only, so that no arm follows the controls more often than its turn.
+        stride = 2 * max(1, len(self._schedule) // (2 * _CONTROL_SAMPLES))
+        for order in self._schedule:
+            self._round(order, warmup=False)
+            self._rounds_done += 1
+            if self._rounds_done % stride == 0:
+                self._time_controls()
 
     @contextlib.contextmanager
     def _contained(self, arm: Arm) -> Iterator[None]:

@@ -1,19 +1,12 @@
 """How many calls make a sample, and how many rounds make a block."""
 
 import math
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from perfkit.results.model import Settings
-from perfkit.stats import williams
-from perfkit.suite.schema import BenchmarkTable
-
-SAMPLE_SECONDS = float(os.environ.get("X_SAMPLE", 0.001))
-_ROUNDS = int(os.environ.get("X_ROUNDS", 24))
+# Short, because the closer two arms' samples lie in time, the more of the noise they share.
+SAMPLE_SECONDS = 0.0003
+_ROUNDS = 60
 # What one arm may spend on samples in one block, before rounds are dropped.
-_ARM_SECONDS = 0.1
-_WARMUP_SECONDS = float(os.environ.get("X_WARM", 0.005))
+_ARM_SECONDS = 0.06
+_WARMUP_SECONDS = 0.005
 # A call this long is its own warm-up.
 SLOW_CALL = 0.05
 

@@ -47,12 +47,8 @@ class Trials:
         self._prepare_inputs(run)
         for arm in run.live:
             run.choose_baselines()
-            setup = (id(arm.side), arm.launch, arm.entry.program.setup)
-            arm.launch = replace(arm.launch, preload=self._preloads.get(setup, arm.launch.preload))
             try:
-                with contextlib.closing(run.open(self._pool, arm)) as worker:
-                    self._try_arm(run, arm, worker)
-                self._preloads[setup] = arm.launch.preload
+                self._try_with_preloads(run, arm)
             except RowEnded as reason:
                 check_provenance(arm, reason.reply)
                 arm.end(reason)
@@ -87,7 +83,23 @@ class Trials:
         for arm in arms:
             arm.end(failures[0])
 
-    def _try_arm(self, run: CaseRun, arm: Arm, worker: Worker) -> None:
+    def _try_with_preloads(self, run: CaseRun, arm: Arm) -> None:
+        """Libraries that a set-up turns out to import are imported before the fork from then on.
+
+        That is unless the set-up changes the environment, which they may have to see.
+        """
+        plain, key = arm.launch, (arm.launch, arm.entry.program.setup)
+        for preload in dict.fromkeys([self._preloads.get(key, plain.preload), plain.preload]):
+            arm.launch = replace(plain, preload=preload)
+            with contextlib.closing(run.open(self._pool, arm)) as worker:
+                report = self._try_arm(run, arm, worker)
+            if not report["changed_environment"]:
+                self._preloads[key] = tuple(dict.fromkeys([*preload, *report["preloadable"]]))
+                arm.launch = replace(plain, preload=self._preloads[key])
+                break
+        _take_report(arm, report)
+
+    def _try_arm(self, run: CaseRun, arm: Arm, worker: Worker) -> Message:
         program, row = arm.entry.program, arm.row
         worker.ask("set-up", "set_up", threads=arm.launch.threads)
         worker.ask("evaluating `expect`", "prepare_checks")
@@ -111,13 +123,12 @@ class Trials:
         if not self._settings.smoke:
             calibration = worker.ask("calibration", "calibrate", sample_seconds=pacing.SAMPLE_SECONDS)
             arm.cost, row.peak_memory = calibration["cost"], calibration["peak_memory"]
-        _take_report(arm, worker.ask("looking at the inputs", "report"))
+        return worker.ask("looking at the inputs", "report")
 
 
 def _take_report(arm: Arm, report: Message) -> None:
     check_provenance(arm, report)
     arm.helpers.update(report["helpers"])
-    arm.launch = replace(arm.launch, preload=tuple(dict.fromkeys([*arm.launch.preload, *report["preloadable"]])))
     arm.row.thread_counts = report["thread_counts"]
     machine = arm.side.result.machine
     machine["python"] = report["python"]

@@ -4,15 +4,18 @@ import math
 import operator
 from collections.abc import Sequence
 
-from perfkit.stats.summary import median
-
 
 def typical_log_ratio(base: Sequence[float], new: Sequence[float]) -> float:
-    """The median log ratio of the rounds. Each is first averaged with its mirror image, which cancels order."""
-    logs = list(map(math.log, map(operator.truediv, new, base)))
-    if len(logs) < 2:
-        return logs[0]
-    return median(list(map(operator.add, logs[::2], logs[1::2]))) / 2
+    """The median log ratio of the rounds, taken apart for each order and its mirror image so that order cancels."""
+    ratios = list(map(operator.truediv, new, base))
+    halves = [half for half in (ratios[::2], ratios[1::2]) if half]
+    return sum(map(_log_median, halves)) / len(halves)
+
+
+def _log_median(ratios: list[float]) -> float:
+    ratios.sort()
+    middle = len(ratios) // 2
+    return math.log(ratios[middle] * ratios[~middle]) / 2
 
 
 def total_log_ratio(base: Sequence[float], new: Sequence[float]) -> float:

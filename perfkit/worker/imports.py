@@ -32,6 +32,24 @@ def _in_project(module: str, place: Place) -> bool:
     return parts[0] in place.project or ".".join(parts[:2]) in place.project
 
 
+class EnvironmentWatch:
+    """Notices set-up code that changes the environment, perhaps for a library that it is about to import."""
+
+    def __init__(self) -> None:
+        self._original = dict(os.environ)
+        self._before_import: bool | None = None
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
+        # These change it themselves as they load.
+        if name in ("torch", "scipy") and self._before_import is None:
+            self._before_import = self.changed
+
+    @property
+    def changed(self) -> bool:
+        return dict(os.environ) != self._original if self._before_import is None else self._before_import
+
+
 def enter(place: Place) -> None:
     os.chdir(place.cwd)
     if place.prefer_installed:

@@ -2,7 +2,6 @@
 
 import gc
 import importlib.util
-import os
 import time
 
 from . import imports, probes, snippets, timers
@@ -25,6 +24,7 @@ class Session:
     _backend: Backend
     _row: Row
     _controls: Controls
+    _environment: imports.EnvironmentWatch
 
     def __init__(self, channel: Channel, sampler: Sampler) -> None:
         self._channel, self._sampler = channel, sampler
@@ -33,7 +33,6 @@ class Session:
         self._opened: set[str] = set()
         self._first_digests: dict[str, str] = {}
         self._changed_inputs: set[str] = set()
-        self._environment: dict[str, str] = {}
         self._padding: list[bytearray] = []
 
     def serve(self) -> None:
@@ -63,12 +62,12 @@ class Session:
         self._padding = probes.shift_heap(seed)
         return {}
 
-    def do_open(self, program: Message, place: Message, folder: str, arm: int, watch_files: bool) -> Message:
+    def do_open(self, program: Message, place: Message, folder: str, arm: int, timed: bool) -> Message:
         self._program, self._place, self._arm = Program.from_message(program), Place(**place), arm
         imports.enter(self._place)
-        self._environment = dict(os.environ)
-        if watch_files and self._place.helpers:
-            self._opened = imports.watch_opened_files()
+        if not timed:
+            self._environment = imports.EnvironmentWatch()
+            self._opened = imports.watch_opened_files() if self._place.helpers else set()
         self._data = CaseData(self._program, self._place, folder)
         return {}
 
@@ -126,10 +125,12 @@ class Session:
 
     def do_report(self) -> Message:
         self._look_at_inputs()
-        software = probes.software()
-        if dict(os.environ) != self._environment:
-            software["preloadable"] = []  # the set-up may have configured them before importing them
-        return {"changed_inputs": sorted(self._changed_inputs), **software, **self._loaded()}
+        return {
+            "changed_inputs": sorted(self._changed_inputs),
+            "changed_environment": self._environment.changed,
+            **probes.software(),
+            **self._loaded(),
+        }
 
     def _look_at_inputs(self) -> None:
         now = self._row.input_digests()

@@ -12,6 +12,12 @@ SIZES = {
     "torch_layer": [8, 32, 64],
 }
 CASES = [(kind, size) for kind, sizes in SIZES.items() for size in sizes]
+# The threshold at which each planted percentage is judged.
+THRESHOLDS = {0: 5, 1: 0.5, 3: 1, 10: 5}
+
+
+def quarter(turn):
+    return CASES[turn % 4 * 5 :][:5]
 
 
 def one_of_each_kind(turn):
