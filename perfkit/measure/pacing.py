@@ -1,6 +1,13 @@
 """How many calls make a sample, and how many rounds make a block."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perfkit.results.model import Settings
+from perfkit.stats import williams
+from perfkit.suite.schema import BenchmarkTable
+
 # Short, because the closer two arms' samples lie in time, the more of the noise they share.
 SAMPLE_SECONDS = 0.0003
 _ROUNDS = 60

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from perfkit.stats.summary import mean, stdev
 
-_TRIM = 0.1
+TRIM = 0.1
 
 
 class Interval(NamedTuple):
@@ -47,7 +47,7 @@ def plain_mean(values: Sequence[float]) -> Estimate:
 def trimmed_mean(values: Sequence[float]) -> Estimate:
     """Yuen's estimate: a tenth is cut from each end, so that one wild block cannot move or widen it."""
     count = len(values)
-    cut = int(count * _TRIM)
+    cut = int(count * TRIM)
     if not cut:
         return plain_mean(values)
     kept = sorted(values)[cut:-cut]
