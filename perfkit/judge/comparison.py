@@ -125,8 +125,8 @@ class _RowJudge:
         self._base, self._new, self._threshold = base, new, threshold
         together = [recording.id for recording in base.recordings] == [recording.id for recording in new.recordings]
         self.paired = together and {base.side, new.side} == {"base", "new"}
-        self._count = sum(all(row and row.status is Status.OK for row in match) for match in matches)
-        self._design = Design(max(new.comparisons, self._count), adaptive=new.settings.blocks is None)
+        contests = sum(all(row and row.status is Status.OK for row in match) for match in matches)
+        self._design = Design(max(new.comparisons, contests), adaptive=new.settings.blocks is None)
         self._unlike = {
             on_gpu: [] if across_machines else unlike_hardware(base, new, with_gpus=on_gpu) for on_gpu in (False, True)
         }
@@ -158,7 +158,7 @@ class _RowJudge:
         if min(len(base.processes), len(new.processes)) < 2:
             return judge_by_ranges(old, now, threshold)
         blocks = self._base.blocks.get(base.case, ()), self._new.blocks.get(new.case, ())
-        return judge_separate(base, new, *blocks, threshold, self._count)
+        return judge_separate(base, new, *blocks, threshold)
 
     def _incomparable(self, base: Row, new: Row) -> list[Note]:
         notes = []

@@ -84,6 +84,10 @@ class CaseRun:
         return [(arm.baseline, arm) for arm in self.live if arm.baseline and arm.baseline.live]
 
     @property
+    def contest_rows(self) -> list[tuple[Row, Row]]:
+        return [(base.row, new.row) for base, new in self.contests]
+
+    @property
     def is_judged(self) -> bool:
         """Before the trial, whether it is likely to be."""
         return len(self.live) > 1 if self.pace is None else bool(self.contests)

@@ -17,7 +17,7 @@ from perfkit.results.privacy import public_pyperf_metadata
 from perfkit.stats import williams
 from perfkit.stats.summary import median
 
-_CONTROL_SAMPLES = 6
+_CONTROL_SAMPLES = 5
 # A dearer check is repeated after the first block only.
 CHEAP_CHECK = 0.02
 _TIMER_BOUND = 1e-6
@@ -40,7 +40,7 @@ class BlockRun:
         self._heap_seed = rng.getrandbits(32)
         self._arms = rng.sample(run.live, len(run.live))
         seats = rng.sample(range(len(self._arms)), len(self._arms))
-        orders = williams.schedule(len(seats), self._pace.rounds)
+        orders = williams.schedule(len(seats), self._pace.rounds_for(run.contest_rows))
         self._schedule = [[seats[place] for place in order] for order in orders]
         self._turns = {arm: _Turns(Process(loops=arm.loops, block=run.blocks)) for arm in self._arms}
         self._control_samples: list[dict[str, float]] = []
@@ -93,7 +93,7 @@ class BlockRun:
                 worker.timeout += pace.warmup_seconds
                 worker.ask("warm-up", "warm_up", loops=arm.loops, seconds=pace.warmup_seconds)
                 worker.timeout = self._run.timeout
-            counts = {"loops": arm.loops, "warmups": pace.warmups, "values": pace.rounds}
+            counts = {"loops": arm.loops, "warmups": pace.warmups, "values": len(self._schedule)}
             worker.ask("starting pyperf", "measure", **counts, rewarm=arm.loops > 1)
             worker.freeze()
 

@@ -95,8 +95,7 @@ class Engine:
                 if arm.row.status in (Status.FAILED, Status.WRONG):
                     self._observer.say(f"{run.case.name}/{arm.label} {arm.row.status}: {arm.row.notes[0].message}")
             self._count_comparisons()
-            contests = [(base.row, new.row) for base, new in run.contests]
-            run.done = not run.live or stopping.is_done(contests, run.blocks, self._settings, self._comparisons)
+            run.done = not run.live or stopping.is_done(run.contest_rows, run.blocks, self._settings, self._comparisons)
             self._drop_unneeded_data(run)
             with shielded():
                 autosave.if_due()
@@ -128,7 +127,7 @@ class Engine:
             return
         costs = [arm.cost for arm in run.live]
         if self._settings.smoke:
-            run.pace = pacing.Pace(rounds=1, warmups=0, warmup_seconds=0)
+            run.pace = pacing.SMOKE
             return
         run.pace = pacing.pace_for(costs, run.case.benchmark.table, self._settings)
         if max(costs) >= _ANNOUNCED_CALL:

@@ -26,6 +26,17 @@ class Note:
 
 
 @dataclass(slots=True)
+class GpuState:
+    """A GPU as NVML saw it around one block. None is unknown."""
+
+    sm_clock: int | None = None  # MHz, as is the next
+    memory_clock: int | None = None
+    temperature: int | None = None  # °C
+    throttle_reasons: int | None = None  # NVML's bits
+    other_processes: int | None = None
+
+
+@dataclass(slots=True)
 class Process:
     """One row's samples from one process, in seconds per call and in the order of the rounds."""
 
@@ -36,6 +47,7 @@ class Process:
     recording: int = 0
     cold: float | None = None
     faults: float | None = None  # per call
+    gpu: GpuState | None = None
 
 
 @dataclass(slots=True)

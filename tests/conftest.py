@@ -1,0 +1,124 @@
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from perfkit.cli.app import main
+
+ALL_CPUS = sorted(os.sched_getaffinity(0))
+
+# Snippets that call `spend` get exact times from real workers, however fast or noisy the machine is.
+FAKE_CLOCK = """
+import time
+now = 0.0
+def spend(seconds):
+    global now
+    now += seconds
+time.perf_counter = lambda: now
+"""
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    @property
+    def rows(self):
+        """By case where that is unique, and always by CASE/CANDIDATE."""
+        rows = self.json["rows"]
+        return {row["case"]: row for row in rows} | {f"{row['case']}/{row['candidate']}": row for row in rows}
+
+
+def perfkit(*arguments):
+    """The real command line, in this process to save its start-up."""
+    out, err, previous = io.StringIO(), io.StringIO(), sys.argv
+    sys.argv = ["perfkit", *map(str, arguments)]
+    try:
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as ended:
+            main()
+    finally:
+        sys.argv = previous
+    return Outcome(ended.value.code or 0, out.getvalue(), err.getvalue())
+
+
+def start_perfkit(*arguments, **options):
+    command = [sys.executable, "-m", "perfkit", *map(str, arguments)]
+    return subprocess.Popen(command, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options)
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"))
+    return path
+
+
+def measure(suite, *flags):
+    """Run a suite's text, briefly unless the flags say otherwise."""
+    write("perfkit.toml", suite)
+    return perfkit(
+        "run", "--format", "json", "-o", "result.json", "--force", *(flags or ("--blocks", 1, "--rounds", 2))
+    )
+
+
+def codes(row):
+    return [note["code"] for note in row["notes"]]
+
+
+def said(row):
+    return " ".join(note["message"] for note in row["notes"])
+
+
+def git(*arguments, cwd="."):
+    identity = ("-c", "user.name=tests", "-c", "user.email=tests@example.invalid", "-c", "commit.gpgsign=false")
+    return subprocess.check_output(["git", *identity, *map(str, arguments)], cwd=cwd, text=True).strip()
+
+
+def commit_all():
+    if not Path(".git").exists():
+        git("init", "-q", "-b", "main")
+    git("add", "-A")
+    git("commit", "-qm", "change", "--allow-empty")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """Each test has its own folder, locks and cache, and each xdist worker its own CPU."""
+    work = tmp_path / "work"
+    work.mkdir()
+    monkeypatch.chdir(work)
+    monkeypatch.setenv("PERFKIT_LOCK_DIR", str(tmp_path / "locks"))
+    monkeypatch.setenv("PERFKIT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("COLUMNS", "160")
+    for name in ("FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(name, raising=False)
+    number = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    os.sched_setaffinity(0, [ALL_CPUS[number % len(ALL_CPUS)]])
+    return work
+
+
+@pytest.fixture
+def two_cpus(folder):
+    if len(ALL_CPUS) < 2:
+        pytest.skip("needs two CPUs")
+    os.sched_setaffinity(0, ALL_CPUS[:2])
+    return ALL_CPUS[:2]
+
+
+@pytest.fixture
+def clock(folder):
+    write("clock.py", FAKE_CLOCK)

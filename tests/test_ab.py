@@ -1,0 +1,214 @@
+"""`ab` on real repositories, directories and virtual environments. Times come from a fake clock, and are exact."""
+
+import os
+import re
+import signal
+import subprocess
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from conftest import FAKE_CLOCK, codes, commit_all, git, perfkit, said, start_perfkit, write
+from test_engine import wait_until
+
+SUITE = """
+helpers = ["clock.py"]
+[benchmarks.work]
+setup = "import lib"
+run = "clock.spend(lib.COST)"
+"""
+
+
+def project(package="lib", suite=SUITE, code="COST = 0.010"):
+    """A committed library, and a suite that the commit lacks."""
+    write(f"{package}/__init__.py", code)
+    write(".gitignore", "_version.py\n*.so\n__pycache__/")
+    commit_all()
+    write("clock.py", FAKE_CLOCK)
+    write("perfkit.toml", suite)
+
+
+def ab(*arguments):
+    return perfkit("ab", *arguments, "--format", "json", "-o", "../out", "--force", "--blocks", 2, "--rounds", 2)
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def environment(path, **modules):
+    venv.create(path, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": str(path)}))
+    for name, text in modules.items():
+        write(packages / f"{name}.py", text)
+    return f"{path}/bin/python"
+
+
+@pytest.mark.parametrize("package", ["lib", "src/lib"])
+def test_uncommitted_and_untracked_work_is_judged_and_the_checkout_is_untouched(package, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    project(package)
+    write(f"{package}/__init__.py", "from lib.untracked import COST")
+    write(f"{package}/untracked.py", "COST = 0.013")
+    before = snapshot()
+    outcome = perfkit("ab", "main", "-o", "../out", "--format", "json", "--gate")
+    row = outcome.rows["work"]
+    assert (outcome.code, row["verdict"], row["ratio"], row["new"]["processes"]) == (1, "slower", pytest.approx(1.3), 5)
+    assert snapshot() == before
+    later = perfkit("compare", "../out/base.json", "../out/new.json", "--format", "json")
+    assert (later.json, later.json["paired"], later.json["notes"]) == (outcome.json, True, [])
+    assert "over 1 row: 1.30× slower" in perfkit("compare", "../out/base.json", "../out/new.json").out
+
+
+def test_files_that_are_not_helpers_come_from_each_side():
+    write("bench/kernel.cu", "0.010")
+    project(suite="")
+    write("bench/kernel.cu", "0.020")
+    write("bench/clock.py", FAKE_CLOCK)
+    write("bench/s.toml", SUITE.replace("lib.COST", "float((here / 'kernel.cu').read_text())"))
+    assert ab("HEAD", "--suite", "bench/s.toml").rows["work"]["ratio"] == pytest.approx(2)
+
+
+def test_failures_outputs_and_memory_are_compared_across_sides():
+    suite = """
+        [defaults]
+        setup = "import lib"
+        [benchmarks]
+        broken = { run = "lib.old()" }
+        fixed = { run = "lib.new()" }
+        gradient = { run = "lib.Tensor()" }
+        memory = { run = "lib.allocate()" }
+    """
+    code = """
+        import numpy as np
+        def {name}(): pass
+        def allocate(): np.ones({count})
+        class Tensor:
+            def __init__(self): self.data, self.grad = np.ones(3), np.full(3, {gradient})
+    """
+    project(suite=suite, code=code.format(name="old", count=10, gradient=1.0))
+    write("lib/__init__.py", code.format(name="new", count=5_000_000, gradient=1.01))
+    outcome = ab("main")
+    assert (outcome.code, outcome.rows["broken"]["verdict"], outcome.rows["fixed"]["verdict"]) == (0, "broken", "fixed")
+    assert "against the base side, result['grad'] is off by 0.01" in said(outcome.rows["gradient"])
+    assert {"memory-changed", "page-faults-changed"} <= set(codes(outcome.rows["memory"]))
+
+
+def install_editable(monkeypatch, position):
+    """What setuptools' editable install does: a finder that maps the package to the working tree."""
+    write("../site/sitecustomize.py", f"""
+        import sys, os
+        from importlib.machinery import PathFinder
+        class Finder:
+            def find_spec(self, name, path, target=None):
+                if name.split('.')[0] == 'lib':
+                    return PathFinder.find_spec(name, [os.path.join({os.getcwd()!r}, *name.split('.')[:-1])])
+        sys.meta_path.insert({position}, Finder())
+    """)  # fmt: skip
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("../site"))
+
+
+@pytest.mark.parametrize("position", [0, 99])
+def test_an_editable_install_does_not_supply_the_old_side(monkeypatch, position):
+    project()
+    write("lib/__init__.py", "COST = 0.020")
+    install_editable(monkeypatch, position)
+    assert ab("main").rows["work"]["ratio"] == pytest.approx(2)
+
+
+def test_a_submodule_that_the_commit_lacks_stops_the_run(monkeypatch):
+    project(code="from lib.forgotten import COST")
+    write("lib/forgotten.py", "COST = 0.010")
+    install_editable(monkeypatch, 99)
+    outcome = ab("main")
+    assert outcome.code == 2
+    assert re.search(r"base side \(main\) ran a mix.*\n.*lib.forgotten came from .*/work/lib/forgotten.py", outcome.err)
+
+
+def test_a_generated_version_file_is_lent():
+    project(code="from lib._version import version\nCOST = 0.010")
+    write("lib/_version.py", "version = '1'")
+    outcome = ab("main")
+    assert (outcome.rows["work"]["verdict"], set(codes(outcome.json))) == (
+        "same",
+        {"generated-files", "identical-sides"},
+    )
+
+
+def test_a_suite_that_imports_nothing_from_the_trees_is_told_so():
+    project(suite='[benchmarks.work]\nrun = "pass"')
+    write("lib/__init__.py", "COST = 1")
+    assert codes(ab("main").json) == ["nothing-imported"]
+
+
+def test_a_project_that_the_backend_itself_imports_comes_from_each_side():
+    for name, cost in (("old", 0.01), ("new", 0.03)):
+        write(f"../{name}/psutil.py", f"COST = {cost}\ndef cpu_count(): return 1")
+    write("clock.py", FAKE_CLOCK)
+    write("perfkit.toml", SUITE.replace("import lib", "import psutil as lib"))
+    assert ab("../old", "../new").rows["work"]["ratio"] == pytest.approx(3)
+
+
+def test_two_interpreters_need_neither_perfkit_nor_numpy_and_keep_their_own_packages():
+    project(suite=SUITE.replace("import lib", "import lib, pyperf; assert pyperf.MINE"), code="COST = 5")
+    old = environment("../old", lib="COST = 0.010; __version__ = '1'", pyperf="MINE = True")
+    environment("../new", lib="COST = 0.005; __version__ = '2'", pyperf="MINE = True")
+    outcome = ab(old, "../new")
+    assert (outcome.rows["work"]["ratio"], outcome.json["differences"]) == (pytest.approx(0.5), ["lib: 1 → 2"])
+
+
+def test_rows_of_an_absent_backend_are_skipped_with_the_install_hint():
+    write("perfkit.toml", '[benchmarks.a]\nrun = { python = "1", torch = "1" }')
+    outcome = ab(*[environment("../bare")] * 2)
+    assert (outcome.code, outcome.rows["a/torch"]["verdict"], codes(outcome.json)) == (
+        0,
+        "skipped",
+        ["identical-sides"],
+    )
+    assert said(outcome.rows["a/torch"]) == "torch is not installed: pip install torch"
+
+
+def test_compiled_code_is_built_once_for_each_commit():
+    write("cost.c", "double cost(void) { return 0.010; }")
+    project(code="import ctypes\nc = ctypes.CDLL(__path__[0] + '/c.so').cost\nc.restype = ctypes.c_double\nCOST = c()")
+    write("cost.c", "double cost(void) { return 0.015; }")
+    build = ("--build", f"cc -shared -fPIC cost.c -o lib/c.so && echo built >> {os.path.abspath('../builds')}")
+    assert [ab("main", *build).rows["work"]["ratio"] for _ in range(2)] == pytest.approx([1.5, 1.5])
+    assert (Path("../builds").read_text().count("built"), Path("lib/c.so").exists()) == (2, False)
+    failed = ab("main", "--build", "echo no compiler; exit 3")
+    assert (failed.code, "status 3 on main:\nno compiler" in failed.err) == (2, True)
+
+
+def test_an_ambiguous_or_unknown_side_is_an_error():
+    project()
+    write("main/lib/__init__.py", "COST = 0.020")
+    assert "write git:main or dir:main" in ab("main").err
+    assert "did you mean `main`?" in ab("mian").err
+    assert ab("git:main", "dir:main").rows["work"]["ratio"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("revision", ["older", "origin/older", "HEAD~1"])
+def test_a_shallow_clone_is_given_a_fetch_command_that_works(revision, monkeypatch):
+    project()
+    git("branch", "older")
+    commit_all()
+    git("clone", "-q", "--depth=1", Path.cwd().as_uri(), "../clone")
+    monkeypatch.chdir("../clone")
+    refused = ab(revision)
+    assert refused.code == 2
+    subprocess.run(re.search("git fetch.*", refused.err)[0], shell=True, check=True, capture_output=True)
+    assert ab(revision).rows["work"]["verdict"] == "same"
+
+
+def test_a_killed_run_leaves_the_repository_as_it_was(tmp_path, monkeypatch):
+    project(code=f"import time; open({str(tmp_path / 'running')!r}, 'w'); time.sleep(600)")
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    before = snapshot()
+    process = start_perfkit("ab", "main", "-o", "../out")
+    wait_until((tmp_path / "running").exists)
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    wait_until(lambda: not os.listdir(tmp_path / "scratch"))
+    assert snapshot() == before

@@ -1,0 +1,132 @@
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+import scipy.stats
+from simulated import ROUNDS, adaptive_run, result, row, steady
+
+from perfkit.judge.comparison import compare
+from perfkit.judge.ranking import rank
+from perfkit.measure.pacing import loops_for, pace_for
+from perfkit.results.model import Settings
+from perfkit.stats import intervals, looks, williams
+from perfkit.stats.summary import summarise
+from perfkit.suite.schema import BenchmarkTable
+from perfkit.worker.timers import calibrate
+
+NOISES = ["drift", "bursts", "heavy tails", "process offsets"]
+
+
+def judged(kind, ratio, rows, threshold, rng):
+    return [row.judgement for row in compare(*adaptive_run(kind, ratio, rows, threshold, rng)).rows]
+
+
+@pytest.mark.parametrize(("rows", "runs"), [(1, 600), (10, 120), (200, 20)])
+def test_identical_code_raises_an_alarm_in_at_most_5_percent_of_runs(rows, runs):
+    # The threshold is tiny, so that it hides next to nothing and the interval alone keeps the promise.
+    rng = np.random.default_rng(rows)
+    alarms = sum(
+        any(j.verdict in ("slower", "faster") for j in judged(NOISES[run % 4], 1.0, rows, 0.001, rng))
+        for run in range(runs)
+    )
+    assert alarms <= 0.05 * runs
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_three_percent_is_found_and_its_interval_holds_the_truth(kind):
+    found = judged(kind, 1.03, 100, 0.01, np.random.default_rng(1))
+    assert Counter(j.verdict for j in found)["slower"] >= 95
+    assert not {j.verdict for j in found} & {"faster", "same"}
+    assert sum(j.ratio_low <= 1.03 <= j.ratio_high for j in found) >= 98
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_identical_code_is_resolved_as_same(kind):
+    assert Counter(j.verdict for j in judged(kind, 1.0, 100, 0.05, np.random.default_rng(2)))["same"] >= 95
+
+
+def test_a_clear_change_stops_at_the_first_look():
+    base, _ = adaptive_run("heavy tails", 2.0, 5, 0.05, np.random.default_rng(3))
+    assert {len(row.processes) for row in base.rows} == {5}
+
+
+def test_rare_slow_calls_are_never_same():
+    base, new = steady(1e-3, blocks=8, noise=0), steady(1e-3, blocks=8, noise=0)
+    for process in new.processes:
+        process.values[3] *= 4
+    (compared,) = compare(result(base, side="base"), result(new, side="new")).rows
+    assert compared.verdict == "inconclusive"
+    assert compared.judgement.ratio == pytest.approx(1, abs=0.01)
+    assert "total time by +25" in next(n.message for n in compared.judgement.notes if n.code == "rare-slow-calls")
+
+
+def test_an_advantage_for_going_second_cancels():
+    base = row([[1.06, 1.0] * (ROUNDS // 2)] * 5)
+    new = row([[1.0 * 1.02, 1.06 * 1.02] * (ROUNDS // 2)] * 5)
+    assert compare(result(base, side="base"), result(new, side="new")).rows[0].judgement.ratio == pytest.approx(1.02)
+
+
+@pytest.mark.parametrize(("slope", "code"), [(-0.04, "still-warming"), (0.04, "slowing")])
+def test_a_trend_that_every_process_shares_gets_a_note(slope, code):
+    (ranked,) = rank(result(row([np.exp(slope * np.arange(ROUNDS))] * 5))).rows
+    assert code in [note.code for note in ranked.judgement.notes]
+
+
+def test_all_looks_together_spend_no_more_than_alpha():
+    planned = [n for n in range(1, looks.MAX_BLOCKS_WITH_BUDGET + 1) if looks.is_look(n)]
+    spent = sum(looks.alpha_at(n, 1, adaptive=True) for n in [*planned, 3])
+    assert spent == pytest.approx(looks.ALPHA)
+    assert looks.ALPHA < 0.05
+
+
+def test_intervals_agree_with_scipy():
+    values = np.random.default_rng(0).standard_t(3, 20)
+    ours = intervals.trimmed_mean(list(values))
+    assert ours.centre == pytest.approx(scipy.stats.trim_mean(values, intervals.TRIM))
+    yuen = scipy.stats.ttest_ind(values, np.zeros(20), equal_var=False, trim=intervals.TRIM).confidence_interval(0.99)
+    assert (ours.interval(0.01).low, ours.interval(0.01).high) == pytest.approx(tuple(yuen))
+
+
+def test_summaries_agree_with_numpy():
+    values = np.random.default_rng(0).random(37)
+    expected = (
+        *np.percentile(values, [50, 5, 95]),
+        values.mean(),
+        values.std(ddof=1),
+        values.min(),
+        values.max(),
+        37,
+        3,
+    )
+    assert summarise(list(values), 3) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("arms", range(2, 9))
+def test_williams_orders_balance_places_and_neighbours(arms):
+    orders = williams.design(arms)
+    assert len(orders) == (2 * arms if arms % 2 else arms)
+    places = Counter(pair for order in orders for pair in enumerate(order))
+    neighbours = Counter(pair for order in orders for pair in itertools.pairwise(order))
+    assert (len(places), len(set(places.values()))) == (arms * arms, 1)
+    assert (len(neighbours), len(set(neighbours.values()))) == (arms * (arms - 1), 1)
+    assert orders[1::2] == [order[::-1] for order in orders[::2]]
+
+
+def test_calibration_is_not_fooled_by_one_stall():
+    now, stalls = [0.0], [0.5]
+
+    def timer(loops):
+        now[0] += loops * 2e-6 + (stalls.pop() if stalls else 0)
+
+    assert calibrate(timer, 0.001, clock=lambda: now[0]) == pytest.approx(2e-6)
+
+
+def test_arms_share_a_loop_count_unless_they_differ_over_twofold():
+    assert loops_for(1.9e-6, 1e-6) == loops_for(1e-6)
+    assert loops_for(3e-6, 1e-6) == loops_for(1e-6) // 3
+
+
+def test_slow_calls_get_one_call_a_sample_and_two_rounds():
+    assert loops_for(0.5) == 1
+    assert pace_for([0.5, 0.4, 0.6], BenchmarkTable(), Settings()).rounds == 2
