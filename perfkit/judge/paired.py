@@ -1,7 +1,6 @@
 """The verdict on two arms that took turns. The runner and the reports both ask here, so they agree."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perfkit._quantities import format_change, format_percent
@@ -17,7 +16,7 @@ _TOTALS_EVIDENCE = 1.5
 # Totals this far apart are doubted even if one block made all the difference.
 _GROSS_TOTALS = math.log(1.25)
 
-Pair = tuple[Sequence[float], Sequence[float]]
+Pair = tuple[list[float], list[float]]
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,8 @@ def _how_to_get(name: str, root: Path) -> str:
     if not git.is_shallow(root):
         return suggest(name, ["HEAD", *known])
     start = re.split("[~^]", name)[0]
-    remote = next((r for r in remotes if start.startswith(f"{r}/")), "origin" if "origin" in remotes else None)
-    remote = remote or next(iter(remotes), "origin")
+    usual = "origin" if "origin" in remotes or not remotes else remotes[0]
+    remote = next((remote for remote in remotes if start.startswith(f"{remote}/")), usual)
     if git.commit_of(root, start):
         command = f"git fetch --unshallow {remote}"
     else:

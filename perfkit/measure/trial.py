@@ -58,7 +58,7 @@ class Trials:
             helpers = set().union(*(other.helpers for other in run.arms if other.entry is arm.entry))
             arm.row.definition = definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers])
             if not self._settings.smoke:
-                arm.loops = pacing.loops_for(arm.cost, arm.baseline and arm.baseline.cost)
+                arm.loops = pacing.loops_for(arm.cost, arm.baseline.cost if arm.baseline else None)
 
     def _prepare_inputs(self, run: CaseRun) -> None:
         """On the new side, whose suite this is, or else on the other."""

@@ -52,7 +52,7 @@ def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
         return [plain(item, to_host, depth + 1) for item in value]
     if isinstance(value, dict):
         return {key: plain(item, to_host, depth + 1) for key, item in value.items()}
-    if type(value).__module__ in sys.stdlib_module_names and type(value).__eq__ is not object.__eq__:
+    if type(value).__module__ in sys.stdlib_module_names and any("__eq__" in vars(c) for c in type(value).__mro__[:-1]):
         return value
     public = {name: item for name, item in getattr(value, "__dict__", {}).items() if name[0] != "_"}
     return plain(public, to_host, depth) if public else None

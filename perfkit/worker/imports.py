@@ -103,8 +103,8 @@ def provenance(place: Place) -> Message:
     helpers = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
     foreign = tuple(root + os.sep for root in place.foreign_roots)
     # An environment may live inside the checkout.
-    installed = (sys.prefix + os.sep, sys.base_prefix + os.sep)
-    installed = tuple(prefix for prefix in installed if not any(root.startswith(prefix) for root in foreign))
+    prefixes = (sys.prefix + os.sep, sys.base_prefix + os.sep)
+    installed = tuple(prefix for prefix in prefixes if not any(root.startswith(prefix) for root in foreign))
     own, strays = 0, {}
     for name, file in _module_files().items():
         top = name.partition(".")[0]

@@ -76,13 +76,12 @@ class Program:
 
     @classmethod
     def from_message(cls, message: Message) -> Self:
-        single = ("run", "before", "result", "expect", "check", "counters")
-        return cls(
-            **message
-            | {key: message[key] and Snippet(**message[key]) for key in single}
-            | {key: {name: Snippet(**s) for name, s in message[key].items()} for key in ("inputs", "work")}
-            | {"setup": tuple(Snippet(**snippet) for snippet in message["setup"])}
-        )
+        fields = message | {"setup": tuple(Snippet(**snippet) for snippet in message["setup"])}
+        for key in ("run", "before", "result", "expect", "check", "counters"):
+            fields[key] = message[key] and Snippet(**message[key])
+        for key in ("inputs", "work"):
+            fields[key] = {name: Snippet(**snippet) for name, snippet in message[key].items()}
+        return cls(**fields)
 
 
 @dataclass(frozen=True)

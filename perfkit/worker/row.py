@@ -31,7 +31,7 @@ class Row:
         self._before = program.before and snippets.compile_statements(program.before)
         self._call = snippets.compile_call(self._run, namespace)
         others = [*program.setup, *filter(None, [program.before])]
-        self.timer = make_timer(program, backend, self._run, others, namespace, self._before and self._prepare_call)
+        self.timer = make_timer(program, backend, self._run, others, namespace, self._prepare_call if self._before else None)
         self._after_check: snippets.Namespace = {}
 
     def _with_upload(self, run: Snippet) -> Snippet:

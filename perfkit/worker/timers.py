@@ -40,7 +40,8 @@ def make_timer(
 
 def calibrate(timer: Timer, sample_seconds: float, clock: Callable[[], float] = time.perf_counter) -> float:
     """The wall time that one call adds to a sample, untimed work such as `before` included."""
-    loops, estimates = 1, []
+    loops = 1
+    estimates: list[float] = []
     while True:
         start = clock()
         timer(loops)
