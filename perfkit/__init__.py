@@ -10,14 +10,17 @@ from perfkit._errors import PerfkitError
 
 if TYPE_CHECKING:
     from perfkit.api.public import Comparison, Result, compare, load, run
+    from perfkit.routing.plan import Plan
+    from perfkit.routing.router import route
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "PerfkitError", "Result", "compare", "load", "run"]
+__all__ = ["Comparison", "PerfkitError", "Plan", "Result", "compare", "load", "route", "run"]
 
 
 def __getattr__(name: str) -> object:
     # Resolved on first use, so that `perfkit --help` pays for no numerical import.
     if name not in __all__:
         raise AttributeError(f"module 'perfkit' has no attribute {name!r}")
-    globals()[name] = value = getattr(_import_module("perfkit.api.public"), name)
+    module = "perfkit.routing.router" if name in ("Plan", "route") else "perfkit.api.public"
+    globals()[name] = value = getattr(_import_module(module), name)
     return value

@@ -7,7 +7,7 @@ import os
 import sys
 import zlib
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import format_bytes
@@ -57,7 +57,7 @@ def _read_within(stream: BinaryIO | gzip.GzipFile, limit: int) -> bytes | None:
 
 def write_atomically(path: Path, text: str) -> None:
     """Replace `path` in one step, compressed if its name ends in .gz. A failure leaves the old file."""
-    data = text.encode()
+    data = text.encode(errors="replace")
     if path.suffix == ".gz":
         data = gzip.compress(data, compresslevel=3, mtime=0)
     target = path.resolve()
@@ -73,6 +73,34 @@ def write_atomically(path: Path, text: str) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def json_by_lines(document: dict[str, Any], depth: int = 1) -> str:
+    """Strict JSON with one key or list item a line, down to `depth`. That suits diff, and the fast encoder."""
+    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+
+    def lay_out(value: Any, indent: str, depth: int) -> str:
+        inner = indent + "  "
+        if isinstance(value, dict) and value and depth:
+            items, ends = [f"{encode(key)}: {lay_out(item, inner, depth - 1)}" for key, item in value.items()], "{}"
+        elif isinstance(value, list) and value:
+            items, ends = list(map(encode, value)), "[]"
+        else:
+            return encode(value)
+        return f"{ends[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{ends[1]}"
+
+    return lay_out(document, "", depth) + "\n"
+
+
+def file_stem(name: str) -> str:
+    """Any name as part of a file's name, which cannot leave its folder."""
+    return "".join(c if c.isalnum() or c in "-_" else "-" for c in name)[:60].strip("-") or "suite"
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("PERFKIT_CACHE_DIR") or platformdirs.user_cache_dir("perfkit"))
 
 
 def claim_output(path: Path, *, overwrite: bool) -> None:

@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,9 @@ import pytest
 from perfkit.cli.app import main
 
 ALL_CPUS = sorted(os.sched_getaffinity(0))
+REPOSITORY = Path(__file__).parents[1]
+
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 
 # Snippets that call `spend` get exact times from real workers, however fast or noisy the machine is.
 FAKE_CLOCK = """
@@ -104,6 +108,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFKIT_LOCK_DIR", str(tmp_path / "locks"))
     monkeypatch.setenv("PERFKIT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("COLUMNS", "160")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # real hardware has its own checks, in gpu/
     for name in ("FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
         monkeypatch.delenv(name, raising=False)
     number = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
@@ -122,3 +127,11 @@ def two_cpus(folder):
 @pytest.fixture
 def clock(folder):
     write("clock.py", FAKE_CLOCK)
+
+
+@pytest.fixture
+def simulated_gpu(folder, monkeypatch, tmp_path_factory):
+    """Workers find the stand-in under absent_gpu/ as `cupy`."""
+    (cache := tmp_path_factory.getbasetemp() / "shim").mkdir(exist_ok=True)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("absent_gpu")))
+    monkeypatch.setenv("SHIM_CACHE", str(cache))

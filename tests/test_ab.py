@@ -9,7 +9,7 @@ import venv
 from pathlib import Path
 
 import pytest
-from conftest import FAKE_CLOCK, codes, commit_all, git, perfkit, said, start_perfkit, write
+from conftest import FAKE_CLOCK, codes, commit_all, git, needs_compiler, perfkit, said, start_perfkit, write
 from test_engine import wait_until
 
 SUITE = """
@@ -169,6 +169,7 @@ def test_rows_of_an_absent_backend_are_skipped_with_the_install_hint():
     assert said(outcome.rows["a/torch"]) == "torch is not installed: pip install torch"
 
 
+@needs_compiler
 def test_compiled_code_is_built_once_for_each_commit():
     write("cost.c", "double cost(void) { return 0.010; }")
     project(code="import ctypes\nc = ctypes.CDLL(__path__[0] + '/c.so').cost\nc.restype = ctypes.c_double\nCOST = c()")

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfkit._files import claim_output
-from perfkit.api.recording import blank_result, new_recording, settle
-from perfkit.api.running import Interrupted
+from perfkit.api.recording import blank_result, new_recording, settle, thread_counts
+from perfkit.api.saving import Saver
 from perfkit.measure import git, revisions
 from perfkit.measure.arms import Side
 from perfkit.measure.engine import Engine
@@ -15,8 +14,8 @@ from perfkit.measure.interrupts import catching_signals
 from perfkit.measure.progress import Observer
 from perfkit.measure.staging import stage
 from perfkit.measure.workspace import Workspace
-from perfkit.results import file
 from perfkit.results.model import Result, Settings, Status
+from perfkit.routing.store import roofs_for
 from perfkit.suite.model import Suite
 from perfkit.suite.selection import select
 
@@ -43,11 +42,10 @@ def run_ab(
     cases = select(suite, settings.selection)
     settings = settle(settings, suite)
     chosen = [revisions.resolve(contest.base), revisions.resolve(contest.new)]
-    recording = new_recording()
+    recording = new_recording(settings)
     base, new = results = [blank_result(suite, settings, recording) for _ in SIDES]
-    paths = [folder / f"{name}.json" for name in SIDES]
-    for path in paths:
-        claim_output(path, overwrite=overwrite)
+    saver = Saver({folder / f"{name}.json": result for name, result in zip(SIDES, results, strict=True)}, observer)
+    saver.claim(overwrite=overwrite)
     with catching_signals(), Workspace() as workspace:
         staged = stage(suite, chosen, contest.build, contest.import_paths, workspace, observer.say)
         sides = []
@@ -56,6 +54,9 @@ def run_ab(
             result.side, result.label, result.commit = name, side.scrub(revision.label), revision.commit
             result.dirty = git.is_dirty(revision.path) if revision.kind == "working tree" else None
             result.notes += staged.notes
+            result.build, result.import_paths = contest.build and side.scrub(contest.build), list(contest.import_paths)
+            if revision.kind != "python":
+                result.roofs = roofs_for(result.machine, thread_counts(cases, settings))
             sides.append(side)
         for note in staged.notes:
             observer.say(note.message)
@@ -63,13 +64,10 @@ def run_ab(
         def save() -> None:
             if new.complete:
                 _note_what_was_not_tested(sides)
-            for result, path in zip(results, paths, strict=True):
-                file.save(result, path)
+            saver.save()
 
-        try:
+        with saver.finishing():
             Engine(suite, cases, sides, settings, workspace, observer).run(save)
-        except KeyboardInterrupt:
-            raise Interrupted(base, new) from None
     return base, new
 
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfkit import __version__
+from perfkit._files import file_stem
 from perfkit.machine.identity import identify
 from perfkit.results.model import Recording, Result, Settings, SuiteRecord
 from perfkit.results.privacy import Scrubber
 from perfkit.suite.loading import bundled_suites
-from perfkit.suite.model import Suite
+from perfkit.suite.model import Case, Suite
 
 RESULTS_FOLDER = Path("perfkit-results")
 
@@ -23,8 +24,13 @@ def settle(settings: Settings, suite: Suite) -> Settings:
     return replace(settings, seed=seed, budget=budget)
 
 
-def new_recording() -> Recording:
-    return Recording(secrets.token_hex(8), datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"))
+def thread_counts(cases: list[Case], settings: Settings) -> set[int]:
+    return {settings.threads or case.benchmark.table.threads for case in cases}
+
+
+def new_recording(settings: Settings) -> Recording:
+    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    return Recording(secrets.token_hex(8), now, shard=settings.selection.shard)
 
 
 def blank_result(suite: Suite, settings: Settings, recording: Recording) -> Result:
@@ -44,6 +50,5 @@ def _public_source(suite: Suite) -> str:
 
 def fresh_path(suite: Suite, suffix: str) -> Path:
     """A name under perfkit-results/ that nothing has yet."""
-    name = "".join(c if c.isalnum() or c in "-_" else "-" for c in suite.name)[:60].strip("-") or "suite"
     stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
-    return RESULTS_FOLDER / f"{name}-{stamp}-{secrets.token_hex(2)}{suffix}"
+    return RESULTS_FOLDER / f"{file_stem(suite.name)}-{stamp}-{secrets.token_hex(2)}{suffix}"

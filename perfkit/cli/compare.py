@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
 
 
@@ -19,6 +20,8 @@ def compare(
     from perfkit.results.loading import collection_paused, load
 
     limit, failing = options.read_threshold(threshold), output.read_gate(gate, gate_on)
+    if base == new == "-":
+        raise PerfkitError("only one side can come from standard input")
     with collection_paused():
         judged = comparison.compare(load(base), load(new), limit, across_machines=across_machines)
         output.print_comparison(judged, format)

@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Callable
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -21,6 +22,7 @@ class Format(StrEnum):
     MARKDOWN = "markdown"
     JSON = "json"
     CSV = "csv"
+    HTML = "html"
 
 
 def _option(panel: str, *names: str, **settings: Any) -> Any:
@@ -38,6 +40,24 @@ SuiteArgument = Annotated[
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the report.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing result.")]
 Details = Annotated[bool, typer.Option("--details", help="Add mean, extremes, cold time, memory and tracebacks.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Where to save; by default under perfkit-results/."),
+]
+SuiteOption = Annotated[
+    str | None, typer.Option("--suite", help="A TOML file or a bundled name; by default perfkit.toml.")
+]
+Build = Annotated[str | None, typer.Option(metavar="COMMAND", help="Builds each tree in place, at its top.")]
+ImportPath = Annotated[
+    list[str] | None, typer.Option(metavar="DIR", help="Another folder of each tree to import from.")
+]
+Threads = Annotated[int | None, _measuring(min=1, metavar="N", help="Threads for BLAS, OpenMP and torch.")]
+Patterns = Annotated[
+    list[str] | None, _selecting("-k", metavar="PATTERN", help="Cases whose name has this text, or fits this glob.")
+]
+Candidates = Annotated[list[str] | None, _selecting(metavar="NAME", help="Only these; the first is the reference.")]
+Tags = Annotated[list[str] | None, _selecting(metavar="NAME", help="Only benchmarks with one of these tags.")]
+Params = Annotated[list[str] | None, _selecting(metavar="NAME=A,B", help="Use these values of a parameter.")]
 List = Annotated[bool, _selecting("--list", help="Print the selected rows, and run nothing.")]
 Threshold = Annotated[str | None, _judging(metavar="PERCENT", help="The smallest change that matters; by default 5%.")]
 Gate = Annotated[bool, _judging("--gate", help="Exit 1 if a row is slower, broken or removed.")]
@@ -56,18 +76,19 @@ def read_threshold(text: str | None) -> float | None:
     return parsed("--threshold", text, parse_percent)
 
 
+def read_selection(k: Patterns, candidate: Candidates, tag: Tags, param: Params, shard: str | None = None) -> Selection:
+    params = _params(param or [])
+    return Selection(tuple(k or ()), _names(candidate), _names(tag), params, parsed("--shard", shard, _shard))
+
+
 def _read_settings(
-    k: Annotated[
-        list[str] | None,
-        _selecting("-k", metavar="PATTERN", help="Cases whose name has this text, or fits this glob."),
-    ] = None,
-    candidate: Annotated[
-        list[str] | None, _selecting(metavar="NAME", help="Only these; the first is the reference.")
-    ] = None,
-    tag: Annotated[list[str] | None, _selecting(metavar="NAME", help="Only benchmarks with one of these tags.")] = None,
-    param: Annotated[list[str] | None, _selecting(metavar="NAME=A,B", help="Use these values of a parameter.")] = None,
+    k: Patterns = None,
+    candidate: Candidates = None,
+    tag: Tags = None,
+    param: Params = None,
+    shard: Annotated[str | None, _selecting(metavar="2/8", help="Only this share of the cases; see `merge`.")] = None,
     cpus: Annotated[str | None, _measuring(metavar="LIST", help="Pin to these CPUs; by default one a thread.")] = None,
-    threads: Annotated[int | None, _measuring(min=1, metavar="N", help="Threads for BLAS, OpenMP and torch.")] = None,
+    threads: Threads = None,
     warmups: Annotated[int | None, _measuring(min=0, metavar="N", help="Warm-up samples in each process.")] = None,
     warmup_time: Annotated[str | None, _measuring(metavar="TIME", help="Warm-up time in each process.")] = None,
     blocks: Annotated[int | None, _measuring(min=1, metavar="N", help="Exactly this many processes a row.")] = None,
@@ -82,7 +103,7 @@ def _read_settings(
     from perfkit.machine.cpus import parse_cpu_list
 
     return Settings(
-        Selection(tuple(k or ()), _names(candidate), _names(tag), _params(param or [])),
+        read_selection(k, candidate, tag, param, shard),
         cpus=parsed("--cpus", cpus, parse_cpu_list),
         threads=threads,
         warmups=warmups,
@@ -124,3 +145,10 @@ def _params(given: list[str]) -> dict[str, list[str]]:
             raise PerfkitError(f"--param {text}: a value is missing", "write it like n=64,128")
         params.setdefault(name.strip(), []).extend(values)
     return params
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError(f"{text!r} is not a shard; write it like 2/8, counting from 1")
+    return int(match[1]), int(match[2])

@@ -1,17 +1,22 @@
 """Printing reports. Imports wait until they are needed, so that `--help` stays quick."""
 
+import contextlib
 import shutil
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
 from perfkit.cli.options import Format, parsed
-from perfkit.report.model import Report, printable
+from perfkit.report.model import printable
 
 if TYPE_CHECKING:
     from perfkit.judge.comparison import Comparison
     from perfkit.judge.verdict import Verdict
+    from perfkit.measure.progress import Observer
+    from perfkit.report.pages import Page
     from perfkit.results.model import Result, Settings
     from perfkit.suite.model import Suite
 
@@ -24,45 +29,57 @@ def say(message: str) -> None:
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
-def print_report(report: Report, format: Format) -> None:
-    if format is Format.MARKDOWN:
-        from perfkit.report import markdown
-
-        sys.stdout.write(markdown.render(report))
+def print_page(page: "Page", format: Format) -> None:
+    if format is not Format.TABLE:
+        sys.stdout.write(page.render(format.value))
         return
     from rich.console import Console
     from rich.text import Text
 
     from perfkit.report import terminal
 
-    lines = terminal.render(report, shutil.get_terminal_size((_LOG_WIDTH, 24)).columns)
+    lines = terminal.render(page.report(), shutil.get_terminal_size((_LOG_WIDTH, 24)).columns)
     Console(soft_wrap=True).print(Text("\n").join(lines))
 
 
-def print_data(document: dict[str, Any], format: Format) -> None:
-    from perfkit.report import data
-
-    sys.stdout.write(data.render_json(document) if format is Format.JSON else data.render_csv(document["rows"]))
-
-
 def print_result(result: "Result", format: Format, threshold: float | None = None, *, details: bool = False) -> None:
-    from perfkit.judge.ranking import rank
-    from perfkit.report.of_result import result_report
+    from perfkit.report.pages import result_page
 
-    ranking = rank(result, threshold)
-    if format in (Format.JSON, Format.CSV):
-        print_data(ranking.to_dict(), format)
-    else:
-        print_report(result_report(ranking, details=details), format)
+    print_page(result_page(result, threshold, details=details), format)
 
 
 def print_comparison(comparison: "Comparison", format: Format) -> None:
-    from perfkit.report.of_comparison import comparison_report
+    from perfkit.report.pages import comparison_page
 
-    if format in (Format.JSON, Format.CSV):
-        print_data(comparison.to_dict(), format)
+    print_page(comparison_page(comparison), format)
+
+
+def print_results(results: "Sequence[Result]", format: Format) -> None:
+    """One result, or the two sides of `ab`."""
+    from perfkit.judge.comparison import compare
+
+    if len(results) == 2 and results[0].rows:
+        print_comparison(compare(results[0], results[1]), format)
     else:
-        print_report(comparison_report(comparison), format)
+        print_result(results[0], format)
+
+
+@contextlib.contextmanager
+def measuring(format: Format, path: Path) -> "Iterator[Observer]":
+    """Show progress, and if the run cannot end as it should, what it measured."""
+    from perfkit.api.saving import Interrupted, Unsaved
+    from perfkit.report.progress import showing_progress
+
+    try:
+        with showing_progress() as observer:
+            yield observer
+    except Unsaved as failure:
+        print_results(failure.results, format)
+        raise
+    except Interrupted as interrupt:
+        print_results(interrupt.results, format)
+        say(f"interrupted; what was measured is in {path}")
+        raise typer.Exit(EXIT_INTERRUPTED) from None
 
 
 def open_suite(name: str | None) -> "Suite":
@@ -75,12 +92,13 @@ def open_suite(name: str | None) -> "Suite":
 
 
 def print_listing(suite: "Suite", settings: "Settings", format: Format) -> None:
+    from perfkit.report import data
     from perfkit.suite.selection import select
 
     cases = select(suite, settings.selection)
     if format in (Format.JSON, Format.CSV):
         rows = [{"case": case.name, "candidate": entry.candidate.name} for case in cases for entry in case.entries]
-        print_data({"rows": rows}, format)
+        sys.stdout.write(data.render_json({"rows": rows}) if format is Format.JSON else data.render_csv(rows))
         return
     width = max((len(case.name) for case in cases), default=0)
     for case in cases:
@@ -106,6 +124,6 @@ def exit_by_status(result: "Result") -> None:
     statuses = {row.status.value for row in result.rows}
     if statuses & {"failed", "wrong"}:
         raise typer.Exit(EXIT_FAILED)
-    if statuses == {"skipped"}:
+    if statuses == {"skipped"} and not result.settings.selection.shard:
         say("error: nothing was measured, since every selected row was skipped")
         raise typer.Exit(EXIT_UNABLE)

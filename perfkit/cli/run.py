@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,33 +10,33 @@ from perfkit.results.model import Settings
 def run(
     settings: Settings,
     suite: options.SuiteArgument = None,
-    path: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Where to save; by default under perfkit-results/."),
-    ] = None,
+    path: options.Output = None,
     force: options.Force = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish the interrupted run that -o names, or the last.")
+    ] = False,
     format: options.FormatOption = options.Format.TABLE,
     details: options.Details = False,
     list_only: options.List = False,
 ) -> None:
     """Measure a suite."""
+    from perfkit.api import rerunning
     from perfkit.api.recording import fresh_path
-    from perfkit.api.running import Interrupted, run_suite
-    from perfkit.report.progress import showing_progress
+    from perfkit.api.running import run_suite
 
-    loaded = output.open_suite(suite)
+    if resume and not path:
+        path = rerunning.last_interrupted(output.open_suite(suite))
+    earlier = rerunning.load_own(path, "resumed") if resume and path and path.exists() else None
+    loaded = output.open_suite(suite or (earlier.suite.source if earlier else None))
     if list_only:
         output.print_listing(loaded, settings, format)
         return
     path = path or fresh_path(loaded, ".json")
-    try:
-        with showing_progress() as observer:
+    with output.measuring(format, path) as observer:
+        if earlier:
+            result = rerunning.resume(loaded, settings, observer, path, earlier)
+        else:
             result = run_suite(loaded, settings, observer, path, overwrite=force)
-    except Interrupted as interrupt:
-        if path.exists():
-            output.print_result(interrupt.results[0], format)
-            output.say(f"interrupted; what was measured is in {path}")
-        raise typer.Exit(output.EXIT_INTERRUPTED) from None
     output.print_result(result, format, details=details)
     output.say(f"saved {path}")
     output.exit_by_status(result)

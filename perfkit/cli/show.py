@@ -13,6 +13,9 @@ def show(
 ) -> None:
     """Report a saved result."""
     from perfkit.results.loading import load
+    from perfkit.routing.store import roofs_for
 
     limit = options.read_threshold(threshold)
-    output.print_result(load(file), format, limit, details=details)
+    result = load(file)
+    result.roofs = result.roofs or roofs_for(result.machine, {row.threads for row in result.rows if row.threads})
+    output.print_result(result, format, limit, details=details)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from perfkit._errors import PerfkitError
-from perfkit.judge.differences import differences, unlike_hardware
+from perfkit.judge.differences import differences
 from perfkit.judge.doubts import counter_doubts, doubts_about, resource_doubts
 from perfkit.judge.paired import Design, judge_paired
 from perfkit.judge.ranges import judge_by_ranges
 from perfkit.judge.ranking import side_to_dict, threshold_for
 from perfkit.judge.separate import judge_separate
 from perfkit.judge.verdict import Judgement, Verdict, notes_to_dicts
+from perfkit.machine.identity import unlike_hardware
 from perfkit.results.model import Note, Result, Row, Status
 from perfkit.stats.summary import Summary, mean, overlap
 
@@ -128,7 +129,8 @@ class _RowJudge:
         contests = sum(all(row and row.status is Status.OK for row in match) for match in matches)
         self._design = Design(max(new.comparisons, contests), adaptive=new.settings.blocks is None)
         self._unlike = {
-            on_gpu: [] if across_machines else unlike_hardware(base, new, with_gpus=on_gpu) for on_gpu in (False, True)
+            on_gpu: [] if across_machines else unlike_hardware(base.machine, new.machine, with_gpus=on_gpu)
+            for on_gpu in (False, True)
         }
 
     def compare(self, base: Row | None, new: Row | None) -> ComparedRow:
@@ -169,7 +171,7 @@ class _RowJudge:
             old, now = getattr(base, key), getattr(new, key)
             if old and now and old != now:
                 notes.append(Note(f"{key}-differs", f"`{key}` was {old} on the base side and {now} on the new"))
-        if unlike := self._unlike[(new.device or "cpu") != "cpu"]:
+        if unlike := self._unlike[new.on_gpu]:
             message = f"the machines differ in {', '.join(unlike)}; --across-machines compares them all the same"
             notes.append(Note("machine-differs", message))
         return notes

@@ -3,7 +3,6 @@
 from typing import Any
 
 from perfkit._quantities import format_bytes
-from perfkit.machine.identity import hardware
 from perfkit.results.model import Result
 
 
@@ -14,12 +13,6 @@ def differences(base: Result, new: Result) -> list[str]:
         for name in old | now
         if old.get(name) != now.get(name) and (name.startswith("$") or (name in old and name in now))
     ]
-
-
-def unlike_hardware(base: Result, new: Result, *, with_gpus: bool) -> list[str]:
-    """The hardware facts that both results know, and that differ."""
-    old, now = (hardware(result.machine, with_gpus=with_gpus) for result in (base, new))
-    return [name for name in old if None not in (old[name], now[name]) and old[name] != now[name]]
 
 
 def _facts(result: Result) -> dict[str, Any]:

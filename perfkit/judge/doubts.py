@@ -1,12 +1,18 @@
 """Notes that follow from a row's figures, or from those of two rows side by side."""
 
-from perfkit._quantities import format_bytes
-from perfkit.results.model import Note, Row
+from perfkit._quantities import format_bytes, plural
+from perfkit.results.model import GpuState, Note, Row
 from perfkit.stats.summary import Summary, median
 
 _NOISY_SPREAD = 0.5
 _WARMING = 1.1
 _MEMORY_RATIO, _MEMORY_BYTES = 1.25, 64 << 10
+_CLOCK_RATIO = 1.1
+# NVML's other bits, such as idle, are no fault.
+_THROTTLES = {
+    0x4: "the power cap", 0x8: "a hardware slowdown", 0x20: "heat (software)", 0x40: "heat (hardware)",
+    0x80: "the power brake", 0x200: "the board's limit", 0x400: "the reliability limit",
+}  # fmt: skip
 _FAULT_RATIO, _FAULT_COUNT = 2.0, 10
 
 _NOISY = Note(
@@ -26,7 +32,37 @@ def doubts_about(row: Row, summary: Summary) -> list[Note]:
         notes.append(_NOISY)
     if trend := _trend(row):
         notes.append(trend)
+    return notes + _gpu_doubts(row) if row.on_gpu else notes
+
+
+def _gpu_doubts(row: Row) -> list[Note]:
+    """Samples are flagged, never dropped. A low clock alone is not throttling."""
+    states, notes = row.gpu_states, []
+    if throttled := [state for state in states if any((state.throttle_reasons or 0) & bit for bit in _THROTTLES)]:
+        reasons = [name for bit, name in _THROTTLES.items() if any((s.throttle_reasons or 0) & bit for s in throttled)]
+        message = f"the GPU was throttled in {len(throttled)} of {len(states)} blocks by {', '.join(reasons)}"
+        notes.append(Note("gpu-throttled", f"{message} ({describe_gpu(throttled)})"))
+    clocks = [state.sm_clock for state in states if state.sm_clock]
+    if clocks and max(clocks) > _CLOCK_RATIO * min(clocks) and not throttled:
+        notes.append(Note("gpu-clock-moved", f"the GPU's clock was not steady ({describe_gpu(states)})"))
+    if others := max((state.other_processes or 0 for state in states), default=0):
+        notes.append(Note("gpu-shared", f"{plural(others, 'other process')} had the GPU open"))
     return notes
+
+
+def describe_gpu(states: list[GpuState]) -> str:
+    def span(figures: list[int | None], unit: str) -> str | None:
+        known = sorted({figure for figure in figures if figure is not None})
+        return f"{'–'.join(map(str, dict.fromkeys([known[0], known[-1]])))} {unit}" if known else None
+
+    spans = span([s.sm_clock for s in states], "MHz"), span([s.temperature for s in states], "°C")
+    return ", ".join(filter(None, spans))
+
+
+def clock_doubts(reference: Row, row: Row) -> list[Note]:
+    if row.timer != "device" or row.on_gpu == reference.on_gpu:
+        return []
+    return [Note("timer-differs", "this ratio sets a CPU's wall time against a GPU's device time, without launches")]
 
 
 def _trend(row: Row) -> Note | None:
@@ -56,10 +92,13 @@ def counter_doubts(base: Row, new: Row) -> list[Note]:
 
 def resource_doubts(base: Row, new: Row) -> list[Note]:
     notes = []
-    old, now = base.peak_memory, new.peak_memory
-    if old is not None and now is not None and _far_apart(old, now, _MEMORY_RATIO, _MEMORY_BYTES):
-        message = f"a call's peak memory went from {format_bytes(old)} to {format_bytes(now)}"
-        notes.append(Note("memory-changed", message))
+    memories = {"memory": (base.peak_memory, new.peak_memory), "GPU memory": (base.device_memory, new.device_memory)}
+    for kind, (old, now) in memories.items():
+        if old is not None and now is not None and _far_apart(old, now, _MEMORY_RATIO, _MEMORY_BYTES):
+            message = f"a call's peak {kind} went from {format_bytes(old)} to {format_bytes(now)}"
+            notes.append(Note("memory-changed", message))
+    if changed := [f"{k} {base.runtime[k]} → {v}" for k, v in new.runtime.items() if base.runtime.get(k, v) != v]:
+        notes.append(Note("runtime-differs", f"the backend's settings differ: {', '.join(changed)}"))
     before, after = base.page_faults, new.page_faults
     if before is not None and after is not None and _far_apart(before, after, _FAULT_RATIO, _FAULT_COUNT):
         message = f"page faults per call went from {before:.0f} to {after:.0f}, so the allocator has a part in this"

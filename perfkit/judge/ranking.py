@@ -1,13 +1,14 @@
 """One result's rows, each judged against its case's reference."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from perfkit.judge.doubts import counter_doubts, doubts_about
+from perfkit.judge.doubts import clock_doubts, counter_doubts, doubts_about
 from perfkit.judge.paired import Design, judge_paired
+from perfkit.judge.roofline import Placement, place
 from perfkit.judge.verdict import Judgement, notes_to_dicts
-from perfkit.results.model import DEFAULT_THRESHOLD, Note, Result, Row, Status
+from perfkit.results.model import DEFAULT_THRESHOLD, Note, Result, Roof, Row, Status
 from perfkit.stats.summary import Summary, overlap
 
 
@@ -18,11 +19,12 @@ class RankedRow:
     reference: str | None
     threshold: float
     judgement: Judgement
+    placement: Placement
 
     @property
     def throughput(self) -> dict[str, float]:
         """Work per second, of each kind that the benchmark declares."""
-        seconds = self.summary.median
+        seconds = self.summary.typical
         return {kind: amount / seconds for kind, amount in self.row.work.items() if kind != "size" and seconds}
 
     def to_dict(self) -> dict[str, Any]:
@@ -35,10 +37,15 @@ class RankedRow:
             **side_to_dict(row, self.summary),
             "work": row.work,
             "throughput": self.throughput,
+            **self.placement._asdict(),
             "threads": row.threads,
             "thread_counts": row.thread_counts,
             "affinity": row.affinity,
             "process_memory": row.process_memory,
+            "device": row.device,
+            "timer": row.timer,
+            "cache": row.cache,
+            "runtime": row.runtime,
             "reference": self.reference,
             **self.judgement.to_dict(),
         }
@@ -54,6 +61,7 @@ class Ranking:
             "suite": self.result.suite.name or None,
             "complete": self.result.complete,
             "machine": self.result.machine,
+            "roofs": [asdict(roof) for roof in self.result.roofs],
             "notes": notes_to_dicts(self.result.notes),
             "rows": [row.to_dict() for row in self.rows],
         }
@@ -67,7 +75,9 @@ def side_to_dict(row: Row, summary: Summary) -> dict[str, Any]:
         "cold": row.cold if ok else None,
         "counters": row.counters,
         "peak_memory": row.peak_memory,
+        "device_memory": row.device_memory,
         "page_faults": row.page_faults,
+        "dispatch": row.dispatch,
     }
 
 
@@ -82,13 +92,16 @@ def reference_of(rows: Iterable[Row]) -> Row | None:
 def rank(result: Result, threshold: float | None = None) -> Ranking:
     cases: dict[str, list[Row]] = {}
     for row in result.rows:
-        cases.setdefault(row.case, []).append(row)
+        # Another tool's rows did not take turns, so each stands alone.
+        cases.setdefault(row.case if result.tool == "perfkit" else row.name, []).append(row)
     contests = sum(max(0, sum(row.status is Status.OK for row in rows) - 1) for rows in cases.values())
     design = Design(max(result.comparisons, contests), adaptive=result.settings.blocks is None)
-    return Ranking(result, [ranked for rows in cases.values() for ranked in _rank_case(rows, threshold, design)])
+    return Ranking(
+        result, [ranked for rows in cases.values() for ranked in _rank_case(rows, threshold, design, result.roofs)]
+    )
 
 
-def _rank_case(rows: list[Row], threshold: float | None, design: Design) -> list[RankedRow]:
+def _rank_case(rows: list[Row], threshold: float | None, design: Design, roofs: list[Roof]) -> list[RankedRow]:
     reference = reference_of(rows)
     ranked = []
     for row in rows:
@@ -97,10 +110,11 @@ def _rank_case(rows: list[Row], threshold: float | None, design: Design) -> list
             if reference.status is Status.OK:
                 judgement = judge_paired(reference, row, limit, design)
                 judgement.overlap = overlap(reference.summary(), summary)
-                judgement.notes += counter_doubts(reference, row)
+                judgement.notes += counter_doubts(reference, row) + clock_doubts(reference, row)
             else:
                 message = f"there is no ratio, since the reference, {reference.candidate}, is {reference.status}"
                 judgement.notes.append(Note("no-reference", message))
-        judgement.notes += doubts_about(row, summary)
-        ranked.append(RankedRow(row, summary, (reference and reference.candidate) or None, limit, judgement))
+        placement, implausible = place(row, summary.typical, roofs)
+        judgement.notes += implausible + doubts_about(row, summary)
+        ranked.append(RankedRow(row, summary, (reference and reference.candidate) or None, limit, judgement, placement))
     return ranked

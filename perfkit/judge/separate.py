@@ -64,10 +64,10 @@ def _run_means(row: Row, levels: list[float]) -> list[float]:
 def _controls(row: Row, blocks: Sequence[Block]) -> dict[str, float]:
     """Each control's mean log time. The CPU's say nothing of a GPU, where the length of a clock cycle stands in."""
     times: dict[str, list[float]] = {}
-    for block in blocks if row.timer != "device" or row.device == "cpu" else ():
+    for block in blocks if row.timer != "device" or not row.on_gpu else ():
         for name, seconds in block.controls.items():
             times.setdefault(name, []).append(seconds)
-    if row.device != "cpu" and (cycles := [1 / p.gpu.sm_clock for p in row.processes if p.gpu and p.gpu.sm_clock]):
+    if cycles := [1 / state.sm_clock for state in row.gpu_states if state.sm_clock]:
         times["GPU clock"] = cycles
     return {name: sum(map(math.log, series)) / len(series) for name, series in times.items()}
 

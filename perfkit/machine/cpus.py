@@ -75,6 +75,16 @@ def running_on(cpus: Sequence[int]) -> Iterator[None]:
         os.sched_setaffinity(0, previous)
 
 
+def cache_sizes() -> dict[str, int]:
+    """The bytes in each level of data cache, nearest first. Where the system does not say, usual figures."""
+    sizes = {}
+    for folder in sorted(Path(f"/sys/devices/system/cpu/cpu{allowed_cpus()[-1]}/cache").glob("index*")):
+        size = re.fullmatch(r"(\d+)K", read_line(folder / "size") or "")
+        if size and read_line(folder / "type") != "Instruction":
+            sizes[f"L{read_line(folder / 'level')}"] = int(size[1]) << 10
+    return sizes or {"L1": 32 << 10, "L2": 1 << 20, "L3": 16 << 20}
+
+
 def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float | None:
     """The tightest cgroup limit on this process, in CPUs."""
     limits = []

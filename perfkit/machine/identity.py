@@ -59,6 +59,12 @@ def hardware(machine: dict[str, Any], *, with_gpus: bool) -> dict[str, Any]:
     return facts
 
 
+def unlike_hardware(first: dict[str, Any], second: dict[str, Any], *, with_gpus: bool) -> list[str]:
+    """The facts that both descriptions have, and that differ."""
+    old, now = (hardware(machine, with_gpus=with_gpus) for machine in (first, second))
+    return [name.replace("_", " ") for name in old if None not in (old[name], now[name]) and old[name] != now[name]]
+
+
 def _cpuinfo(*names: str) -> list[str]:
     text = read_line("/proc/cpuinfo") or ""
     found = (re.search(rf"^{name}\s*:\s*(.+)$", text, re.MULTILINE) for name in names)

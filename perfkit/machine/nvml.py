@@ -1,10 +1,16 @@
 """GPUs, as NVIDIA's management library sees them. Any single query may fail."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+# Values of NVML's enumerations.
+_SM_CLOCK, _MEMORY_CLOCK = 1, 2
+_DIE_SENSOR = 0
+_EXCLUSIVE_PROCESS = 3
 
 
 def attempt(probe: Callable[[], T]) -> T | None:
@@ -42,6 +48,52 @@ def _describe(nvml: Any, index: int) -> dict[str, Any]:
     handle = attempt(lambda: nvml.nvmlDeviceGetHandleByIndex(index))
     return {
         "name": attempt(lambda: nvml.nvmlDeviceGetName(handle)),
-        "driver": attempt(nvml.nvmlSystemGetDriverVersion),
+        "driver": attempt(lambda: nvml.nvmlSystemGetDriverVersion()),
         "memory": attempt(lambda: nvml.nvmlDeviceGetMemoryInfo(handle).total),
     }
+
+
+class Watch:
+    """One GPU, found by what the worker says of it: NVML's index need not be CUDA's."""
+
+    def __init__(self, nvml: Any, identity: dict[str, str]) -> None:
+        self._nvml = nvml
+        self._handle = attempt(lambda: nvml.nvmlDeviceGetHandleByUUID(identity["uuid"]))
+        if self._handle is None:
+            self._handle = attempt(lambda: nvml.nvmlDeviceGetHandleByPciBusId(identity["bus_id"]))
+
+    def _ask(self, query: str, *arguments: int) -> Any:
+        if self._handle is None:
+            return None
+        return attempt(lambda: getattr(self._nvml, f"nvmlDeviceGet{query}")(self._handle, *arguments))
+
+    def _ask_either(self, query: str, older: str, *arguments: int) -> Any:
+        answer = self._ask(query, *arguments)
+        return self._ask(older, *arguments) if answer is None else answer
+
+    @property
+    def uuid(self) -> str | None:
+        uuid: str | None = self._ask("UUID")
+        return uuid
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether it admits one process at a time."""
+        return self._ask("ComputeMode") == _EXCLUSIVE_PROCESS and not multi_process_service()
+
+    def count_processes(self) -> int | None:
+        processes = self._ask("ComputeRunningProcesses")
+        return None if processes is None else len(processes)
+
+    def read(self) -> dict[str, int | None]:
+        return {
+            "sm_clock": self._ask("ClockInfo", _SM_CLOCK),
+            "memory_clock": self._ask("ClockInfo", _MEMORY_CLOCK),
+            "temperature": self._ask_either("TemperatureV", "Temperature", _DIE_SENSOR),
+            "throttle_reasons": self._ask_either("CurrentClocksEventReasons", "CurrentClocksThrottleReasons"),
+        }
+
+
+def multi_process_service() -> bool:
+    """Under NVIDIA's MPS, clients share a server that a frozen one could stall."""
+    return os.path.exists(os.path.join(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control"))

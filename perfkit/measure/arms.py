@@ -4,16 +4,17 @@ import json
 import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from perfkit.machine.cpus import choose_cpus
+from perfkit.machine.nvml import Watch
+from perfkit.measure import kernel_caches
 from perfkit.measure.pacing import Pace
 from perfkit.measure.pool import Launch, Pool
 from perfkit.measure.workers import RowEnded, Worker
-from perfkit.results.model import NOT_MEASURED, Note, Result, Row, Settings, Status
+from perfkit.results.model import NOT_MEASURED, Block, Note, Result, Row, Settings, Status
 from perfkit.results.privacy import Scrubber
 from perfkit.suite.model import Case, Entry, Suite, definition_hash
-from perfkit.suite.selection import is_skipped
+from perfkit.suite.selection import resolve_conditions
 from perfkit.worker.protocol import Place
 
 DEFAULT_TIMEOUT = 60.0
@@ -43,9 +44,12 @@ class Arm:
     launch: Launch
     live: bool = True
     baseline: "Arm | None" = None  # the arm that it is judged against
-    device: dict[str, Any] = field(default_factory=dict)
+    gpu: Watch | None = None
+    findings: dict[str, str] = field(default_factory=dict)  # the timer's notes, by code
+    cold: float | None = None  # with an empty kernel cache
     cost: float = 0.0  # wall seconds that one call adds to a sample
     loops: int = 1
+    scripted_loops: int | None = None
     check_cost: float = 0.0
     helpers: set[str] = field(default_factory=set)
 
@@ -63,6 +67,14 @@ class Arm:
     def note(self, code: str, message: str) -> None:
         self.row.add_note(code, self.side.scrub(message))
 
+    def set_up(self, worker: Worker) -> None:
+        worker.ask("set-up", "set_up", threads=self.launch.threads, findings=list(self.findings))
+
+    def learn(self, findings: dict[str, str]) -> None:
+        self.findings |= findings
+        for code, message in findings.items():
+            self.note(code, message)
+
 
 @dataclass(eq=False)
 class CaseRun:
@@ -74,10 +86,15 @@ class CaseRun:
     blocks: int = 0
     block_seconds: float | None = None
     done: bool = False
+    script: list[Block] = field(default_factory=list)  # of a run that is being replayed
 
     @property
     def live(self) -> list[Arm]:
         return [arm for arm in self.arms if arm.live]
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(arm.row.on_gpu for arm in self.live)
 
     @property
     def contests(self) -> list[tuple[Arm, Arm]]:
@@ -126,8 +143,9 @@ def plan_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, f
     threads = settings.threads or table.threads
     cpus = choose_cpus(threads, settings.cpus)
     arms: list[Arm] = []
-    for entry in case.entries:
-        program, skipped = entry.program, is_skipped(suite, case, entry)
+    for listed in case.entries:
+        entry, skipped = resolve_conditions(suite, case, listed)
+        program = entry.program
         for side in sides:
             row = Row(
                 case=case.name,
@@ -145,8 +163,10 @@ def plan_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, f
                 threads=threads,
                 threshold=table.threshold if settings.threshold is None else settings.threshold,
                 tags=list(table.tags),
+                columns=list(table.columns),
             )
             preload = tuple(dict.fromkeys(["numpy", program.backend]))
-            launch = Launch(side.python, cpus, threads, tuple(sorted(entry.candidate.env.items())), preload)
+            env = kernel_caches.environment(folder.parent, side.result.side, program) | entry.candidate.env
+            launch = Launch(side.python, cpus, threads, tuple(sorted(env.items())), preload)
             arms.append(Arm(len(arms), side, entry, row, launch, live=not skipped))
     return CaseRun(case, arms, folder, settings.timeout or table.timeout or DEFAULT_TIMEOUT)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from perfkit.machine.cpus import running_on
+from perfkit.machine.nvml import multi_process_service
 from perfkit.measure.arms import UNREACHED, Arm, CaseRun
 from perfkit.measure.interrupts import shielded
-from perfkit.measure.pacing import Pace
+from perfkit.measure.pacing import SLOW_CALL, Pace
 from perfkit.measure.pool import Pool
 from perfkit.measure.provenance import check_provenance
 from perfkit.measure.workers import RowEnded, Worker
-from perfkit.results.model import Block, Process, Status
+from perfkit.results.model import Block, GpuState, Process, Status
 from perfkit.results.privacy import public_pyperf_metadata
 from perfkit.stats import williams
 from perfkit.stats.summary import median
@@ -28,6 +29,7 @@ class _Turns:
     process: Process
     worker: Worker | None = None
     faults: list[int] = field(default_factory=list)
+    dispatches: list[float] = field(default_factory=list)
 
 
 class BlockRun:
@@ -42,18 +44,26 @@ class BlockRun:
         seats = rng.sample(range(len(self._arms)), len(self._arms))
         orders = williams.schedule(len(seats), self._pace.rounds_for(run.contest_rows))
         self._schedule = [[seats[place] for place in order] for order in orders]
+        if run.script:
+            self._follow(run.script[run.blocks])
         self._turns = {arm: _Turns(Process(loops=arm.loops, block=run.blocks)) for arm in self._arms}
         self._control_samples: list[dict[str, float]] = []
-        self._rounds_done = 0
+        self._rounds_run: list[list[int]] = []
+
+    def _follow(self, block: Block) -> None:
+        """A recorded block's schedule, if the same arms are here to keep it."""
+        by_label = {arm.label: arm for arm in self._arms}
+        orders = [word.split(",") for word in block.rounds.split()]
+        everyone = {str(index) for index in range(len(by_label))}
+        whole = all(len(order) == len(everyone) and set(order) == everyone for order in orders)
+        if orders and whole and sorted(block.arms) == sorted(by_label):
+            self._arms = [by_label[label] for label in block.arms]
+            self._schedule = [list(map(int, order)) for order in orders]
 
     def measure(self) -> None:
         try:
-            for arm in self._arms:
-                self._start_arm(arm)
-            with running_on(self._arms[0].launch.cpus):
-                self._take_turns()
-            for arm in self._arms:
-                self._finish_arm(arm)
+            for group in self._groups():
+                self._measure_together(group)
         finally:
             with shielded():
                 self._record()
@@ -61,15 +71,40 @@ class BlockRun:
                     if turns.worker:
                         turns.worker.close()
 
-    def _take_turns(self) -> None:
+    def _groups(self) -> list[list[Arm]]:
+        """The arms that can be alive at once. A GPU in exclusive mode admits one process."""
+        exclusive = [arm.gpu.uuid for arm in self._arms if arm.gpu and arm.gpu.is_exclusive]
+        if len(exclusive) == len(set(exclusive)):
+            return [self._arms]
+        for arm in self._arms:
+            arm.note("exclusive-gpu", "the GPU admits one process, so the arms took turns by block, which is noisier")
+        return [[arm] for arm in self._arms]
+
+    def _measure_together(self, group: list[Arm]) -> None:
+        # Before our own processes are among them.
+        neighbours = {arm: arm.gpu.count_processes() for arm in group if arm.gpu}
+        for arm in group:
+            self._start_arm(arm)
+        before = {arm: GpuState(**arm.gpu.read()) for arm in group if arm.gpu}
+        with running_on(group[0].launch.cpus):
+            self._take_turns([[index for index in order if self._arms[index] in group] for order in self._schedule])
+        for arm in group:
+            if arm.gpu:
+                state = self._turns[arm].process.gpu = GpuState(**arm.gpu.read(), other_processes=neighbours[arm])
+                if state.throttle_reasons is not None:
+                    state.throttle_reasons |= before[arm].throttle_reasons or 0
+        for arm in group:
+            self._finish_arm(arm)
+
+    def _take_turns(self, schedule: list[list[int]]) -> None:
         for _ in range(self._pace.warmups):
-            self._round(self._schedule[-1], warmup=True)
+            self._round(schedule[-1], warmup=True)
         # After whole mirrored pairs only, so that no arm follows the controls more often than its turn.
-        stride = 2 * max(1, len(self._schedule) // (2 * _CONTROL_SAMPLES))
-        for order in self._schedule:
+        stride = 2 * max(1, len(schedule) // (2 * _CONTROL_SAMPLES))
+        for number, order in enumerate(schedule, start=1):
             self._round(order, warmup=False)
-            self._rounds_done += 1
-            if self._rounds_done % stride == 0:
+            self._rounds_run.append(order)
+            if number % stride == 0 or len(schedule) == 1:
                 self._time_controls()
 
     @contextlib.contextmanager
@@ -87,14 +122,19 @@ class BlockRun:
         turns, pace = self._turns[arm], self._pace
         with self._contained(arm):
             worker = turns.worker = self._run.open(self._pool, arm, heap_seed=self._heap_seed)
-            worker.ask("set-up", "set_up", threads=arm.launch.threads)
+            worker.may_freeze = not (arm.row.on_gpu and multi_process_service())
+            arm.set_up(worker)
             turns.process.cold = worker.ask("the first call", "first_call")["seconds"]
+            if arm.row.on_gpu:  # only the trial had an empty kernel cache
+                turns.process.cold = None if self._index else arm.cold
             if arm.cost < pace.warmup_seconds:
                 worker.timeout += pace.warmup_seconds
                 worker.ask("warm-up", "warm_up", loops=arm.loops, seconds=pace.warmup_seconds)
                 worker.timeout = self._run.timeout
             counts = {"loops": arm.loops, "warmups": pace.warmups, "values": len(self._schedule)}
-            worker.ask("starting pyperf", "measure", **counts, rewarm=arm.loops > 1)
+            # The first launch after another process had the GPU pays for the switch.
+            rewarm = arm.loops > 1 or (arm.row.on_gpu and arm.cost < SLOW_CALL)
+            worker.ask("starting pyperf", "measure", **counts, rewarm=rewarm)
             worker.freeze()
 
     def _round(self, order: list[int], *, warmup: bool) -> None:
@@ -109,6 +149,8 @@ class BlockRun:
                 (turns.process.warmups if warmup else turns.process.values).append(sample["seconds"] / arm.loops)
                 if not warmup and sample["faults"] is not None:
                     turns.faults.append(sample["faults"])
+                if not warmup and arm.row.on_gpu:
+                    turns.dispatches.append(sample["dispatch"] / arm.loops)
 
     def _time_controls(self) -> None:
         if self._controls:
@@ -125,6 +167,7 @@ class BlockRun:
             worker.thaw()
             reply = worker.ask("finishing the pyperf run", "go")
             row.affinity, row.gc = reply["affinity"], reply["gc"]
+            arm.learn(reply["findings"])
             row.process_memory = max(row.process_memory or 0, reply["memory"] or 0) or None
             arm.side.result.pyperf_metadata = public_pyperf_metadata(reply["metadata"])
             if self._index == 0 or arm.check_cost < CHEAP_CHECK:
@@ -144,20 +187,22 @@ class BlockRun:
 
     def _record(self) -> None:
         """After an interrupt, the rounds that were completed."""
-        if not self._rounds_done:
+        rounds = min((len(turns.process.values) for arm, turns in self._turns.items() if arm.live), default=None)
+        if rounds == 0 or not self._rounds_run:
             return
         for arm, turns in self._turns.items():
             process, row = turns.process, arm.row
-            del process.values[self._rounds_done :]
+            process.values = process.values[:rounds]
             if not process.values:
                 continue
             if turns.faults:
                 process.faults = sum(turns.faults) / len(turns.faults) / process.loops
+            process.dispatch = median(turns.dispatches) if turns.dispatches else None
             row.processes.append(process)
             if arm.live and UNREACHED in row.notes:
                 row.status = Status.OK
                 row.notes.remove(UNREACHED)
-            alone = arm.entry.program.before or arm.entry.program.cache == "cold"
+            alone = arm.entry.program.before or (row.on_gpu and row.cache == "cold")
             if arm.live and alone and median(process.values) < _TIMER_BOUND:
                 arm.note("timer-bound", "calls under 1 µs are timed one by one here, so much of this is the clock")
         samples = self._control_samples
@@ -165,7 +210,7 @@ class BlockRun:
             index=self._index,
             start=round(self._start, 3),
             arms=[arm.label for arm in self._arms],
-            rounds=" ".join(",".join(map(str, order)) for order in self._schedule[: self._rounds_done]),
+            rounds=" ".join(",".join(map(str, order)) for order in self._rounds_run),
             controls={name: median([sample[name] for sample in samples]) for name in (samples[0] if samples else ())},
         )
         for side in {id(arm.side): arm.side for arm in self._run.arms}.values():

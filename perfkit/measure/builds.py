@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock
 
 from perfkit._errors import PerfkitError
+from perfkit._files import cache_folder
 from perfkit.measure import trees
 from perfkit.measure.revisions import Revision
 from perfkit.measure.workspace import Workspace
@@ -24,7 +24,7 @@ def build(revision: Revision, tree: Path, command: str, workspace: Workspace, sa
     """Replace `tree` with its built form. The build runs in the cache, since it may record its own path."""
     content = revision.commit if revision.kind == "git" else trees.digest(tree)
     key = hashlib.sha256(f"{content}\0{command}\0{sys.executable}\0{sys.version}".encode()).hexdigest()[:20]
-    cache = Path(os.environ.get("PERFKIT_CACHE_DIR") or platformdirs.user_cache_dir("perfkit"), "builds")
+    cache = cache_folder() / "builds"
     cache.mkdir(parents=True, exist_ok=True)
     built, done = cache / key, cache / f"{key}.done"
     with FileLock(cache / "lock"):

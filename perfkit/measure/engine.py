@@ -6,7 +6,7 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 
 from perfkit._quantities import format_seconds, plural
-from perfkit.machine import locks, platforms
+from perfkit.machine import locks, nvml, platforms
 from perfkit.measure import pacing, stopping
 from perfkit.measure.arms import DEFAULT_TIMEOUT, CaseRun, Side, plan_case
 from perfkit.measure.autosave import Autosave
@@ -17,7 +17,7 @@ from perfkit.measure.progress import Observer, Position
 from perfkit.measure.trial import Trials
 from perfkit.measure.workers import RowEnded, Worker
 from perfkit.measure.workspace import Workspace
-from perfkit.results.model import Settings, Status
+from perfkit.results.model import Result, Settings, Status
 from perfkit.stats import looks
 from perfkit.stats.summary import mean
 from perfkit.suite.model import Case, Suite
@@ -39,7 +39,7 @@ class Engine:
     ) -> None:
         self._sides, self._settings, self._observer = sides, settings, observer
         self._pool = Pool(workspace)
-        self._trials = Trials(suite, settings, self._pool)
+        self._suite = suite
         data = workspace.folder / "data"
         self.runs = [plan_case(suite, case, sides, settings, data / str(i)) for i, case in enumerate(cases)]
         for side in sides:
@@ -52,10 +52,37 @@ class Engine:
         self._began = time.perf_counter()
         self._start_up_seconds = 0.0
 
+    def resume(self, earlier: Result) -> None:
+        """Take over what an interrupted run of the same cases had measured."""
+        (side,) = self._sides
+        rows = {row.key: row for row in earlier.rows}
+        side.result.blocks, self._comparisons = earlier.blocks, earlier.comparisons
+        side.result.comparisons = earlier.comparisons
+        for run in self.runs:
+            run.blocks = len(earlier.blocks.get(run.case.name, ()))
+            for arm in run.arms:
+                if (row := rows.get(arm.row.key)) and not row.unmeasured:
+                    arm.row, arm.live = row, row.status is Status.OK
+            run.choose_baselines()
+            run.done = self._is_done(run)
+        side.result.rows = [arm.row for run in self.runs for arm in run.arms]
+
+    def repeat(self, original: Result) -> None:
+        """Keep to the blocks, rounds and loop counts of another run of the same cases."""
+        rows = {row.key: row for row in original.rows}
+        for run in self.runs:
+            blocks = original.blocks.get(run.case.name, [])
+            run.script = [block for block in blocks if block.recording == blocks[0].recording]
+            for arm in run.arms:
+                if (row := rows.get(arm.row.key)) and row.processes:
+                    arm.scripted_loops = max(1, row.processes[0].loops)
+
     def run(self, save: Callable[[], None]) -> None:
         """Fill in the sides' results. An interrupt leaves them saved and marked incomplete, and is raised."""
         autosave = Autosave(save)
-        with locks.reserve(self._resources(), self._observer.say):
+        earlier_seconds = self._sides[0].result.recordings[-1].seconds or 0
+        with locks.reserve(self._resources(), self._observer.waiting), nvml.library() as library:
+            self._trials = Trials(self._suite, self._settings, self._pool, library)
             self._began = time.perf_counter()
             try:
                 autosave.now()
@@ -67,14 +94,15 @@ class Engine:
                 with shielded():
                     self._end_sweep()
                     for side in self._sides:
-                        side.result.recordings[-1].seconds = round(self._elapsed(), 3)
+                        recording = side.result.recordings[-1]
+                        recording.seconds = round(earlier_seconds + self._elapsed(), 3)
                     autosave.now()
 
     def _resources(self) -> list[str]:
         arms = [arm for run in self.runs for arm in run.live]
         cpus = {f"CPU {cpu}" for arm in arms for cpu in arm.launch.cpus or ["time"]}
         has_gpus = bool(self._sides[0].result.machine["gpus"])
-        return [*cpus, *{"the GPUs" for arm in arms if has_gpus and arm.entry.program.device != "cpu"}]
+        return [*cpus, *{"the GPUs" for arm in arms if has_gpus and arm.row.on_gpu}]
 
     def _elapsed(self) -> float:
         return time.perf_counter() - self._began
@@ -95,12 +123,17 @@ class Engine:
                 if arm.row.status in (Status.FAILED, Status.WRONG):
                     self._observer.say(f"{run.case.name}/{arm.label} {arm.row.status}: {arm.row.notes[0].message}")
             self._count_comparisons()
-            run.done = not run.live or stopping.is_done(run.contest_rows, run.blocks, self._settings, self._comparisons)
+            run.done = self._is_done(run)
             self._drop_unneeded_data(run)
             with shielded():
                 autosave.if_due()
         self._end_sweep(keep=self._reusable(runs))
         self._start_up_seconds = self._pool.start_up_seconds - spent
+
+    def _is_done(self, run: CaseRun) -> bool:
+        if run.script:
+            return not run.live or run.blocks >= len(run.script)
+        return not run.live or stopping.is_done(run.contest_rows, run.blocks, self._settings, self._comparisons)
 
     def _end_sweep(self, keep: Container[Launch] = ()) -> None:
         while self._controls:
@@ -129,7 +162,7 @@ class Engine:
         if self._settings.smoke:
             run.pace = pacing.SMOKE
             return
-        run.pace = pacing.pace_for(costs, run.case.benchmark.table, self._settings)
+        run.pace = pacing.pace_for(costs, run.case.benchmark.table, self._settings, on_gpu=run.on_gpu)
         if max(costs) >= _ANNOUNCED_CALL:
             block = sum(costs) * (1 + run.pace.warmups + run.pace.rounds)
             blocks = stopping.next_stop(0, self._settings, judged=bool(run.contests))
@@ -170,7 +203,7 @@ class Engine:
     def _over_budget(self, run: CaseRun) -> bool:
         """Every case gets one block, whatever the budget."""
         budget = self._settings.budget
-        return bool(budget and run.blocks and self._elapsed() + (run.block_seconds or 0) > budget)
+        return bool(budget and run.blocks and not run.script and self._elapsed() + (run.block_seconds or 0) > budget)
 
     def _stop_for_budget(self, run: CaseRun) -> None:
         run.done = True

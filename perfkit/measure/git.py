@@ -1,4 +1,4 @@
-"""Reading a git repository. Nothing here writes to it."""
+"""Reading a git repository. Measuring never writes to it."""
 
 import os
 import subprocess
@@ -54,6 +54,23 @@ def references(folder: Path) -> list[str]:
 
 def remotes(folder: Path) -> list[str]:
     return (_answer(folder, "remote") or "").split()
+
+
+def parents(folder: Path, commit: str) -> list[str]:
+    """From the commit itself, since a shallow clone's history hides them."""
+    header = (_answer(folder, "cat-file", "commit", commit) or "").partition("\n\n")[0]
+    return [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
+
+
+def merge_base(folder: Path, first: str, second: str) -> str | None:
+    return _answer(folder, "merge-base", "--end-of-options", first, second)
+
+
+def fetch(folder: Path, *revisions: str, whole_history: bool = False) -> str | None:
+    """From origin; the commit of the first. This alone writes to the repository, and only `perfkit ci` calls it."""
+    depth = ["--unshallow" if whole_history else "--depth=1"] if is_shallow(folder) else []
+    _git(folder, "fetch", "--quiet", "--no-tags", *depth, "--end-of-options", "origin", *revisions)
+    return commit_of(folder, "FETCH_HEAD")
 
 
 def list_files(root: Path, *which: str) -> list[str]:

@@ -11,12 +11,15 @@ from perfkit.stats.summary import median
 from perfkit.suite.schema import BenchmarkTable
 
 # Short, because the closer two arms' samples lie in time, the more of the noise they share.
-SAMPLE_SECONDS = 0.0003
+_SAMPLE_SECONDS = 0.0003
+# A fence costs tens of microseconds, and a GPU's clock takes a while to rise.
+_GPU_SAMPLE_SECONDS, _GPU_WARMUP_SECONDS = 0.003, 0.1
 # A block's rounds, and the seconds that one arm may spend on them: at first, and when the noise asks for more.
 _USUAL = 32, 0.1
 _MOST = 120, 0.6
 # A block should know its own ratio to this share of the change that is to be told from none.
-_PRECISION = 1 / 3
+# Beyond that, more blocks buy more than longer ones.
+_PRECISION = 0.75
 _WARMUP_SECONDS = 0.005
 # A call this long is its own warm-up.
 SLOW_CALL = 0.05
@@ -50,26 +53,31 @@ def _rounds_wanted(base: Row, new: Row) -> float:
     return (noise / (_PRECISION * max(abs(centre), math.log1p(threshold_for(new, None)), 1e-4))) ** 2
 
 
-def loops_for(cost: float, partner_cost: float | None = None) -> int:
+def sample_seconds(*, on_gpu: bool) -> float:
+    return _GPU_SAMPLE_SECONDS if on_gpu else _SAMPLE_SECONDS
+
+
+def loops_for(cost: float, partner_cost: float | None = None, *, on_gpu: bool = False) -> int:
     """An arm takes the count of the arm that it is compared with, unless their calls differ over twofold."""
     if partner_cost and 0.5 <= cost / partner_cost <= 2:
         cost = partner_cost
-    return max(1, round(SAMPLE_SECONDS / cost))
+    return max(1, round(sample_seconds(on_gpu=on_gpu) / cost))
 
 
 def _affordable(limits: tuple[int, float], slowest: float, design: int) -> int:
     """Whole Williams designs if there is time for one, and otherwise mirrored pairs."""
     rounds, seconds = limits
-    affordable = int(seconds / max(slowest, SAMPLE_SECONDS))
+    affordable = int(seconds / slowest)
     step = design if affordable >= design else 2
     return min(math.ceil(rounds / design) * design, max(2, affordable // step * step))
 
 
-def pace_for(costs: Sequence[float], table: BenchmarkTable, settings: Settings) -> Pace:
+def pace_for(costs: Sequence[float], table: BenchmarkTable, settings: Settings, *, on_gpu: bool = False) -> Pace:
+    slowest = max(*costs, sample_seconds(on_gpu=on_gpu))
     design = len(williams.design(len(costs)))
-    usual, most = (settings.rounds or _affordable(limits, max(costs), design) for limits in (_USUAL, _MOST))
+    usual, most = (settings.rounds or _affordable(limits, slowest, design) for limits in (_USUAL, _MOST))
     warmups = (settings.warmups, table.warmups, 0 if min(costs) >= SLOW_CALL else 1)
-    seconds = (settings.warmup_time, table.warmup_time, _WARMUP_SECONDS)
+    seconds = (settings.warmup_time, table.warmup_time, _GPU_WARMUP_SECONDS if on_gpu else _WARMUP_SECONDS)
     return Pace(
         usual,
         most,

@@ -70,6 +70,9 @@ class Pool:
         for launch in [launch for launch in self._servers if launch not in keep]:
             self._servers.pop(launch).close()
 
+    def close(self) -> None:
+        self.refresh()
+
     def _server(self, launch: Launch) -> "_ForkServer":
         server = self._servers.pop(launch, None)
         if server is None or server.broken:

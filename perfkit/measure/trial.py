@@ -7,19 +7,22 @@ samples are in.
 import contextlib
 import time
 from dataclasses import replace
+from typing import Any
 
-from perfkit.measure import pacing
+from perfkit.machine.nvml import Watch
+from perfkit.measure import kernel_caches, pacing
 from perfkit.measure.arms import Arm, CaseRun
 from perfkit.measure.pool import Pool
 from perfkit.measure.provenance import check_provenance
 from perfkit.measure.workers import RowEnded, Worker
-from perfkit.results.model import Settings
+from perfkit.results.model import ArrayShape, Settings
 from perfkit.suite.model import Suite, definition_hash
 from perfkit.worker.protocol import Message
 
 
 class Trials:
-    def __init__(self, suite: Suite, settings: Settings, pool: Pool) -> None:
+    def __init__(self, suite: Suite, settings: Settings, pool: Pool, nvml: Any) -> None:
+        self._nvml = nvml
         self._suite, self._settings, self._pool = suite, settings, pool
         self._probed: dict[object, Message | RowEnded] = {}
         self._preloads: dict[object, tuple[str, ...]] = {}
@@ -39,8 +42,8 @@ class Trials:
                     self._probed[key] = reason
             if isinstance(found := self._probed[key], RowEnded):
                 arm.end(found)
-            else:
-                arm.device = found
+            elif found and self._nvml:
+                arm.gpu = Watch(self._nvml, found)
 
     def hold(self, run: CaseRun) -> None:
         self.probe(run)
@@ -58,7 +61,9 @@ class Trials:
             helpers = set().union(*(other.helpers for other in run.arms if other.entry is arm.entry))
             arm.row.definition = definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers])
             if not self._settings.smoke:
-                arm.loops = pacing.loops_for(arm.cost, arm.baseline.cost if arm.baseline else None)
+                arm.loops = arm.scripted_loops or pacing.loops_for(
+                    arm.cost, arm.baseline.cost if arm.baseline else None, on_gpu=run.on_gpu
+                )
 
     def _prepare_inputs(self, run: CaseRun) -> None:
         """On the new side, whose suite this is, or else on the other."""
@@ -78,6 +83,7 @@ class Trials:
             check_provenance(arm, reply)
             for other in arms:
                 other.row.inputs = reply["hashes"]
+                other.row.arrays = [ArrayShape(tuple(a["shape"]), a["dtype"], a["bytes"]) for a in reply["arrays"]]
                 other.helpers.update(reply["helpers"])
             return
         for arm in arms:
@@ -91,6 +97,7 @@ class Trials:
         plain, key = arm.launch, (arm.launch, arm.entry.program.setup)
         for preload in dict.fromkeys([self._preloads.get(key, plain.preload), plain.preload]):
             arm.launch = replace(plain, preload=preload)
+            kernel_caches.empty(run.folder.parent, arm.side.result.side, arm.entry.program)
             with contextlib.closing(run.open(self._pool, arm)) as worker:
                 report = self._try_arm(run, arm, worker)
             if not report["changed_environment"]:
@@ -101,7 +108,7 @@ class Trials:
 
     def _try_arm(self, run: CaseRun, arm: Arm, worker: Worker) -> Message:
         program, row = arm.entry.program, arm.row
-        worker.ask("set-up", "set_up", threads=arm.launch.threads)
+        arm.set_up(worker)
         worker.ask("evaluating `expect`", "prepare_checks")
         checked = program.expect or (program.check and not arm.side.result.side)
         compared = len(run.live) > 1 and not run.case.benchmark.table.random
@@ -114,22 +121,30 @@ class Trials:
             compare_with=baseline and baseline.index,
         )
         arm.check_cost = time.perf_counter() - start
-        row.work = first["work"]
+        row.work, row.dtype = first["work"], first["dtype"]
         row.counters = {k: arm.side.scrub(v) if isinstance(v, str) else v for k, v in first["counters"].items()}
         if baseline and first["differs"]:
             other = "the base side" if arm.side.result.side else baseline.row.candidate
             arm.note("outputs-differ", f"against {other}, {first['differs']}; if by design, set `random = true`")
-        arm.cost = max(first["seconds"], 1e-9)
+        arm.cost = arm.cold = max(first["seconds"], 1e-9)
         if not self._settings.smoke:
-            calibration = worker.ask("calibration", "calibrate", sample_seconds=pacing.SAMPLE_SECONDS)
+            calibration = worker.ask(
+                "calibration", "calibrate", sample_seconds=pacing.sample_seconds(on_gpu=run.on_gpu)
+            )
             arm.cost, row.peak_memory = calibration["cost"], calibration["peak_memory"]
+            row.device_memory = calibration["device_memory"]
         return worker.ask("looking at the inputs", "report")
 
 
 def _take_report(arm: Arm, report: Message) -> None:
     check_provenance(arm, report)
     arm.helpers.update(report["helpers"])
-    arm.row.thread_counts = report["thread_counts"]
+    arm.row.thread_counts, arm.row.runtime = report["thread_counts"], report["runtime"]
+    arm.learn(report["findings"])
+    if report["unfenced"]:
+        arm.note("unfenced", 'this CPU row used CUDA, which nothing waits for; give its candidate `device = "cuda"`')
+    if arm.row.cache == "cold" and not arm.row.on_gpu:
+        arm.note("cache-not-flushed", '`cache = "cold"` flushes only a GPU\'s cache, so this time is a warm one')
     machine = arm.side.result.machine
     machine["python"] = report["python"]
     machine["libraries"] = dict(sorted((machine["libraries"] | report["libraries"]).items()))

@@ -18,7 +18,7 @@ from perfkit.worker.protocol import Channel, Message
 _POLL_SECONDS = 0.25
 _LOG_LIMIT = 1 << 20
 _LOG_TAIL = 4000
-_WORKER_FOLDER = os.path.dirname(protocol.__file__)
+WORKER_FOLDER = os.path.dirname(protocol.__file__)
 
 
 class RowEnded(Exception):
@@ -74,7 +74,7 @@ class Worker:
         with open(self._log, "rb") as log:
             log.seek(max(0, self._log.stat().st_size - _LOG_TAIL))
             lines = log.read().decode(errors="replace").partition("\nExtension modules:")[0].splitlines()
-        tail = "\n".join(line for line in lines if _WORKER_FOLDER not in line).strip()[-_LOG_TAIL // 2 :]
+        tail = "\n".join(line for line in lines if WORKER_FOLDER not in line).strip()[-_LOG_TAIL // 2 :]
         self.close()
         code = self._exit_code
         if code is None or code >= 0:

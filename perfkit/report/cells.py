@@ -9,6 +9,7 @@ from perfkit.results.model import Result, Row
 from perfkit.stats.summary import Summary
 
 SPREAD_LEGEND = "times are per call; p5–p95 is the spread of the samples, not a confidence interval"
+OTHER_SPREADS_LEGEND = "without samples there is no p5–p95: IQR is the quartiles, sd the standard deviation"
 
 _TONES: dict[Verdict, Tone] = {
     Verdict.BROKEN: "bad",
@@ -25,17 +26,21 @@ _RATE_UNITS = {"flops": "FLOP", "bytes": "B", "items": "item"}
 
 def time_scale(*summaries: Summary) -> Scale:
     """One unit for figures that are read side by side."""
-    return scale_for(
-        min((s.median or s.mean or 1.0 for s in summaries if s.median or s.mean), default=1.0), TIME_SCALES
-    )
+    return scale_for(min((summary.typical for summary in summaries if summary.typical), default=1.0), TIME_SCALES)
 
 
 def spread(summary: Summary, scale: Scale) -> Cell:
+    """median [p5–p95], or under its own label whatever else a file without samples has."""
     factor, unit = scale
-    if summary.median is None or summary.p5 is None or summary.p95 is None:
+    if summary.typical is None:
         return Cell()
+    centre = ("mean " if summary.median is None else "") + digits(summary.typical / factor)
+    ranges = (("", summary.p5, summary.p95), ("IQR ", summary.q1, summary.q3), ("range ", summary.min, summary.max))
+    for label, low, high in ranges:
+        if low is not None and high is not None and (summary.samples != 1 or not label):
+            return Cell(f"{centre} [{label}{digits(low / factor)}–{digits(high / factor)}] {unit}")
     return Cell(
-        f"{digits(summary.median / factor)} [{digits(summary.p5 / factor)}–{digits(summary.p95 / factor)}] {unit}"
+        f"{centre} {unit}" if summary.stdev is None else f"{centre} [sd {digits(summary.stdev / factor)}] {unit}"
     )
 
 

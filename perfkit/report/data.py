@@ -6,20 +6,18 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from perfkit._errors import PerfkitError
+from perfkit._files import json_by_lines
 from perfkit.report.model import printable
 
 
 def render_json(document: dict[str, Any]) -> str:
-    """One row a line, which suits grep and diff, and keeps to the fast encoder."""
-    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
-    parts = []
-    for key, value in document.items():
-        if isinstance(value, list) and value:
-            parts.append(f"  {encode(key)}: [\n    " + ",\n    ".join(map(encode, value)) + "\n  ]")
-        else:
-            parts.append(f"  {encode(key)}: {encode(value)}")
+    try:
+        text = json_by_lines(document)
+    except ValueError:
+        raise PerfkitError("the result holds a number that is not finite, which JSON cannot express") from None
     # `##[` starts a command anywhere in a CI log, and can occur only inside a string.
-    return ("{\n" + ",\n".join(parts) + "\n}\n").replace("##", "#\\u0023")
+    return text.replace("##", "#\\u0023")
 
 
 def render_csv(rows: list[dict[str, Any]]) -> str:

@@ -58,6 +58,8 @@ class Report:
     caveats: list[str] = field(default_factory=list)
     excerpts: dict[str, str] = field(default_factory=dict)  # such as tracebacks, by heading
     summary: list[str] = field(default_factory=list)
+    command: str | None = None  # that measures it again
+    leads_with_summary: bool = False  # as for a pull request, with routine lines folded away
 
 
 def number_footnotes(lines: Iterable[Line]) -> dict[Note, int]:

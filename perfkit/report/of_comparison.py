@@ -1,5 +1,8 @@
 """The report of `compare` and `ab`."""
 
+import shlex
+from collections.abc import Iterable
+
 from perfkit._quantities import Scale, format_change, format_percent, plural
 from perfkit.judge.comparison import ComparedRow, Comparison
 from perfkit.judge.ranking import threshold_for
@@ -31,11 +34,16 @@ def comparison_report(comparison: Comparison) -> Report:
     if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
         candidates = ", ".join(dict.fromkeys(row.candidate or row.case for row in hidden))
         caveats.append(f"not shown, as skipped on both sides: {plural(len(hidden), 'row')} of {candidates}")
+    legend = [cells.SPREAD_LEGEND, "change is new over base; its interval gave the verdict"]
+    if any(s.typical and s.p5 is None for row in rows for s in (row.base_summary, row.new_summary)):
+        legend.append(cells.OTHER_SPREADS_LEGEND)
     return Report(
         title=_title(comparison),
         context=[*differences, *filter(None, [cells.describe_machine(comparison.new.machine)])],
         tables=[table.without_empty_columns()] if rows else [],
-        legend=[cells.SPREAD_LEGEND, "change is new over base; its interval gave the verdict"],
+        legend=legend,
+        command=_reproduction(comparison),
+        leads_with_summary=True,
         caveats=caveats,
         summary=[
             ", ".join(f"{count} {verdict}" for verdict, count in comparison.counts.items()),
@@ -63,6 +71,36 @@ def _side_name(result: Result) -> str:
     if result.commit and result.commit.startswith(label):
         return result.commit[:10]
     return f"{label} ({result.commit[:10]})" if result.commit and result.dirty is None else label
+
+
+def _reproduction(comparison: Comparison) -> str | None:
+    base, new = comparison.base, comparison.new
+    if base.tool != "perfkit" or new.tool != "perfkit":
+        return None
+    suite, settings = new.suite.source or new.suite.name, new.settings
+    if comparison.paired:
+        # A working tree with changes has no name, and is the default.
+        sides = [base.commit or base.label, new.label if not new.commit else None if new.dirty else new.commit]
+        words = ["ab", *filter(None, sides), "--suite", suite]
+    else:
+        words = ["run", suite]
+    selection, threshold = settings.selection, comparison.threshold or settings.threshold
+    repeated: dict[str, Iterable[object]] = {
+        "--build": [new.build],
+        "--import-path": new.import_paths,
+        "-k": selection.patterns,
+        "--candidate": selection.candidates,
+        "--tag": selection.tags,
+        "--param": [f"{name}={','.join(values)}" for name, values in selection.params.items()],
+        "--shard": [selection.shard and "{}/{}".format(*selection.shard)],
+        "--threads": [settings.threads],
+        "--blocks": [settings.blocks],
+        "--rounds": [settings.rounds],
+        "--budget": [settings.budget and f"{settings.budget:g}s"],
+        "--threshold": [threshold and format_percent(threshold)],
+    }
+    words += [word for flag, values in repeated.items() for value in values if value for word in (flag, str(value))]
+    return shlex.join(["perfkit", *words])
 
 
 def _skipped_on_both_sides(row: ComparedRow) -> bool:

@@ -5,13 +5,30 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from perfkit._quantities import digits, format_bytes, format_percent, format_seconds, plural
+from perfkit.judge.doubts import describe_gpu
 from perfkit.judge.ranking import RankedRow, Ranking
+from perfkit.judge.roofline import Placement
 from perfkit.judge.verdict import Judgement
 from perfkit.report import cells
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.results.model import Result, Status
 
 T = TypeVar("T")
+
+_TIMINGS = [
+    Column("candidate"),
+    Column("median [p5–p95]", right=True),
+    Column("dispatch", right=True, fold=1),
+    Column("throughput", right=True, fold=2),
+    Column("of roof", right=True, fold=1),
+    Column("peak memory", right=True, fold=4),
+    Column("ratio [interval]"),
+    Column("speed-up", right=True, fold=3),
+    Column("% of ref. speed", right=True, fold=3),
+    Column("p5–p95"),
+    Column("verdict", fold=5),
+]
+_MAX_COUNTER_COLUMNS = 5
 
 
 def result_report(ranking: Ranking, *, details: bool = False) -> Report:
@@ -22,22 +39,28 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
     report = Report(
         title=_title(result),
         context=list(filter(None, [cells.describe_machine(result.machine)])),
-        tables=[_timings(shown), _counters(ok)],
+        tables=[_timings(shown), *_counters(ok)],
         legend=[cells.SPREAD_LEGEND] if ok else [],
         caveats=[*omitted, *(note.message for note in result.notes)],
         summary=[", ".join(f"{counts[status]} {status}" for status in Status if counts[status]) or "no timings"],
     )
+    if any(ranked.summary.p5 is None for ranked in ok):
+        report.legend.append(cells.OTHER_SPREADS_LEGEND)
     if thresholds := sorted({r.threshold for r in ok if r.judgement.verdict}):
         report.legend.append(
             "ratio is time over the reference's, so lower is faster; its interval gave the verdict, "
             f"at a threshold of {' or '.join(map(format_percent, thresholds))}"
         )
+    if any(ranked.placement.bound for ranked in ok):
+        report.legend.append("of roof is the rate beside the calibrated limit that binds it; F/B is FLOP per byte")
+    if any(ranked.row.dispatch for ranked in ok):
+        report.legend.append("dispatch is the host's time to queue a call; the median runs until the GPU has done it")
     if not result.complete:
         report.caveats.append("the run was interrupted; `perfkit run --resume` finishes it")
     if result.settings.smoke:
         report.caveats.append("a smoke run checks that every row works; its times mean little")
     if details:
-        report.tables += [_statistics(ok), _cold_and_memory(ok)]
+        report.tables += [_statistics(ok), _cold_and_memory(ok), _gpus(ok)]
         report.excerpts = {row.name: row.traceback for row in result.rows if row.traceback}
     report.tables = [table.without_empty_columns() for table in report.tables if table.lines]
     return report
@@ -75,7 +98,12 @@ def _set_skipped_aside(rows: list[RankedRow]) -> tuple[list[RankedRow], list[str
 def _lines(rows: list[RankedRow], fill: Callable[[RankedRow], list[Cell]], *, notes: bool = False) -> list[Line]:
     names = cells.candidate_cells([ranked.row for ranked in rows])
     return [
-        Line(ranked.row.case, [name, *fill(ranked)], ranked.judgement.notes if notes else [])
+        Line(
+            ranked.row.case,
+            [name, *fill(ranked)],
+            ranked.judgement.notes if notes else [],
+            ranked.row.status is Status.OK,
+        )
         for name, ranked in zip(names, rows, strict=True)
     ]
 
@@ -88,26 +116,33 @@ def _timings(rows: list[RankedRow]) -> Table:
     def fill(ranked: RankedRow) -> list[Cell]:
         row, judgement = ranked.row, ranked.judgement
         if row.status is not Status.OK:
-            return [Cell(row.status.value, "faint" if row.status is Status.SKIPPED else "bad"), *[Cell()] * 4]
+            status = Cell(row.status.value, "faint" if row.status is Status.SKIPPED else "bad")
+            return [status, *[Cell()] * (len(_TIMINGS) - 2)]
         rivals = [other.summary for other in by_case[row.case] if other.row.status is Status.OK]
         is_reference = len(rivals) > 1 and ranked.reference == row.candidate
+        speed = 1.0 if is_reference else judgement.ratio and 1 / judgement.ratio
+        memory = row.device_memory if row.on_gpu else row.peak_memory
         return [
             cells.spread(ranked.summary, cells.time_scale(*rivals)),
+            _optional(row.dispatch, format_seconds),
             cells.rate_cell(ranked.throughput),
+            Cell(_of_roof(ranked.placement)),
+            _optional(memory if "memory" in row.columns else None, format_bytes),
             Cell("reference", "faint") if is_reference else Cell(_ratio(judgement)),
+            _optional(speed if "speedup" in row.columns else None, lambda times: f"{digits(times)}×"),
+            _optional(speed if "percent" in row.columns else None, lambda share: f"{digits(100 * share)}%"),
             cells.overlap_cell(judgement.overlap),
             cells.verdict_cell(judgement.verdict),
         ]
 
-    columns = [
-        Column("candidate"),
-        Column("median [p5–p95]", right=True),
-        Column("throughput", right=True, fold=1),
-        Column("ratio [interval]"),
-        Column("p5–p95", fold=2),
-        Column("verdict"),
-    ]
-    return Table(columns, _lines(rows, fill, notes=True))
+    return Table(_TIMINGS, _lines(rows, fill, notes=True))
+
+
+def _of_roof(placement: Placement) -> str:
+    if placement.roof_percent is None:
+        return ""
+    intensity = f", {digits(placement.intensity)} F/B" if placement.intensity else ""
+    return f"{placement.roof_percent:.0f}% {placement.bound}{intensity}"
 
 
 def _ratio(judgement: Judgement) -> str:
@@ -127,13 +162,33 @@ def _optional(value: T | None, show: Callable[[T], str]) -> Cell:
     return Cell("" if value is None else show(value))
 
 
-def _counters(rows: list[RankedRow]) -> Table:
-    def fill(ranked: RankedRow) -> list[Cell]:
-        pairs = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in ranked.row.counters.items())
-        return [Cell(" ".join(pairs))]
+def _counters(rows: list[RankedRow]) -> list[Table]:
+    """A column for each counter, and so a table for each set of them."""
+    kinds: dict[tuple[str, ...], list[RankedRow]] = {}
+    for ranked in rows:
+        names = list(ranked.row.counters)
+        for start in range(0, len(names), _MAX_COUNTER_COLUMNS):
+            kinds.setdefault(tuple(names[start : start + _MAX_COUNTER_COLUMNS]), []).append(ranked)
 
-    counted = [ranked for ranked in rows if ranked.row.counters]
-    return Table([Column("candidate"), Column("counters")], _lines(counted, fill))
+    def table(names: tuple[str, ...], counted: list[RankedRow]) -> Table:
+        def fill(ranked: RankedRow) -> list[Cell]:
+            values = (ranked.row.counters[name] for name in names)
+            return [Cell(f"{value:.3g}" if isinstance(value, float) else str(value)) for value in values]
+
+        return Table([Column("candidate"), *(Column(name, right=True) for name in names)], _lines(counted, fill))
+
+    return [table(*kind) for kind in kinds.items()]
+
+
+def _gpus(rows: list[RankedRow]) -> Table:
+    def fill(ranked: RankedRow) -> list[Cell]:
+        row = ranked.row
+        tf32 = _optional(row.runtime.get("tf32"), lambda allowed: "on" if allowed else "off")
+        memory = _optional(row.device_memory, format_bytes)
+        return [Cell(f"{row.timer}, {row.cache}"), tf32, memory, Cell(describe_gpu(row.gpu_states))]
+
+    columns = [Column("candidate"), Column("timer"), Column("TF32"), Column("GPU memory", right=True), Column("GPU")]
+    return Table(columns, _lines([ranked for ranked in rows if ranked.row.on_gpu], fill))
 
 
 def _statistics(rows: list[RankedRow]) -> Table:

@@ -52,7 +52,7 @@ class _Layout:
                 self._stacks[-1].append(index)
             else:
                 self._stacks.append([index])
-        self._header = [Cell(column.title, "faint") for column in table.columns]
+        self._header = [Cell(printable(column.title), "faint") for column in table.columns]
         self._cells = [[Cell(printable(c.text), c.tone) for c in line.cells] for line in table.lines]
         self._widths = [
             max(cell_len(cells[index].text) for cells in (self._header, *self._cells) for index in stack)

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from perfkit._files import write_atomically
 from perfkit.results.model import Result, Status
@@ -28,6 +28,7 @@ def to_document(result: Result) -> dict[str, Any]:
     metadata = own.pop("pyperf_metadata")
     benchmarks = []
     for row, stored in zip(result.rows, own["rows"], strict=True):
+        del stored["reported"]
         if row.status is not Status.OK:
             continue  # pyperf has no place for these, so their samples stay with the row
         runs = []
@@ -72,4 +73,30 @@ def read(document: dict[str, Any]) -> Result:
             process["loops"] = run["metadata"]["loops"]
             process["warmups"] = [value for _, value in run.get("warmups", ())]
     own["pyperf_metadata"] = {key: value for key, value in document.get("metadata", {}).items() if key != "unit"}
-    return _adapter().validate_python(own)
+    _Machine.model_validate(own.get("machine", {}))
+    result = _adapter().validate_python(own)
+    _check_ranges(result)
+    return result
+
+
+class _Machine(BaseModel):
+    """The parts of a machine's description that are more than text to show."""
+
+    gpus: list[dict[str, str | int | None]] | None = None
+    libraries: dict[str, str] = {}
+    environment: dict[str, str] = {}
+
+
+def _check_ranges(result: Result) -> None:
+    """What the arithmetic on a result relies on."""
+    if len({row.key for row in result.rows}) < len(result.rows):
+        raise Malformed("perfkit.rows", "a row appears twice")
+    for row in result.rows:
+        if (row.threshold or 0) < 0 or min(row.work.values(), default=0) < 0:
+            raise Malformed(row.name, "its threshold or its work is negative")
+    if any(
+        block.controls and min(block.controls.values()) <= 0 for blocks in result.blocks.values() for block in blocks
+    ):
+        raise Malformed("perfkit.blocks", "a control's time is not positive")
+    if any(min([*roof.peaks.values(), *(b.rate for b in roof.bandwidths)], default=1) <= 0 for roof in result.roofs):
+        raise Malformed("perfkit.roofs", "a rate is not positive")

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,20 +12,49 @@ from perfkit._errors import PerfkitError
 from perfkit._files import read_text
 from perfkit.results import file
 from perfkit.results.model import Result
-from perfkit.results.readers import pyperf
+from perfkit.results.parsing import documents
+from perfkit.results.readers import (
+    asv,
+    benchmarkdotnet,
+    common,
+    google_benchmark,
+    hyperfine,
+    nvbench,
+    pyperf,
+    pytest_benchmark,
+)
 from perfkit.results.shapes import Malformed
 
 MAX_BYTES = 256 << 20
-_READERS: dict[str, Any] = {"perfkit": file, "pyperf": pyperf}
+_READERS: dict[str, Any] = {
+    "perfkit": file,
+    "pyperf": pyperf,
+    "pytest-benchmark": pytest_benchmark,
+    "Google Benchmark": google_benchmark,
+    "asv": asv,
+    "hyperfine": hyperfine,
+    "nvbench": nvbench,
+    "BenchmarkDotNet": benchmarkdotnet,
+}
 
 
 def load(path: str | Path) -> Result:
+    name = "standard input" if str(path) == "-" else str(path)
     with collection_paused():
-        document = _parse(read_text(path, MAX_BYTES), path)
-        for tool, reader in _READERS.items():
-            if isinstance(document, dict) and reader.recognises(document):
-                return _read(tool, reader, document, path)
-    raise PerfkitError(f"{path}: this JSON is not a benchmark result", f"perfkit reads {', '.join(_READERS)}")
+        found = [
+            (tool, document)
+            for document in documents(read_text(path, MAX_BYTES), name)
+            if isinstance(document, dict) and (tool := _tool_of(document))
+        ]
+        if not found:
+            raise PerfkitError(f"{name}: this JSON is not a benchmark result", f"perfkit reads {', '.join(_READERS)}")
+        if len(found) > 1:
+            raise PerfkitError(f"{name}: holds {len(found)} results, one after another", "keep one in each file")
+        return _read(*found[0], name)
+
+
+def _tool_of(document: dict[str, Any]) -> str | None:
+    return next((tool for tool, reader in _READERS.items() if reader.recognises(document)), None)
 
 
 @contextlib.contextmanager
@@ -41,18 +69,11 @@ def collection_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _parse(text: str, path: str | Path) -> Any:
-    if not text or text.isspace():
-        raise PerfkitError(f"{path}: the file is empty")
+def _read(tool: str, document: dict[str, Any], path: str) -> Result:
     try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise PerfkitError(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}") from None
-
-
-def _read(tool: str, reader: Any, document: dict[str, Any], path: str | Path) -> Result:
-    try:
-        result: Result = reader.read(document)
+        result: Result = _READERS[tool].read(document)
+        if tool != "perfkit":
+            common.tell_twins_apart(result.rows)
     except Malformed as error:
         raise PerfkitError(f"{path}: {error}") from None
     except ValidationError as error:
@@ -60,6 +81,6 @@ def _read(tool: str, reader: Any, document: dict[str, Any], path: str | Path) ->
         raise PerfkitError(f"{path}: {tool}.{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     except KeyError as error:
         raise PerfkitError(f"{path}: a damaged {tool} file: the key {error} is missing") from None
-    except (TypeError, ValueError, AttributeError, IndexError) as error:
+    except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
         raise PerfkitError(f"{path}: a damaged {tool} file: {error}") from None
     return result

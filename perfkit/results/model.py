@@ -47,7 +47,15 @@ class Process:
     recording: int = 0
     cold: float | None = None
     faults: float | None = None  # per call
+    dispatch: float | None = None  # the median time to queue a call on a GPU
     gpu: GpuState | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayShape:
+    shape: tuple[int, ...]
+    dtype: str
+    bytes: int
 
 
 @dataclass(slots=True)
@@ -60,8 +68,11 @@ class Row:
     notes: list[Note] = field(default_factory=list)
     traceback: str | None = None
     processes: list[Process] = field(default_factory=list)
+    reported: Summary | None = None  # another tool's own figures, where its file has no samples
     definition: str | None = None
     inputs: dict[str, str] = field(default_factory=dict)  # a hash of each
+    arrays: list[ArrayShape] = field(default_factory=list)  # the inputs that move to the device
+    dtype: str | None = None  # the floats that it computes in
     backend: str | None = None
     device: str | None = None
     timer: str | None = None
@@ -75,7 +86,10 @@ class Row:
     counters: dict[str, bool | int | float | str | None] = field(default_factory=dict)
     work: dict[str, int | float] = field(default_factory=dict)
     peak_memory: int | None = None  # the bytes that one call adds
+    device_memory: int | None = None  # the same, on a GPU
     process_memory: int | None = None
+    runtime: dict[str, bool | int | str | None] = field(default_factory=dict)
+    columns: list[str] = field(default_factory=list)  # what its suite asks a report to add
 
     @property
     def case_key(self) -> tuple[str, ...]:
@@ -95,23 +109,40 @@ class Row:
         return any(note.code == NOT_MEASURED for note in self.notes)
 
     @property
+    def on_gpu(self) -> bool:
+        return self.device not in (None, "cpu")
+
+    @property
     def cold(self) -> float | None:
-        times = [process.cold for process in self.processes if process.cold is not None]
-        return median(times) if times else None
+        return _median_of_known([process.cold for process in self.processes])
+
+    @property
+    def dispatch(self) -> float | None:
+        return _median_of_known([process.dispatch for process in self.processes]) if self.on_gpu else None
 
     @property
     def page_faults(self) -> float | None:
-        counts = [process.faults for process in self.processes if process.faults is not None]
-        return median(counts) if counts else None
+        return _median_of_known([process.faults for process in self.processes])
+
+    @property
+    def gpu_states(self) -> list[GpuState]:
+        return [process.gpu for process in self.processes if process.gpu] if self.on_gpu else []
 
     def summary(self) -> Summary:
         if self.status is not Status.OK:
             return Summary(samples=0, processes=0)
-        return summarise(list(chain.from_iterable([p.values for p in self.processes])), len(self.processes))
+        return self.reported or summarise(
+            list(chain.from_iterable([p.values for p in self.processes])), len(self.processes)
+        )
 
     def add_note(self, code: str, message: str) -> None:
         if (note := Note(code, message)) not in self.notes:
             self.notes.append(note)
+
+
+def _median_of_known(figures: list[float | None]) -> float | None:
+    known = [figure for figure in figures if figure is not None]
+    return median(known) if known else None
 
 
 @dataclass(slots=True)
@@ -168,10 +199,32 @@ class Recording:
     id: str
     date: str | None = None
     seconds: float | None = None
+    shard: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Bandwidth:
+    level: str
+    capacity: int | None  # bytes; main memory has none
+    rate: float  # bytes read and written a second
+
+
+@dataclass(frozen=True, slots=True)
+class Roof:
+    """The most that one device was measured to do."""
+
+    device: str
+    threads: int
+    peaks: dict[str, float]  # FLOP/s by dtype
+    bandwidths: list[Bandwidth]  # nearest level first
+    upload: float | None = None  # bytes a second, as is the next
+    download: float | None = None
 
 
 @dataclass(slots=True)
 class Result:
+    __pydantic_config__ = {"allow_inf_nan": False}  # noqa: RUF012
+
     tool: str = "perfkit"
     version: str | None = None
     suite: SuiteRecord = field(default_factory=SuiteRecord)
@@ -180,6 +233,8 @@ class Result:
     dirty: bool | None = None
     side: str | None = None
     label: str | None = None
+    build: str | None = None
+    import_paths: list[str] = field(default_factory=list)
     settings: Settings = field(default_factory=Settings)
     comparisons: int = 0  # how many the run's error rate was divided among
     complete: bool = True
@@ -187,6 +242,7 @@ class Result:
     notes: list[Note] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     blocks: dict[str, list[Block]] = field(default_factory=dict)  # by case
+    roofs: list[Roof] = field(default_factory=list)
     pyperf_metadata: dict[str, int | float | str] = field(default_factory=dict)
 
     def add_note(self, code: str, message: str) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 # Outside this range a time is a mistake, and ratios of times would overflow.
-_SHORTEST, _LONGEST = 1e-18, 1e12
+SHORTEST, LONGEST = 1e-18, 1e12
 
 
 class Malformed(Exception):
@@ -16,9 +16,10 @@ class Malformed(Exception):
 def check_times(values: Any, place: str) -> list[float]:
     """Samples must be there, positive and finite. The sum catches a NaN, which `min` may miss."""
     try:
-        valid = isinstance(values, list) and min(values) >= _SHORTEST and sum(values) < _LONGEST
+        valid = isinstance(values, list) and min(values) >= SHORTEST and sum(values) < LONGEST
     except (TypeError, ValueError, OverflowError):
         valid = False
     if not valid:
         raise Malformed(place, "its samples are not a list of positive, finite times")
-    return list(values)
+    checked: list[float] = values
+    return checked

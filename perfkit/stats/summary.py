@@ -17,6 +17,12 @@ class Summary(NamedTuple):
     max: float | None = None
     samples: int | None = None
     processes: int | None = None
+    q1: float | None = None
+    q3: float | None = None
+
+    @property
+    def typical(self) -> float | None:
+        return self.mean if self.median is None else self.median
 
 
 def percentile(ordered: Sequence[float], fraction: float) -> float:
@@ -57,6 +63,8 @@ def summarise(values: Sequence[float], processes: int | None) -> Summary:
         ordered[-1],
         len(ordered),
         processes,
+        percentile(ordered, 0.25),
+        percentile(ordered, 0.75),
     )
 
 

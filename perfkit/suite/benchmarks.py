@@ -15,7 +15,7 @@ from perfkit.worker.protocol import PROVIDED_NAMES, Program, Snippet
 
 _PER_CANDIDATE = ("setup", "before", "run", "result", "check", "counters", "rtol", "atol")
 _WORK = ("flops", "bytes", "items", "size")
-SKIP_NAMES = ("candidate", "backend", "device")
+CONDITION_NAMES = ("candidate", "backend", "device")
 
 
 class BenchmarkResolver:
@@ -33,7 +33,7 @@ class BenchmarkResolver:
         self._check_variables()
         self._check_tables(run_keys)
         entries = tuple(Entry(candidate, self._program(candidate)) for candidate in self._chosen())
-        return Benchmark(self._name, self._table, self._skip(), entries)
+        return Benchmark(self._name, self._table, self._condition("skip"), self._condition("transfer"), entries)
 
     def _key(self, key: str, *rest: str) -> Key:
         inherited = key not in self._own.model_fields_set and key in self._suite.defaults.model_fields_set
@@ -54,7 +54,7 @@ class BenchmarkResolver:
         source, params = self._source, self._key("params")
         for grid in self._table.params:
             for name, values in grid.items():
-                source.check_variable(params, name, (*PROVIDED_NAMES, *SKIP_NAMES))
+                source.check_variable(params, name, (*PROVIDED_NAMES, *CONDITION_NAMES))
                 if not values:
                     raise source.error((*params, name), "has no values")
                 try:
@@ -116,18 +116,17 @@ class BenchmarkResolver:
             requires=(*candidate.requires, *table.requires),
             seed=table.seed,
             stateful=table.stateful,
-            transfer=table.transfer,
             timer=table.timer,
             cache=table.cache,
         )
 
-    def _skip(self) -> Snippet | None:
-        skip = self._snippet("skip")
-        if skip:
-            known = [*(name for grid in self._table.params for name in grid), *SKIP_NAMES]
-            nodes = [node for node in ast.walk(ast.parse(skip.text)) if isinstance(node, ast.Name)]
+    def _condition(self, key: str) -> Snippet | None:
+        condition = self._snippet(key)
+        if condition:
+            known = [*(name for grid in self._table.params for name in grid), *CONDITION_NAMES]
+            nodes = [node for node in ast.walk(ast.parse(condition.text)) if isinstance(node, ast.Name)]
             bound = {node.id for node in nodes if isinstance(node.ctx, ast.Store)}
-            for name in sorted(skip.names() - bound - set(known) - vars(builtins).keys()):
+            for name in sorted(condition.names() - bound - set(known) - vars(builtins).keys()):
                 cause = f"`{name}` is not a parameter of {self._name}"
-                raise self._source.error(self._key("skip"), cause, suggest(name, known))
-        return skip
+                raise self._source.error(self._key(key), cause, suggest(name, known))
+        return condition

@@ -37,6 +37,7 @@ class Benchmark:
     name: str
     table: BenchmarkTable  # with the defaults applied
     skip: Snippet | None
+    transfer: Snippet | None
     entries: tuple[Entry, ...]
 
 

@@ -82,7 +82,8 @@ class BenchmarkTable(Table):
     candidates: Annotated[Names, Field(min_length=1)] | None = None
     stateful: bool = False
     random: bool = False
-    transfer: bool = False
+    transfer: Expression | None = None
+    columns: Annotated[list[Literal["speedup", "percent", "memory"]], BeforeValidator(_as_list)] = []
     requires: Modules = []
     timer: Literal["wall", "device"] = "wall"
     cache: Literal["warm", "cold"] = "warm"

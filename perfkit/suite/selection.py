@@ -10,8 +10,9 @@ from typing import Any
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit.results.model import Selection
-from perfkit.suite.benchmarks import SKIP_NAMES
+from perfkit.suite.benchmarks import CONDITION_NAMES
 from perfkit.suite.model import Benchmark, Case, Entry, Suite, spell
+from perfkit.worker.protocol import Snippet
 
 MAX_CASES = 20_000
 
@@ -39,17 +40,21 @@ def select(suite: Suite, selection: Selection) -> list[Case]:
     return matching
 
 
-def is_skipped(suite: Suite, case: Case, entry: Entry) -> bool:
-    """Evaluates the benchmark's `skip`, which is the suite's code."""
-    skip, candidate = case.benchmark.skip, entry.candidate
-    if skip is None:
-        return False
-    facts = dict(zip(SKIP_NAMES, (candidate.name, candidate.backend, candidate.device), strict=True))
-    try:
-        return bool(eval(skip.text, case.params | facts))
-    except Exception as error:
-        place = f"{suite.source.name}:{skip.line}: {skip.key}"
-        raise PerfkitError(f"{place}: {type(error).__name__} on {case.name}: {error}") from None
+def resolve_conditions(suite: Suite, case: Case, entry: Entry) -> tuple[Entry, bool]:
+    """The entry with its `transfer` settled, and whether it is skipped. This runs the suite's code."""
+    candidate, benchmark = entry.candidate, case.benchmark
+    facts = dict(zip(CONDITION_NAMES, (candidate.name, candidate.backend, candidate.device), strict=True))
+
+    def holds(condition: Snippet | None) -> bool:
+        if condition is None:
+            return False
+        try:
+            return bool(eval(condition.text, case.params | facts))
+        except Exception as error:
+            place = f"{suite.source.name}:{condition.line}: {condition.key}"
+            raise PerfkitError(f"{place}: {type(error).__name__} on {case.name}: {error}") from None
+
+    return Entry(candidate, replace(entry.program, transfer=holds(benchmark.transfer))), holds(benchmark.skip)
 
 
 def _require_known(flag: str, asked: Iterable[str], offered: Iterable[str]) -> None:
@@ -85,14 +90,14 @@ def _parse_value(name: str, text: str, listed: list[Any]) -> Any:
 
 
 def _cases(benchmark: Benchmark, grids: list[Grid], selection: Selection) -> list[Case]:
-    entries = {entry.candidate.name: entry for entry in benchmark.entries}
-    chosen = [entries[name] for name in dict.fromkeys(selection.candidates or entries) if name in entries]
     points = [dict(zip(grid, values, strict=True)) for grid in grids for values in itertools.product(*grid.values())]
-    return [
-        Case(benchmark, params, tuple(Entry(e.candidate, replace(e.program, params=params)) for e in chosen))
-        for params in points
-        if chosen
-    ]
+    return [case for params in points if (case := case_at(benchmark, params, selection.candidates)).entries]
+
+
+def case_at(benchmark: Benchmark, params: dict[str, Any], candidates: tuple[str, ...] = ()) -> Case:
+    entries = {entry.candidate.name: entry for entry in benchmark.entries}
+    chosen = [entries[name] for name in dict.fromkeys(candidates or entries) if name in entries]
+    return Case(benchmark, params, tuple(Entry(e.candidate, replace(e.program, params=params)) for e in chosen))
 
 
 def _refuse_twins(suite: Suite, cases: list[Case]) -> None:

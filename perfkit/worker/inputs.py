@@ -9,8 +9,9 @@ from typing import Any
 
 from . import checks, snippets, store
 from .backends import Absent, Backend
+from .backends.host import parts_of
 from .imports import helper_modules
-from .protocol import Place, Program, names_in
+from .protocol import Message, Place, Program, names_in
 from .snippets import Namespace
 
 
@@ -20,6 +21,21 @@ class Host(dict[str, Any]):
     def __init__(self, values: dict[str, Any]) -> None:
         super().__init__(values)
         self.__dict__.update(values)
+
+
+def _is_array(value: Any) -> bool:
+    return store.is_sparse(value) or type(value).__module__ == "numpy"
+
+
+def _describe(array: Any) -> Message:
+    parts = (
+        [getattr(array.tocsr(), name) for name in ("data", "indices", "indptr")] if store.is_sparse(array) else [array]
+    )
+    return {
+        "shape": list(map(int, array.shape)),
+        "dtype": array.dtype.name,
+        "bytes": sum(part.nbytes for part in parts),
+    }
 
 
 class CaseData:
@@ -51,8 +67,8 @@ class CaseData:
         random.seed(program.seed)
         return namespace | helper_modules(self._place, self.names) | program.params
 
-    def prepare(self) -> dict[str, str]:
-        """Evaluate the inputs and `expect`, store them, and return each input's hash."""
+    def prepare(self) -> Message:
+        """Evaluate the inputs and `expect`, store them, and describe the inputs."""
         os.makedirs(self._folder, exist_ok=True)
         namespace = self._evaluate()
         values = {name: namespace[name] for name in self._program.inputs}
@@ -63,7 +79,11 @@ class CaseData:
             # An `expect` that uses a name from `setup` is left for each row to evaluate.
             with contextlib.suppress(NameError):
                 self.save("expected", self.evaluate_expected(namespace, values))
-        return hashes
+        moved = parts_of(tuple(value for name, value in values.items() if not name.startswith("_")))
+        return {
+            "hashes": hashes,
+            "arrays": [_describe(part) for part in moved if getattr(part, "ndim", 0) and _is_array(part)],
+        }
 
     def _evaluate(self) -> Namespace:
         namespace = self.namespace(Backend())

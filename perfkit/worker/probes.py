@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
 import os
 import platform
 import random
@@ -107,6 +106,5 @@ def software() -> Message:
         "libraries": {name: str(version) for name, version in versions.items() if isinstance(version, str)},
         "blas": sorted(set(blas)),
         "thread_counts": threads,
-        "gc": gc.isenabled(),
         "preloadable": [name for name in _PRELOADABLE if name in sys.modules],
     }

@@ -76,7 +76,7 @@ class Program:
 
     @classmethod
     def from_message(cls, message: Message) -> Self:
-        fields = message | {"setup": tuple(Snippet(**snippet) for snippet in message["setup"])}
+        fields: Message = message | {"setup": tuple(Snippet(**snippet) for snippet in message["setup"])}
         for key in ("run", "before", "result", "expect", "check", "counters"):
             fields[key] = message[key] and Snippet(**message[key])
         for key in ("inputs", "work"):

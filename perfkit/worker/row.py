@@ -1,5 +1,7 @@
 """One row, set up in this process: its namespace, its calls and its checks."""
 
+import cProfile
+import functools
 import math
 import numbers
 import time
@@ -7,6 +9,7 @@ from typing import Any
 
 from . import checks, snippets, store
 from .backends import Backend
+from .backends.host import parts_of
 from .inputs import CaseData
 from .protocol import Message, Program, Snippet
 from .timers import make_timer
@@ -31,7 +34,8 @@ class Row:
         self._before = program.before and snippets.compile_statements(program.before)
         self._call = snippets.compile_call(self._run, namespace)
         others = [*program.setup, *filter(None, [program.before])]
-        self.timer = make_timer(program, backend, self._run, others, namespace, self._prepare_call if self._before else None)
+        compile_loop = functools.partial(snippets.compile_loop, self._run, others, namespace)
+        self.timer = make_timer(program, backend, compile_loop, self._prepare_call if self._before else None)
         self._after_check: snippets.Namespace = {}
 
     def _with_upload(self, run: Snippet) -> Snippet:
@@ -128,7 +132,21 @@ class Row:
             amount = work[name] = _scalar(snippets.evaluate(snippet, scope))
             if not isinstance(amount, int | float) or amount < 0:
                 raise ValueError(f"{snippet.key} must give a number that is not negative, not {amount!r}")
-        return {"counters": counters, "work": work}
+        values = parts_of((result, *(self.namespace.get(name) for name in program.inputs)))
+        dtypes = (str(getattr(value, "dtype", "")).removeprefix("torch.") for value in values)
+        return {"counters": counters, "work": work, "dtype": next((d for d in dtypes if "float" in d), None)}
+
+    def profile(self, seconds: float) -> cProfile.Profile:
+        """Of the timed statements alone, for about that long."""
+        profiler, end = cProfile.Profile(), time.monotonic() + seconds
+        while time.monotonic() < end:
+            self._prepare_call()
+            self._backend.synchronise()
+            with profiler:
+                self._call()
+                if self._backend.asynchronous:
+                    self._backend.synchronise()
+        return profiler
 
 
 def _scalar(value: Any) -> int | float | str | None:

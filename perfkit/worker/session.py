@@ -83,11 +83,13 @@ class Session:
         return open_backend(self._program, threads).identity()
 
     def do_prepare(self) -> Message:
-        return {"hashes": self._data.prepare(), **self._loaded()}
+        return {**self._data.prepare(), **self._loaded()}
 
-    def do_set_up(self, threads: int) -> Message:
+    def do_set_up(self, threads: int, findings: list[str]) -> Message:
+        """`findings` are what an earlier process of this row learnt about timing it."""
         self._backend = open_backend(self._program, threads)
         self._row = Row(self._program, self._data, self._backend, self._arm)
+        self._row.timer.findings.update(findings)
         return {}
 
     def do_first_call(self) -> Message:
@@ -121,13 +123,20 @@ class Session:
             cost = timers.calibrate(self._row.timer, sample_seconds)
             traced = probes.traced_peak(lambda: self._row.timer(1))
             memory = max(traced, memory if memory and memory > _RESIDENT_NOISE else 0)
-        return {"cost": cost, "peak_memory": memory}
+        on_device = self._backend.peak_memory(lambda: self._row.timer(1))
+        return {"cost": cost, "peak_memory": memory, "device_memory": on_device}
+
+    def _findings(self) -> dict[str, str]:
+        return {code: timers.NOTES[code] for code in sorted(self._row.timer.findings)}
 
     def do_report(self) -> Message:
         self._look_at_inputs()
         return {
             "changed_inputs": sorted(self._changed_inputs),
             "changed_environment": self._environment.changed,
+            "findings": self._findings(),
+            "runtime": self._backend.runtime(),
+            "unfenced": self._backend.uses_gpu_unfenced(),
             **probes.software(),
             **self._loaded(),
         }
@@ -152,19 +161,22 @@ class Session:
         def sample(loops: int) -> Message:
             if rewarm:
                 self._row.timer(1)
-            faults = probes.page_faults()
-            seconds = self._row.timer(loops)
-            return {
-                "seconds": seconds,
-                "faults": None if faults is None else (probes.page_faults() or 0) - faults,
-            }
+            before = probes.page_faults()
+            timing = self._row.timer(loops)
+            after = probes.page_faults()
+            return {**timing._asdict(), "faults": None if before is None or after is None else after - before}
 
         run = self._sampler.run(self._channel, sample, loops, warmups, values)
-        return {**run, "affinity": probes.affinity(), "memory": probes.resident_peak(), "gc": gc.isenabled()}
+        facts = {"affinity": probes.affinity(), "memory": probes.resident_peak(), "gc": gc.isenabled()}
+        return {**run, **facts, "findings": self._findings()}
 
     def do_check_again(self) -> Message:
         if not self._program.stateful and (self._program.expect or self._program.check):
             self._row.verify(self._row.result(self._row.call()[0]))
+        return {}
+
+    def do_profile(self, seconds: float, path: str) -> Message:
+        self._row.profile(seconds).dump_stats(path)
         return {}
 
     def do_provenance(self) -> Message:

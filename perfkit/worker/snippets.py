@@ -14,6 +14,8 @@ from typing import Any
 from .protocol import Snippet, names_in
 
 Namespace = dict[str, Any]
+# Makes that many calls, and gives the seconds until they were done and until they were queued.
+Loop = Callable[[int], tuple[float, float]]
 
 _LOOP = """
 def timed(_pk_loops, _pk_names, _pk_clock, _pk_fence):
@@ -22,10 +24,10 @@ def timed(_pk_loops, _pk_names, _pk_clock, _pk_fence):
     _pk_start = _pk_clock()
     for _pk_step in _pk_loops:
         pass
+    _pk_stop = _pk_queued = _pk_clock()
     {fence}
-    _pk_stop = _pk_clock()
     {epilogue}
-    return _pk_stop - _pk_start
+    return _pk_stop - _pk_start, _pk_queued - _pk_start
 """
 _INTROSPECTION = {"globals", "locals", "vars", "eval", "exec", "dir"}
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
@@ -73,7 +75,7 @@ def compile_call(snippet: Snippet, namespace: Namespace) -> Callable[[], Any]:
 
 def compile_loop(
     run: Snippet, others: Iterable[Snippet], namespace: Namespace, fence: Callable[[], None] | None
-) -> Callable[[int], float]:
+) -> Loop:
     """A function that times `loops` calls, with the snippet inlined as timeit does it.
 
     Variables are fast locals, as in timeit, and return to the namespace after the loop. Those that a function
@@ -91,7 +93,7 @@ def compile_loop(
     tree = ast.parse(
         _LOOP.format(
             prologue="\n    ".join(prologue),
-            fence="_pk_fence()" if fence else "",
+            fence="_pk_fence(); _pk_stop = _pk_clock()" if fence else "",
             epilogue="\n    ".join(epilogue),
         )
     )

@@ -1,44 +1,113 @@
-"""Timing a batch of calls."""
+"""Timing a batch of calls: by the wall clock, or by events on a GPU."""
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple, cast
 
-from . import snippets
-from .backends import Backend
-from .protocol import Program, Snippet
-
-# Returns the seconds that `loops` calls took.
-Timer = Callable[[int], float]
+from .backends import Backend, Gpu
+from .protocol import Program
+from .snippets import Loop
 
 _MAX_LOOPS = 2**24
 _RESOLUTION = max(time.get_clock_info("perf_counter").resolution, 1e-9)
+_SHORTEST_HOLD, _LONGEST_HOLD = 2e-4, 0.25
+_HOLD_ATTEMPTS = 4
+# After the end event, a device with nothing else to do is idle sooner than this.
+_IDLE_WITHIN = 1e-4
+_LATE_SPANS = 5
+
+NOTES = {
+    "synchronises": (
+        "the snippet waits for the device (or queues more than the driver holds), so the stream could not be held "
+        'and this time includes the gaps between launches; `timer = "wall"` suits it better'
+    ),
+    "other-streams": 'work went on after the end event, on a stream that events do not time; use `timer = "wall"`',
+}
+
+
+class Timing(NamedTuple):
+    seconds: float
+    dispatch: float  # until the host had queued the last call
+
+
+class WallTimer:
+    """On a GPU the loop has a fence at both ends."""
+
+    def __init__(self, loop: Loop, backend: Gpu, before: Callable[[], None] | None, *, cold: bool) -> None:
+        self._loop, self._backend, self._before, self._cold = loop, backend, before, cold
+        self.findings: set[str] = set()  # keys of NOTES
+
+    def __call__(self, loops: int) -> Timing:
+        alone = self._before or self._cold
+        spans = [self._span(1) for _ in range(loops)] if alone else [self._span(loops)]
+        return Timing(max(sum(span.seconds for span in spans), _RESOLUTION), sum(span.dispatch for span in spans))
+
+    def _prepare(self) -> None:
+        if self._before:
+            self._before()
+        if self._cold:
+            self._backend.flush_cache()
+
+    def _span(self, loops: int) -> Timing:
+        self._prepare()
+        return Timing(*self._loop(loops))
+
+
+class EventTimer(WallTimer):
+    """A kernel that only spins holds the stream while the calls are queued, so that launch gaps stay out.
+
+    It ends by itself, so a snippet that synchronises cannot deadlock. Such a snippet outlasts every hold.
+    """
+
+    _dispatch_per_call = 0.0
+    _late_spans = 0
+
+    def _span(self, loops: int) -> Timing:
+        hold = _SHORTEST_HOLD + 2 * self._dispatch_per_call * loops
+        for _ in range(0 if "synchronises" in self.findings else _HOLD_ATTEMPTS):
+            timing, held = self._between_events(loops, min(hold, _LONGEST_HOLD))
+            if held:
+                self._dispatch_per_call = timing.dispatch / loops
+                return timing
+            hold = 2 * max(hold, timing.dispatch)
+        self.findings.add("synchronises")
+        return self._between_events(loops, 0)[0]
+
+    def _between_events(self, loops: int, hold: float) -> tuple[Timing, bool]:
+        backend = self._backend
+        self._prepare()
+        backend.synchronise()
+        if hold:
+            backend.hold_stream(hold)
+        start = backend.record_event()
+        dispatch = self._loop(loops)[1]
+        stop = backend.record_event()
+        held = not backend.has_passed(start)
+        seconds = backend.seconds_between(start, stop)
+        ended = time.perf_counter()
+        backend.synchronise()
+        self._late_spans = self._late_spans + 1 if time.perf_counter() - ended > _IDLE_WITHIN else 0
+        if self._late_spans >= _LATE_SPANS:
+            self.findings.add("other-streams")
+        return Timing(seconds, dispatch), held
 
 
 def make_timer(
     program: Program,
     backend: Backend,
-    run: Snippet,
-    others: list[Snippet],
-    namespace: snippets.Namespace,
+    compile_loop: Callable[[Callable[[], None] | None], Loop],
     before: Callable[[], None] | None,
-) -> Timer:
-    loop = snippets.compile_loop(run, others, namespace, backend.synchronise if backend.asynchronous else None)
-
-    def together(loops: int) -> float:
-        return max(loop(loops), _RESOLUTION)
-
-    def one_by_one(loops: int) -> float:
-        assert before
-        total = 0.0
-        for _ in range(loops):
-            before()
-            total += loop(1)
-        return max(total, _RESOLUTION)
-
-    return one_by_one if before else together
+) -> WallTimer:
+    """A CPU has one clock, and no cache that perfkit flushes."""
+    gpu, cold = cast(Gpu, backend), backend.asynchronous and program.cache == "cold"
+    if backend.asynchronous and program.timer == "device":
+        return EventTimer(compile_loop(None), gpu, before, cold=cold)
+    return WallTimer(compile_loop(backend.synchronise if backend.asynchronous else None), gpu, before, cold=cold)
 
 
-def calibrate(timer: Timer, sample_seconds: float, clock: Callable[[], float] = time.perf_counter) -> float:
+def calibrate(
+    timer: Callable[[int], object], sample_seconds: float, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """The wall time that one call adds to a sample, untimed work such as `before` included."""
     loops = 1
     estimates: list[float] = []

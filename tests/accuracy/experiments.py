@@ -4,7 +4,7 @@ import itertools
 import json
 
 from peers import python
-from workloads import THRESHOLDS, plant, suite_text
+from workloads import BUDGETS, THRESHOLDS, plant, suite_text
 
 _KEPT = ("case", "verdict", "ratio", "ratio_low", "ratio_high")
 
@@ -20,6 +20,8 @@ def paired(cases, scratch, percent):
     (work / "perfkit.toml").write_text(suite_text(cases))
     sides = plant(scratch / "base", 0), plant(scratch / "next", percent)
     options = ("--threshold", f"{THRESHOLDS[percent]}%", "--format", "json", "-o", "out")
+    if percent in BUDGETS:
+        options += ("--budget", BUDGETS[percent] * len(cases))
     output, seconds = python(work, "-m", "perfkit", "ab", *sides, *options)
     yield {"percent": percent, "seconds": seconds, "rows": _rows(output)}
 

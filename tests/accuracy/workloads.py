@@ -6,7 +6,8 @@ from pathlib import Path
 SIZES = {
     "blas": [24, 48, 64, 96],
     "elementwise": [1024, 4096, 16384],
-    "memory_bound": [5_000, 10_000, 20_000],
+    # All above the 4 MiB at which NumPy asks for huge pages: growing past that would undo the planted slowdown.
+    "memory_bound": [6_000, 10_000, 20_000],
     "allocating": [256, 2048, 16384],
     "interpreter": [20, 50, 150, 400],
     "torch_layer": [8, 32, 64],
@@ -14,6 +15,8 @@ SIZES = {
 CASES = [(kind, size) for kind, sizes in SIZES.items() for size in sizes]
 # The threshold at which each planted percentage is judged.
 THRESHOLDS = {0: 5, 1: 0.5, 3: 1, 10: 5}
+# Seconds a case. Without a budget, rows too noisy to show 1% would take most of the benchmark's time.
+BUDGETS = {1: 6}
 
 
 def quarter(turn):

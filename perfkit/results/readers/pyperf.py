@@ -2,42 +2,35 @@
 
 from typing import Any
 
-from perfkit.results.model import Process, Result, Row
-from perfkit.results.shapes import Malformed, check_times
-
-_MACHINE_KEYS = {
-    "cpu": "cpu_model_name",
-    "logical_cpus": "cpu_count",
-    "os": "platform",
-    "python": "python_version",
-}
+from perfkit.results.model import Result
+from perfkit.results.readers import common
+from perfkit.results.shapes import Malformed
 
 
 def recognises(document: dict[str, Any]) -> bool:
-    benchmarks = document.get("benchmarks")
-    return "version" in document and isinstance(benchmarks, list) and any("runs" in b for b in benchmarks[:1])
+    return "version" in document and common.first_has(document.get("benchmarks"), "runs")
 
 
 def read(document: dict[str, Any]) -> Result:
     if document["version"] not in ("1.0", 5, 6):
-        raise Malformed("version", f"pyperf format {document['version']!r} is not known")
+        raise Malformed("version", f"pyperf format {document['version']!r:.20} is not one that perfkit reads")
     result = Result(tool="pyperf")
     for benchmark in document["benchmarks"]:
         # Keys that all runs share move up to the benchmark, and from there to the file.
-        shared = (document.get("metadata") or {}) | benchmark.get("common_metadata", {}) | benchmark.get("metadata", {})
-        metadata = shared | benchmark["runs"][0].get("metadata", {})
-        name = str(metadata["name"])
+        layers = (document, {"metadata": benchmark.get("common_metadata")}, benchmark, benchmark["runs"][0])
+        metadata = {key: value for layer in layers for key, value in (layer.get("metadata") or {}).items()}
+        row = common.named(metadata["name"])
         if (unit := metadata.get("unit", "second")) != "second":
-            result.add_note("not-a-time", f"{name} is left out: it measures {unit}s, not time")
+            common.leave_out(result, row.name, f"{unit}s")
             continue
-        row = Row(case=name, candidate="", benchmark=name)
-        for run in benchmark["runs"]:
-            if values := run.get("values", run.get("samples")):  # a calibration run has none
-                loops = int((shared | run.get("metadata", {})).get("loops", 1))
-                row.processes.append(Process(check_times(values, name), loops=loops, block=len(row.processes)))
-        if not row.processes:
-            raise Malformed(name, "it has warm-ups, but no values")
-        result.rows.append(row)
-        result.version = metadata.get("perf_version")
-        result.machine = {key: metadata.get(source) for key, source in _MACHINE_KEYS.items()}
+        runs = (run.get("values", run.get("samples")) for run in benchmark["runs"])
+        result.rows.append(common.with_samples(row, list(filter(None, runs))))  # a calibration run has no values
+        if row.name == "timeit":  # pyperf's name for whatever had none
+            row.definition = metadata.get("timeit_stmt")
+        result.machine = common.machine(
+            cpu=metadata.get("cpu_model_name"),
+            logical_cpus=metadata.get("cpu_count"),
+            os=metadata.get("platform"),
+            python=metadata.get("python_version"),
+        )
     return result

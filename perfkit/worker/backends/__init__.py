@@ -3,9 +3,9 @@
 import importlib.util
 
 from ..protocol import Program
-from .host import Absent, Backend
+from .host import Absent, Backend, Gpu
 
-__all__ = ["Absent", "Backend", "open_backend"]
+__all__ = ["Absent", "Backend", "Gpu", "open_backend"]
 
 _INSTALL = {"torch": "pip install torch", "cupy": "pip install cupy-cuda12x (or cupy-cuda13x)"}
 

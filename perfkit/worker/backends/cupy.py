@@ -1,18 +1,44 @@
 """CuPy, on a CUDA device."""
 
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import cupy
 
 from ..protocol import Message, Program
-from .host import Absent, Backend, parts_of
+from .host import CYCLES_PER_SECOND, FLUSH_FACTOR, Absent, Backend
+from .kernels import Kernel, compiler_version
+
+_SPIN = """
+extern "C" __global__ void spin(long long cycles) {
+    const long long start = clock64();
+    while (clock64() - start < cycles) {}
+}
+"""
+
+
+class _PeakHook(cupy.cuda.MemoryHook):  # type: ignore[misc]
+    """CuPy's pool keeps no peak of its own."""
+
+    name = "perfkit-peak"
+    held = peak = 0
+
+    def malloc_postprocess(self, **allocation: int) -> None:
+        self.held += allocation["mem_size"]
+        self.peak = max(self.peak, self.held)
+
+    def free_postprocess(self, **allocation: int) -> None:
+        self.held -= allocation["mem_size"]
 
 
 class CupyBackend(Backend):
     asynchronous = True
 
     def __init__(self, program: Program) -> None:
-        self.device = program.device
+        self.device, self.tf32 = program.device, program.tf32
         index = int(program.device.partition(":")[2] or 0)
         try:
             count = cupy.cuda.runtime.getDeviceCount()
@@ -45,6 +71,49 @@ class CupyBackend(Backend):
         parts = tuple(map(cupy.asarray, (matrix.data, matrix.indices, matrix.indptr)))
         return cupyx.scipy.sparse.csr_matrix(parts, shape=matrix.shape)
 
-    def misplaced(self, result: Any) -> str | None:
-        devices = (part.device.id for part in parts_of(result) if isinstance(part, cupy.ndarray))
-        return next((f"cuda:{index}" for index in devices if index != self._device.id), None)
+    def runtime(self) -> Message:
+        name = cupy.cuda.runtime.getDeviceProperties(self._device.id)["name"]
+        capability, version = self._device.compute_capability, cupy.cuda.runtime.runtimeGetVersion()
+        return {
+            "gpu": name.decode(errors="replace") if isinstance(name, bytes) else name,
+            "compute_capability": f"{capability[:-1]}.{capability[-1]}",
+            "l2_cache": self._device.attributes["L2CacheSize"],
+            "cuda_runtime": f"{version // 1000}.{version % 1000 // 10}",
+            "compiler": compiler_version(),
+            "tf32": os.environ.get("CUPY_TF32", "0") != "0",
+        }
+
+    def peak_memory(self, call: Callable[[], object]) -> int | None:
+        hook = _PeakHook()
+        with hook:
+            call()
+        return int(hook.peak)
+
+    @functools.cached_property
+    def _flush_buffer(self) -> Any:
+        return cupy.empty(FLUSH_FACTOR * self._device.attributes["L2CacheSize"], cupy.uint8)
+
+    def flush_cache(self) -> None:
+        self._flush_buffer.fill(0)
+
+    @functools.cached_property
+    def _spin(self) -> Any:
+        return cupy.RawKernel(_SPIN, "spin")
+
+    def hold_stream(self, seconds: float) -> None:
+        self._spin((1,), (1,), (cupy.int64(seconds * CYCLES_PER_SECOND),))
+
+    def record_event(self) -> Any:
+        event = cupy.cuda.Event()
+        event.record()
+        return event
+
+    def has_passed(self, event: Any) -> bool:
+        return bool(event.done)
+
+    def seconds_between(self, start: Any, stop: Any) -> float:
+        stop.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, stop)) / 1000
+
+    def cuda_kernel(self, path: Path, name: str, options: Sequence[str]) -> Any:
+        return Kernel(path, name, options)

@@ -3,10 +3,15 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ..protocol import Message
 from ..store import is_sparse
+
+# Holding a stream needs only roughly the right time, since the timer checks that it was long enough.
+CYCLES_PER_SECOND = 2e9
+# Written before each cold call, in multiples of the L2 cache's size.
+FLUSH_FACTOR = 2
 
 
 class Absent(Exception):
@@ -16,6 +21,7 @@ class Absent(Exception):
 class Backend:
     device = "cpu"
     asynchronous = False
+    tf32 = False
 
     @property
     def xp(self) -> Any:
@@ -68,14 +74,50 @@ class Backend:
 
     def misplaced(self, result: Any) -> str | None:
         """The device of a part of `result` that is not on this backend's device."""
+        own = "cuda:0" if self.device == "cuda" else self.device
+        return next((device for device in map(_device_of, parts_of(result)) if device not in (None, own)), None)
+
+    def uses_gpu_unfenced(self) -> bool:
+        torch = sys.modules.get("torch")
+        return not self.asynchronous and bool(torch and torch.cuda.is_initialized())
+
+    def runtime(self) -> Message:
+        """The versions and settings that decide which kernels run."""
+        return {}
+
+    def peak_memory(self, call: Callable[[], object]) -> int | None:
+        """The device memory that a call adds at its peak."""
         return None
 
     def rtol_floor(self, result: Any) -> float:
-        coarse = any(str(getattr(part, "dtype", "")) == "torch.bfloat16" for part in parts_of(result))
-        return 5e-2 if coarse else 0.0
+        if any(str(getattr(part, "dtype", "")) == "torch.bfloat16" for part in parts_of(result)):
+            return 5e-2
+        return 1e-2 if self.tf32 else 0.0
 
     def cuda_kernel(self, path: Path, name: str, options: Sequence[str]) -> Any:
         raise Absent("cuda_kernel needs a candidate on a CUDA device")
+
+
+class Gpu(Protocol):
+    """What the timers need of a backend on a GPU. All of it concerns the current stream."""
+
+    def synchronise(self) -> None: ...
+    def flush_cache(self) -> None: ...
+    def hold_stream(self, seconds: float) -> None: ...
+    def record_event(self) -> Any: ...
+    def has_passed(self, event: Any) -> bool: ...
+    def seconds_between(self, start: Any, stop: Any) -> float:
+        """Waits for `stop`."""
+
+
+def _device_of(value: Any) -> str | None:
+    """None for what has no device, such as a number that was read back."""
+    np, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if type(value).__module__.partition(".")[0] in ("cupy", "cupyx") and hasattr(value, "device"):
+        return f"cuda:{value.device.id}"
+    if torch and isinstance(value, torch.Tensor):
+        return str(value.device)
+    return "cpu" if (np and isinstance(value, np.ndarray) and value.ndim) or is_sparse(value) else None
 
 
 def parts_of(result: Any) -> Iterator[Any]:

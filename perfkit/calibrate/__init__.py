@@ -1,0 +1,1 @@
+"""Measuring the machine: noise, roofs, cost models and crossovers."""

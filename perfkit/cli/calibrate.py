@@ -1,0 +1,47 @@
+from typing import Annotated
+
+import typer
+
+from perfkit._errors import PerfkitError
+from perfkit.cli import options, output
+
+
+def calibrate(
+    suite: Annotated[
+        str | None, typer.Argument(help="Add this suite's benchmarks that have a `size`.", show_default=False)
+    ] = None,
+    show: Annotated[bool, typer.Option("--show", help="Print the stored calibration, and measure nothing.")] = False,
+    verify: Annotated[bool, typer.Option("--verify", help="Test the stored plans on other sizes.")] = False,
+    k: options.Patterns = None,
+    candidate: options.Candidates = None,
+    tag: options.Tags = None,
+    param: options.Params = None,
+    threads: options.Threads = None,
+    format: options.FormatOption = options.Format.TABLE,
+) -> None:
+    """Measure this machine: noise, roofs, cost models and crossovers."""
+    from perfkit.api import calibrating
+    from perfkit.report.of_calibration import calibration_page, verification_page
+    from perfkit.report.progress import showing_progress
+    from perfkit.routing import store
+
+    if show and (verify or suite):
+        raise PerfkitError("--show measures nothing", "give it without --verify or a suite")
+    if not suite and (k or candidate or tag or param):
+        raise PerfkitError("the selection flags choose from a suite", "name one")
+    count = threads or 1
+    if show:
+        output.print_page(calibration_page(store.load(count)), format)
+        return
+    with showing_progress() as observer:
+        if suite:
+            selection = options.read_selection(k, candidate, tag, param)
+            calibration = calibrating.calibrate_suite(output.open_suite(suite), selection, count, observer)
+        elif verify and store.path_for(store.current_key(count)).exists():
+            calibration = store.load(count)
+        else:
+            calibration = calibrating.calibrate_machine(count, observer)
+        findings = calibrating.verify(calibration, observer) if verify else []
+    output.print_page(verification_page(findings) if verify else calibration_page(calibration), format)
+    if any(finding.violation for finding in findings):
+        raise typer.Exit(output.EXIT_FAILED)

@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from perfkit._errors import PerfkitError
+from perfkit.cli import options, output
+from perfkit.cli.baseline import DEFAULT_FOLDER, Folder
+from perfkit.results.model import Settings, Status
+
+
+@options.with_settings
+def ci(
+    settings: Settings,
+    suite: options.SuiteOption = None,
+    base: Annotated[str | None, typer.Option(metavar="REVISION", help="By default that of the job's change.")] = None,
+    baseline: Annotated[bool, typer.Option("--baseline", help="Compare with this machine's baseline instead.")] = False,
+    baselines_folder: Folder = DEFAULT_FOLDER,
+    folder: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="For results and reports, which replace earlier ones.")
+    ] = Path("perfkit-results/ci"),
+    build: options.Build = None,
+    import_path: options.ImportPath = None,
+    gate: options.Gate = False,
+    gate_on: options.GateOn = None,
+) -> None:
+    """Judge a CI job's change, and write every report. Without --gate it exits 0, even if it could not."""
+    from perfkit.api import baselines
+    from perfkit.api.ab import Contest, run_ab
+    from perfkit.api.ci import find_base
+    from perfkit.judge.comparison import compare
+    from perfkit.report import publishing
+    from perfkit.report.pages import comparison_page
+
+    failing = output.read_gate(gate, gate_on)
+    try:
+        publishing.withdraw(folder)
+        loaded = output.open_suite(suite)
+        with output.measuring(options.Format.TABLE, folder) as observer:
+            if baseline:
+                path = folder / "new.json"
+                comparison = baselines.check(loaded, settings, observer, baselines_folder, path, overwrite=True)
+            else:
+                contest = Contest(find_base(base), None, build, import_path or ())
+                results = run_ab(loaded, contest, settings, observer, folder, overwrite=True)
+                if settings.selection.shard and all(row.status is Status.SKIPPED for r in results for row in r.rows):
+                    output.say("this shard has nothing to measure")
+                    return
+                comparison = compare(*results)
+        page = comparison_page(comparison)
+        output.print_page(page, options.Format.TABLE)
+        publishing.publish(page, folder)
+    except (PerfkitError, OSError) as error:
+        output.say(f"error: {error}")
+        publishing.publish_failure(str(error))
+        raise typer.Exit(output.EXIT_UNABLE if failing else 0) from None
+    output.exit_by_gate(comparison, failing)

@@ -1,0 +1,17 @@
+from perfkit.cli import options, output
+
+
+def doctor(format: options.FormatOption = options.Format.TABLE) -> None:
+    """Check each backend, and list this machine's sources of noise. It changes nothing."""
+    from perfkit.calibrate.health import probe_backends
+    from perfkit.machine.noise import sources_of_noise
+    from perfkit.measure.progress import Observer
+    from perfkit.report.of_tools import doctor_page
+
+    class Waiting(Observer):
+        def waiting(self, message: str) -> None:
+            output.say(message)
+
+    sources = sources_of_noise()  # before the probes add to the load
+    result, backends = probe_backends(Waiting())
+    output.print_page(doctor_page(result.machine, backends, sources), format)

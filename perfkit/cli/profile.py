@@ -1,0 +1,21 @@
+from perfkit.cli import options, output
+from perfkit.results.model import Settings
+
+
+@options.with_settings
+def profile(
+    settings: Settings,
+    suite: options.SuiteArgument = None,
+    path: options.Output = None,
+    force: options.Force = False,
+    format: options.FormatOption = options.Format.TABLE,
+) -> None:
+    """Show the hot spots of one case's timed statements, and save the profile."""
+    from perfkit.api import profiling
+    from perfkit.api.recording import fresh_path
+    from perfkit.report.of_tools import profile_page
+
+    loaded = output.open_suite(suite)
+    path = path or fresh_path(loaded, ".prof")
+    output.print_page(profile_page(*profiling.profile(loaded, settings, path, overwrite=force)), format)
+    output.say(f"saved {path}; pstats, snakeviz and tuna open it")

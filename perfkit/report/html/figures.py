@@ -1,0 +1,238 @@
+"""The figures of a result, a comparison and a calibration."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from perfkit._quantities import format_bytes, format_change, format_rate, format_seconds, plural
+from perfkit.judge.comparison import Comparison
+from perfkit.judge.ranking import RankedRow, Ranking, rank, threshold_for
+from perfkit.judge.roofline import roof_for
+from perfkit.judge.scaling import families
+from perfkit.judge.verdict import Judgement
+from perfkit.report import cells
+from perfkit.report.html import plots
+from perfkit.report.html.plots import Axis, Point, Series, axis_over
+from perfkit.results.model import Result, Roof, Row, Status
+from perfkit.routing.model import Calibration
+from perfkit.stats.curves import WINNING_SPEED, Bracket, crossover
+from perfkit.stats.summary import Summary
+
+_WINS = f"Shaded: from where a candidate beats the reference by {WINNING_SPEED - 1:.0%} at every larger size."
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    drawings: list[str]  # SVG, whose text is already escaped
+    legend: Sequence[str] = ()  # in the order of the colours
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Strip:
+    name: str
+    drawing: str
+    figure: str = ""
+    tone: str = "plain"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    explanation: str = ""
+    cards: Sequence[Card] = ()
+    strips: Sequence[Strip] = ()
+    facts: dict[str, str] = field(default_factory=dict)
+    leads: bool = False  # it stands before the tables
+
+
+def of_result(ranking: Ranking) -> list[Section]:
+    result = ranking.result
+    cases: dict[str, list[RankedRow]] = {}
+    for ranked in ranking.rows:
+        if ranked.row.status is Status.OK:
+            cases.setdefault(ranked.row.case, []).append(ranked)
+    samples = [_samples(case, [(r.row.candidate, r.row, r.summary) for r in rows]) for case, rows in cases.items()]
+    return [
+        _changes("Time against the reference", [(r.row.name, r.judgement, r.threshold) for r in ranking.rows]),
+        Section("Scaling", _WINS, _scaling(ranking.rows)),
+        _rooflines(result.roofs, ranking.rows),
+        _samples_section(samples),
+        Section("Machine", facts=_machine_facts(result.machine)),
+        Section("Protocol", facts=_protocol(result)),
+    ]
+
+
+def of_comparison(comparison: Comparison) -> list[Section]:
+    rows = comparison.worst_first()
+    measured = [(r, r.base, r.new) for r in rows if r.base and r.new and r.base.status is r.new.status is Status.OK]
+    samples = [
+        _samples(new.name, [("base", old, r.base_summary), ("new", new, r.new_summary)]) for r, old, new in measured
+    ]
+    curves = []
+    for name, members in families(new for _, _, new in measured).items():
+        keys, series = {row.key for row in members}, dict[str, list[Point]]()
+        for row, _, new in sorted((m for m in measured if m[2].key in keys), key=lambda m: m[2].work["size"]):
+            for side, summary in (("base", row.base_summary), ("new", row.new_summary)):
+                series.setdefault(f"{new.candidate} {side}", []).append((new.work["size"], summary.typical or 0))
+        curves.append(_curves(name, series, {}))
+    return [
+        _changes("Changes", [(r.row.name, r.judgement, threshold_for(r.row, comparison.threshold)) for r in rows]),
+        Section("Scaling", "Time per call against size.", curves),
+        _rooflines(comparison.new.roofs, rank(comparison.new).rows if comparison.new.roofs else []),
+        _samples_section(samples),
+        Section(
+            "Machine",
+            "The new side's. What differs on the base side is listed at the top.",
+            facts=_machine_facts(comparison.new.machine),
+        ),
+        Section("Protocol", facts=_protocol(comparison.new)),
+    ]
+
+
+def of_calibration(calibration: Calibration) -> list[Section]:
+    cards = [
+        _curves(
+            name,
+            {backend: [(p.size, p.seconds) for p in curve.points] for backend, curve in operation.curves.items()},
+            {
+                backend: curve.crossover(upload=False)
+                for backend, curve in operation.curves.items()
+                if backend != operation.reference
+            },
+        )
+        for name, operation in calibration.operations.items()
+    ]
+    machine = Section("Machine", facts=_machine_facts(calibration.machine))
+    return [Section("Scaling", _WINS, cards), _rooflines(calibration.roofs, []), machine]
+
+
+def _changes(title: str, rows: list[tuple[str, Judgement, float]]) -> Section:
+    judged = [(name, judgement, judgement.ratio, threshold) for name, judgement, threshold in rows if judgement.ratio]
+    if not judged:
+        return Section(title)
+    # Wide enough for every estimate. An interval may run off the end, rather than one wild one squeezing the rest.
+    reach = math.exp(min(20, max(max(1.4 * abs(math.log(r)), 2 * math.log1p(t), 0.01) for _, _, r, t in judged)))
+    axis = Axis(1 / reach, reach, format_change)
+    strips = [Strip("", plots.interval_axis(axis))]
+    for name, judgement, ratio, threshold in judged:
+        verdict = cells.verdict_cell(judgement.verdict)
+        ends = (judgement.ratio_low, judgement.ratio_high) if judgement.ratio_low and judgement.ratio_high else None
+        drawing = plots.interval(axis, ratio, ends, threshold, verdict.tone)
+        strips.append(
+            Strip(name.removesuffix("/python"), drawing, f"{format_change(ratio)} {verdict.text}", verdict.tone)
+        )
+    return Section(
+        title, "Left is faster. The line is the verdict's interval; the threshold is shaded.", strips=strips, leads=True
+    )
+
+
+def _samples_section(cards: Iterable[Card | None]) -> Section:
+    explanation = "Each arm's distribution, with p5–p95 and the median under it; then the samples in the order of time."
+    return Section("Samples", explanation, list(filter(None, cards)))
+
+
+def _samples(title: str, arms: list[tuple[str, Row, Summary]]) -> Card | None:
+    series = [[value for process in row.processes for value in process.values] for _, row, _ in arms]
+    if not all(series):
+        return None
+    ends = [end for _, _, summary in arms for end in (summary.p5, summary.p95) if end]
+    axis = axis_over(ends, format_seconds, margin=max(1.02, (max(ends) / min(ends)) ** 0.15))
+    order = Axis(1, max(map(len, series)), lambda number: f"sample {number:.0f}", log=False)
+    dots = [Series(list(enumerate(values, start=1)), index) for index, values in enumerate(series)]
+    drawings = [
+        plots.distributions(axis, [(values, summary) for values, (_, _, summary) in zip(series, arms, strict=True)]),
+        plots.chart("the samples in the order of time", order, axis, dots, height=110),
+    ]
+    return Card(title.removesuffix("/python"), drawings, [name or "samples" for name, _, _ in arms])
+
+
+def _scaling(rows: list[RankedRow]) -> list[Card]:
+    by_row = {id(ranked.row): ranked for ranked in rows}
+    cards = []
+    for name, members in families(ranked.row for ranked in rows).items():
+        times: dict[str, list[Point]] = {}
+        ratios: dict[str, list[Point]] = {}
+        for ranked in (by_row[id(row)] for row in members):
+            candidate, size = ranked.row.candidate, ranked.row.work["size"]
+            times.setdefault(candidate, []).append((size, ranked.summary.typical or 0))
+            if ranked.judgement.ratio:
+                ratios.setdefault(candidate, []).append((size, ranked.judgement.ratio))
+        brackets = {c: crossover([size for size, _ in own], [ratio for _, ratio in own]) for c, own in ratios.items()}
+        cards.append(_curves(name, times, brackets))
+    return cards
+
+
+def _curves(title: str, series: dict[str, list[Point]], brackets: dict[str, Bracket | None]) -> Card:
+    points = [point for own in series.values() for point in own]
+    x = axis_over([size for size, _ in points], lambda size: f"{size:,.0f}")
+    y = axis_over([seconds for _, seconds in points], format_seconds, margin=1.2)
+    spans = [(bracket.below or bracket.above, bracket.above) for bracket in brackets.values() if bracket]
+    lines = [Series(own, index, line=True) for index, own in enumerate(series.values())]
+    caption = "; ".join(f"{name} wins {f'from {b.above:,.0f}' if b else 'never'}" for name, b in brackets.items())
+    return Card(title, [plots.chart("time per call against size", x, y, lines, spans)], list(series), caption)
+
+
+def _rooflines(roofs: list[Roof], rows: list[RankedRow]) -> Section:
+    cards = []
+    for roof in (roof for roof in roofs if roof.peaks and roof.bandwidths):
+        placed = [r for r in rows if r.placement.intensity and roof_for(r.row, roofs) is roof]
+        points = [(r.placement.intensity or 0, r.throughput["flops"]) for r in placed]
+        bandwidth, fastest = roof.bandwidths[-1].rate, max(b.rate for b in roof.bandwidths)
+        ridges = [peak / bandwidth for peak in roof.peaks.values()]
+        x = axis_over([*ridges, 0.5, *(intensity for intensity, _ in points)], lambda v: f"{v:.3g} FLOP/B", margin=4)
+        heights = [*roof.peaks.values(), x.low * bandwidth, *(rate for _, rate in points)]
+        y = axis_over(heights, lambda rate: format_rate(rate, "FLOP"), margin=1.5)
+        limits = {f"{dtype}, main memory": (peak, bandwidth) for dtype, peak in roof.peaks.items()}
+        limits["fastest cache"] = (max(roof.peaks.values()), fastest)
+        series = [
+            Series(
+                [(i, min(peak, i * rate)) for i in (x.low, max(x.low, peak / rate), x.high)], n, line=True, dots=False
+            )
+            for n, (peak, rate) in enumerate(limits.values())
+        ]
+        series += [Series(points, len(series), titles=[r.row.name for r in placed])] if points else []
+        drawing = plots.chart("rate against intensity", x, y, series)
+        cards.append(
+            Card(
+                f"{roof.device}, {plural(roof.threads, 'thread')}", [drawing], [*limits, *(["rows"] if points else [])]
+            )
+        )
+    return Section("Roofline", "Measured roofs, and the rows that declare both flops and bytes.", cards)
+
+
+def _machine_facts(machine: dict[str, object]) -> dict[str, str]:
+    def spell(value: object) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{key} {item}" for key, item in value.items())
+        return "; ".join(map(spell, value)) if isinstance(value, list) else str(value)
+
+    facts = {name.replace("_", " "): spell(value) for name, value in machine.items() if value}
+    if isinstance(memory := machine.get("memory"), int):
+        facts["memory"] = format_bytes(memory)
+    return facts
+
+
+def _protocol(result: Result) -> dict[str, str]:
+    rows = [row for row in result.rows if row.processes]
+
+    def distinct(values: Iterable[object]) -> str:
+        return ", ".join(dict.fromkeys(str(value) for value in values if value))
+
+    rounds = [len(process.values) for row in rows for process in row.processes]
+    facts = {
+        "measured by": f"{result.tool} {result.version or ''}",
+        "date": distinct(recording.date for recording in result.recordings),
+        "commit": result.commit and result.commit + " with changes" * bool(result.dirty),
+        "replication": cells.describe_replication(result),
+        "samples a process": rounds and f"{min(rounds)} to {max(rounds)}",
+        "stopping": result.tool == "perfkit"
+        and ("a fixed number of blocks" if result.settings.blocks else "when settled"),
+        "budget": result.settings.budget and format_seconds(result.settings.budget),
+        "timer": distinct(row.timer for row in rows),
+        "cache": distinct(row.cache for row in rows),
+        "threads": distinct(row.threads for row in rows),
+        "pinned to CPUs": distinct(row.affinity for row in rows),
+    }
+    return {name: str(value) for name, value in facts.items() if value}

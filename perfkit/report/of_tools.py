@@ -1,0 +1,80 @@
+"""The reports of `doctor`, `profile` and `baseline list`."""
+
+from dataclasses import asdict
+from typing import Any
+
+from perfkit._quantities import format_seconds, plural
+from perfkit.api.baselines import Stored
+from perfkit.api.profiling import HotSpot
+from perfkit.calibrate.health import Health
+from perfkit.machine.noise import Source
+from perfkit.report import cells
+from perfkit.report.model import Cell, Column, Line, Report, Table, Tone
+from perfkit.report.pages import Page
+from perfkit.results.model import Note, Status
+from perfkit.routing.model import ABSENT, HEALTHY
+
+
+def doctor_page(machine: dict[str, Any], backends: list[Health], sources: list[Source]) -> Page:
+    def backend_line(health: Health) -> Line:
+        word = health.state.partition(":")[0]
+        tone: Tone = "good" if word == HEALTHY else "faint" if word == ABSENT else "bad"
+        details = [Cell(health.version or ""), Cell(" ".join(health.devices)), Cell(" ".join(health.dtypes))]
+        notes = [Note(word, f"{word}: {health.reason}")] if health.reason else []
+        return Line(health.backend, [Cell(word, tone), *details], notes)
+
+    def source_line(source: Source) -> Line:
+        effect = Cell("adds noise", "doubt") if source.noisy else Cell("" if source.noisy is None else "fine")
+        notes = [Note("remedy", source.remedy)] if source.noisy is not False else []
+        return Line(source.name, [Cell(source.state or "unknown"), effect], notes)
+
+    columns = [Column("state"), Column("version"), Column("devices", fold=1), Column("dtypes", fold=2)]
+    report = Report(
+        "doctor",
+        [cells.describe_machine(machine)],
+        [
+            Table(columns, list(map(backend_line, backends)), "backend"),
+            Table([Column("state"), Column("effect")], list(map(source_line, sources)), "source of noise"),
+        ],
+    )
+    document = {"machine": machine, "backends": list(map(asdict, backends)), "noise": list(map(asdict, sources))}
+    return Page(lambda: report, lambda: document, rows_key="backends")
+
+
+def profile_page(name: str, spots: list[HotSpot]) -> Page:
+    def line(spot: HotSpot) -> Line:
+        times = (format_seconds(spot.own_seconds), format_seconds(spot.total_seconds))
+        place = f" ({'/'.join(spot.place.split('/')[-2:])})" if spot.place else ""
+        return Line(spot.function + place, list(map(Cell, (f"{spot.share:.1%}", *times, str(spot.calls)))))
+
+    columns = [Column(title, right=True) for title in ("share", "own time", "with callees", "calls")]
+    legend = ["operators and ufuncs count as their caller's own time; the profiler slows short Python calls most"]
+    report = Report(f"hot spots of {name}", tables=[Table(columns, list(map(line, spots)), "function")], legend=legend)
+    return Page(lambda: report, lambda: {"row": name, "rows": list(map(asdict, spots))})
+
+
+def baselines_page(baselines: list[Stored]) -> Page:
+    rows: list[dict[str, Any]] = [
+        {
+            "suite": stored.result.suite.name,
+            "fingerprint": stored.path.parent.name,
+            "this_machine": stored.is_this_machine,
+            "cpu": stored.result.machine.get("cpu"),
+            "date": stored.result.recordings[0].date if stored.result.recordings else None,
+            "commit": stored.result.commit,
+            "rows": sum(row.status is Status.OK for row in stored.result.rows),
+            "path": stored.path.as_posix(),
+        }
+        for stored in baselines
+    ]
+
+    def line(row: dict[str, Any]) -> Line:
+        machine = row["fingerprint"] + (" (this one)" if row["this_machine"] else "")
+        texts = (machine, row["cpu"], row["date"], (row["commit"] or "")[:10], row["rows"])
+        return Line(row["suite"], [Cell(str(text or "")) for text in texts])
+
+    columns = [Column("machine"), Column("CPU", fold=1), Column("date"), Column("commit"), Column("rows", right=True)]
+    report = Report(
+        plural(len(rows), "baseline"), tables=[Table(columns, list(map(line, rows)), "suite")] if rows else []
+    )
+    return Page(lambda: report, lambda: {"rows": rows})

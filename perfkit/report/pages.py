@@ -1,0 +1,42 @@
+"""Something to report, in any format. Each part is made only if the format needs it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from perfkit.judge.comparison import Comparison
+from perfkit.judge.ranking import rank
+from perfkit.report import data, markdown
+from perfkit.report.html import figures
+from perfkit.report.model import Report
+from perfkit.report.of_comparison import comparison_report
+from perfkit.report.of_result import result_report
+from perfkit.results.model import Result
+
+
+@dataclass(frozen=True)
+class Page:
+    report: Callable[[], Report]
+    document: Callable[[], dict[str, Any]]
+    sections: Callable[[], list[figures.Section]] = list  # the figures of an HTML page
+    rows_key: str = "rows"  # the part of the document that CSV holds
+
+    def render(self, format: str) -> str:
+        if format == "json":
+            return data.render_json(self.document())
+        if format == "csv":
+            return data.render_csv(self.document()[self.rows_key])
+        if format == "markdown":
+            return markdown.render(self.report())
+        from perfkit.report.html import page
+
+        return page.render(self.report(), self.sections())
+
+
+def result_page(result: Result, threshold: float | None = None, *, details: bool = False) -> Page:
+    ranking = rank(result, threshold)
+    return Page(lambda: result_report(ranking, details=details), ranking.to_dict, lambda: figures.of_result(ranking))
+
+
+def comparison_page(comparison: Comparison) -> Page:
+    return Page(lambda: comparison_report(comparison), comparison.to_dict, lambda: figures.of_comparison(comparison))

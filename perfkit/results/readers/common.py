@@ -1,0 +1,79 @@
+"""What the readers of other tools' files do alike."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from perfkit.results.model import Note, Process, Result, Row, Status
+from perfkit.results.shapes import LONGEST, SHORTEST, Malformed, check_times
+from perfkit.stats.summary import Summary, summarise
+
+MAX_ROWS = 200_000
+_TOO_FAST = Note("too-fast", "too fast for its tool to measure: the file has times of zero")
+
+
+def named(name: Any, candidate: str = "", **fields: Any) -> Row:
+    if not isinstance(name, str) or not name:
+        raise Malformed("a benchmark's name", f"{name!r:.40} is not text")
+    return Row(case=name, candidate=candidate, benchmark=name, **fields)
+
+
+def with_samples(row: Row, processes: Sequence[Sequence[Any]], unit: float = 1.0) -> Row:
+    """`processes` holds each process's samples, and `unit` is the seconds in one of their units."""
+    scaled = [[_seconds(value, unit, row.name) for value in values] for values in processes]
+    flat = [value for values in scaled for value in values]
+    if not flat:
+        raise Malformed(row.name, "it has no samples")
+    if len(flat) == 1:  # one figure has no percentiles
+        return with_figures(row, samples=1, median=flat[0], mean=flat[0], min=flat[0], max=flat[0])
+    if min(flat) == 0:
+        row.reported = summarise(flat, len(scaled))
+        row.notes.append(_TOO_FAST)
+    else:
+        row.processes = [Process(check_times(values, row.name), block=i) for i, values in enumerate(scaled)]
+    return row
+
+
+def with_figures(row: Row, unit: float = 1.0, *, samples: Any = None, processes: int | None = 1, **figures: Any) -> Row:
+    """For a file that has its tool's statistics, and no samples."""
+    known: dict[str, Any] = {k: _seconds(v, unit, row.name) for k, v in figures.items() if v is not None and v == v}
+    row.reported = Summary(**known, samples=None if samples is None else int(samples), processes=processes)
+    if row.reported.typical is None:
+        raise Malformed(row.name, "it has neither a median nor a mean")
+    if row.reported.typical == 0:
+        row.notes.append(_TOO_FAST)
+    return row
+
+
+def ended(row: Row, status: Status, reason: Any) -> Row:
+    row.status = status
+    row.notes.append(Note("absent" if status is Status.SKIPPED else "exception", str(reason)))
+    return row
+
+
+def _seconds(value: Any, unit: float, place: str) -> float:
+    if type(value) not in (int, float) or not 0 <= value * unit < LONGEST:
+        raise Malformed(place, f"{value!r:.40} is not a time")
+    return float(value * unit) if value * unit >= SHORTEST else 0.0
+
+
+def leave_out(result: Result, name: str, measures: str) -> None:
+    result.add_note("not-a-time", f"{name} is left out: it measures {measures}, not time")
+
+
+def machine(**facts: Any) -> dict[str, Any]:
+    """Only plain values, since the file could hold anything."""
+    return {name: value if type(value) in (str, int) and value != "" else None for name, value in facts.items()}
+
+
+def first_has(items: Any, key: str) -> bool:
+    return isinstance(items, list) and bool(items) and isinstance(items[0], dict) and key in items[0]
+
+
+def tell_twins_apart(rows: Iterable[Row]) -> None:
+    """Rows with one name are numbered in their order, rather than one of them being lost."""
+    counts: dict[str, int] = {}
+    for row in rows:
+        counts[row.name] = count = counts.get(row.name, 0) + 1
+        if count > 1:
+            row.case = row.benchmark = f"{row.case} ({count})"
+            row.notes.append(Note("repeated-name", "several rows share this name, so they are matched by their order"))

@@ -1,0 +1,67 @@
+"""Google Benchmark: repetitions of one process and their aggregates, in one flat list with a unit on each entry."""
+
+from collections import Counter
+from typing import Any
+
+from perfkit.results.model import Result, Row, Status
+from perfkit.results.readers import common
+from perfkit.results.shapes import Malformed
+
+_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+_FIGURES = {"mean": "mean", "median": "median", "stddev": "stdev", "min": "min", "max": "max"}
+
+Entry = dict[str, Any]
+
+
+def recognises(document: dict[str, Any]) -> bool:
+    return "context" in document and "benchmarks" in document
+
+
+def read(document: dict[str, Any]) -> Result:
+    context, entries = document["context"], document["benchmarks"]
+    result = Result(tool="Google Benchmark", machine=common.machine(logical_cpus=context.get("num_cpus")))
+    if context.get("cpu_scaling_enabled"):
+        result.add_note("cpu-scaling", "CPU frequency scaling was on, which makes timings noisier")
+    names = Counter(entry["name"] for entry in entries)
+    groups: dict[str, list[tuple[str | None, Entry]]] = {}
+    for entry in entries:
+        name, aggregate = _split_name(entry, names)
+        if aggregate not in ("BigO", "RMS"):  # fits over a family of benchmarks
+            groups.setdefault(name, []).append((aggregate, entry))
+    result.rows = [_row(name, group) for name, group in groups.items()]
+    return result
+
+
+def _split_name(entry: Entry, names: Counter[str]) -> tuple[str, str | None]:
+    """The benchmark that an entry belongs to, and which aggregate it is, if any."""
+    stem, _, suffix = entry["name"].rpartition("_")
+    if entry.get("run_type") == "aggregate":
+        return entry.get("run_name", stem), entry.get("aggregate_name", suffix)
+    if "run_type" not in entry:
+        # Old files mark aggregates only by name, and a benchmark may well be called BM_mean by itself.
+        has_siblings = f"{stem}_mean" in names and f"{stem}_stddev" in names
+        if (suffix in ("BigO", "RMS") and "real_time" not in entry) or (suffix in (*_FIGURES, "cv") and has_siblings):
+            return stem, suffix
+    return entry.get("run_name") or entry["name"], None
+
+
+def _row(name: str, group: list[tuple[str | None, Entry]]) -> Row:
+    row = common.named(name)
+    for _, entry in group:  # these carry a time of zero
+        if entry.get("error_occurred"):
+            return common.ended(row, Status.FAILED, entry.get("error_message", "it reported an error"))
+        if entry.get("skipped"):
+            return common.ended(row, Status.SKIPPED, entry.get("skip_message", "it was skipped"))
+    if repetitions := [_seconds(entry) for aggregate, entry in group if aggregate is None]:
+        return common.with_samples(row, [repetitions])
+    figures: dict[str, Any] = {
+        _FIGURES[aggregate]: _seconds(entry) for aggregate, entry in group if aggregate in _FIGURES
+    }
+    return common.with_figures(row, samples=group[0][1].get("repetitions") or None, **figures)
+
+
+def _seconds(entry: Entry) -> Any:
+    unit = entry.get("time_unit", "ns")
+    if unit not in _SECONDS_IN:
+        raise Malformed(entry["name"], f"the time unit {unit!r:.20} is not known")
+    return entry["real_time"] * _SECONDS_IN[unit]

@@ -1,0 +1,1 @@
+"""The calibration store, cost models, and the choice of a backend."""

@@ -1,0 +1,122 @@
+"""What a calibration holds. The field names are those of its file."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from perfkit.results.model import Roof
+from perfkit.stats.curves import WINNING_SPEED, Bracket, crossover, interpolate
+
+HEALTHY, ABSENT = "healthy", "absent"
+
+
+@dataclass(frozen=True)
+class Point:
+    size: float
+    seconds: float
+    ratio: float  # over the reference's time in the same rounds
+    upload: float = 0.0  # the seconds that moving the inputs would add
+    reference_seconds: float = 0.0
+
+    def ratio_for(self, *, upload: bool) -> float:
+        return self.ratio + self.upload / self.reference_seconds if upload else self.ratio
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One backend on one operation."""
+
+    points: list[Point]  # in order of size
+    overhead: float
+    per_unit: float
+    error: float
+    device: str = "cpu"
+
+    def crossover(self, *, upload: bool) -> Bracket | None:
+        return crossover([p.size for p in self.points], [p.ratio_for(upload=upload) for p in self.points])
+
+    def wins_around(self, size: float, *, upload: bool) -> bool:
+        """At the measured sizes on both sides, so that nothing is staked on where between them it changes."""
+        below, above = [p for p in self.points if p.size <= size], [p for p in self.points if p.size >= size]
+        return all(p.ratio_for(upload=upload) * WINNING_SPEED <= 1 for p in below[-1:] + above[:1])
+
+    def ratio_at(self, size: float, *, upload: bool) -> float:
+        sizes = [point.size for point in self.points]
+        return interpolate(
+            sizes, [p.ratio_for(upload=upload) for p in self.points], min(max(size, sizes[0]), sizes[-1])
+        )
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    benchmark: str
+    suite: str
+    reference: str
+    unit: str  # of work: flop or element
+    sizes: list[float]
+    work: list[float]
+    params: list[dict[str, Any]]  # of each size
+    elements: list[float]  # in the largest input, at each size
+    dimensions: int  # of that input
+    curves: dict[str, Curve]
+    faults: dict[str, str] = field(default_factory=dict)  # why a candidate has no curve
+
+    def size_of(self, shape: tuple[int, ...]) -> float:
+        """The size with as much work. For an operation on matrices, (m, k, n) counts as a square of equal volume."""
+        elements = math.prod(shape) ** (self.dimensions / len(shape) if self.dimensions > 1 else 1)
+        if self.elements[0] >= self.elements[-1]:
+            return float(math.prod(shape))
+        ends = (self.elements[0], self.elements[-1]), (self.sizes[0], self.sizes[-1])
+        return float(f"{interpolate(*ends, elements):.9g}")
+
+    def predict(self, backend: str, size: float, *, upload: bool) -> float:
+        """Between the reference's measured sizes, and by its cost model beyond them; then by the measured ratio."""
+        reference = self.curves[self.reference]
+        sizes = [point.size for point in reference.points]
+        nearest = min(max(size, sizes[0]), sizes[-1])
+        modelled, at_nearest = (
+            reference.overhead + reference.per_unit * interpolate(self.sizes, self.work, s) for s in (size, nearest)
+        )
+        seconds = interpolate(sizes, [point.seconds for point in reference.points], nearest) * modelled / at_nearest
+        return seconds * self.curves[backend].ratio_at(size, upload=upload)
+
+
+@dataclass(frozen=True)
+class Detectable:
+    blocks: int
+    seconds: float  # for each case
+    change: float
+
+
+@dataclass(frozen=True)
+class Noise:
+    block_deviation: float
+    detectable: list[Detectable]
+    drift: float
+    timer_resolution: float
+    threshold: float  # recommended for `ab`
+    separate_threshold: float  # and for runs recorded apart
+
+
+@dataclass(frozen=True)
+class Key:
+    fingerprint: str
+    libraries: dict[str, str]
+    threads: int
+
+
+@dataclass(frozen=True)
+class Calibration:
+    key: Key
+    date: str
+    machine: dict[str, Any]
+    health: dict[str, str]  # by candidate: healthy, absent, or "unhealthy: reason"
+    noise: Noise
+    roofs: list[Roof]
+    operations: dict[str, Operation]
+    uploads: dict[str, tuple[float, float]]  # by backend and device: seconds for each array, and for each byte
+
+    def find(self, name: str) -> Operation | None:
+        """By its whole name, or the first of a benchmark."""
+        return self.operations.get(name) or next((op for op in self.operations.values() if op.benchmark == name), None)

@@ -1,0 +1,49 @@
+"""Time as a function of size: interpolation, cost models and crossovers."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# A backend wins where it is this many times as fast as the reference.
+WINNING_SPEED = 1.1
+
+
+class Fit(NamedTuple):
+    overhead: float
+    per_unit: float
+    error: float  # root mean square, relative to the times
+
+
+class Bracket(NamedTuple):
+    below: float | None  # the largest size at which it did not win; None if it always won
+    above: float
+
+
+def interpolate(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
+    """Along straight lines in log-log space. The first and the last are extended."""
+    if len(xs) == 1:
+        return ys[0]
+    right = min(max(bisect.bisect_left(xs, x), 1), len(xs) - 1)
+    share = math.log(x / xs[right - 1]) / math.log(xs[right] / xs[right - 1])
+    return float(ys[right - 1] * (ys[right] / ys[right - 1]) ** share)
+
+
+def fit_cost(work: Sequence[float], seconds: Sequence[float]) -> Fit:
+    """seconds = overhead + per_unit × work, by relative error, so that small sizes count as much as large ones."""
+    import numpy as np
+    from scipy.optimize import nnls
+
+    design = np.array([[1 / time, amount / time] for amount, time in zip(work, seconds, strict=True)])
+    scales = design.max(axis=0)
+    solution, residual = nnls(design / scales, np.ones(len(work)))
+    overhead, per_unit = map(float, solution / scales)
+    return Fit(overhead, per_unit, float(residual) / math.sqrt(len(work)))
+
+
+def crossover(sizes: Sequence[float], ratios: Sequence[float]) -> Bracket | None:
+    """From where on every larger size is won, given time over the reference's in order of size. None is never."""
+    first = len(sizes)
+    while first and ratios[first - 1] * WINNING_SPEED <= 1:
+        first -= 1
+    return None if first == len(sizes) else Bracket(sizes[first - 1] if first else None, sizes[first])

@@ -1,0 +1,159 @@
+"""A stand-in for an absent GPU, with as much of CuPy's interface as perfkit and its suites use.
+
+Arrays are NumPy's. Kernels really run, through the host shim. Time is simulated: `work(seconds)` queues device time
+and returns after LAUNCH, so a timer with a missing fence reads LAUNCH.
+"""
+
+import functools
+import os
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy
+
+from .shim import HostKernel
+
+__version__ = "simulated"
+
+LAUNCH, FENCE, COMPILE, FLUSH = 5e-6, 1e-6, 0.5, 3e-3
+L2_BYTES = 1000
+
+
+class _Timeline:
+    now = 0.0
+    busy_until = side_stream_until = 0.0
+    cached = False
+
+
+def work(seconds, when_cold=0.0):
+    _Timeline.now += LAUNCH
+    _Timeline.busy_until = max(_Timeline.now, _Timeline.busy_until) + seconds + when_cold * (not _Timeline.cached)
+    _Timeline.cached |= bool(when_cold)
+
+
+def work_on_another_stream(seconds):
+    _Timeline.side_stream_until = max(_Timeline.now, _Timeline.side_stream_until) + seconds
+
+
+def _wait_for(moment):
+    _Timeline.now = max(_Timeline.now, moment) + FENCE
+
+
+time.perf_counter = lambda: _Timeline.now
+
+
+class Device:
+    compute_capability, pci_bus_id = "90", "0000:17:00.0"
+
+    def __init__(self, id=0):
+        self.id, self.attributes = id, {"L2CacheSize": L2_BYTES}
+
+    def use(self):
+        pass
+
+    def synchronize(self):
+        if self.id == int(os.environ.get("BUSY_DEVICE", "0")):
+            _wait_for(max(_Timeline.busy_until, _Timeline.side_stream_until))
+
+
+class Event:
+    def record(self):
+        self.moment = _Timeline.busy_until = max(_Timeline.now, _Timeline.busy_until)
+
+    @property
+    def done(self):
+        return self.moment <= _Timeline.now
+
+    def synchronize(self):
+        _wait_for(self.moment)
+
+
+class MemoryHook:
+    active = None
+
+    def __enter__(self):
+        MemoryHook.active = self
+
+    def __exit__(self, *_):
+        MemoryHook.active = None
+
+
+def allocate(size):
+    if size > 2**36:
+        raise MemoryError(f"Out of memory allocating {size} bytes")
+    if MemoryHook.active:
+        MemoryHook.active.malloc_postprocess(mem_size=size)
+        MemoryHook.active.free_postprocess(mem_size=size)
+
+
+class ndarray(numpy.ndarray):
+    device = Device(0)
+
+    def get(self):
+        _wait_for(_Timeline.busy_until)
+        return numpy.array(self)
+
+    def fill(self, value):
+        work(FLUSH)
+        _Timeline.cached = self.nbytes < L2_BYTES
+
+
+def _on_device(value):
+    if isinstance(value, tuple):
+        return tuple(map(_on_device, value))
+    return value.view(ndarray) if isinstance(value, numpy.ndarray) else value
+
+
+def _lift(function):
+    return lambda *arguments, **options: _on_device(function(*arguments, **options))
+
+
+class _Lifted:
+    def __init__(self, module):
+        self._module = module
+
+    def __getattr__(self, name):
+        found = getattr(self._module, name)
+        return found if isinstance(found, type) or not callable(found) else _lift(found)
+
+
+def __getattr__(name):
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(_Lifted(numpy), name)
+
+
+def empty(shape, dtype=float):
+    """Poisoned, so that an element that a kernel never writes shows."""
+    return _on_device(numpy.full(shape, numpy.nan if numpy.dtype(dtype).kind == "f" else 99, dtype))
+
+
+def compile_once(name):
+    if "CUPY_CACHE_DIR" in os.environ and not (cached := Path(os.environ["CUPY_CACHE_DIR"], name)).exists():
+        _Timeline.now += COMPILE
+        cached.touch()
+
+
+def RawKernel(code, name):
+    assert "clock64" in code
+    return lambda grid, block, arguments: work(arguments[0] / 1.5e9)
+
+
+def RawModule(code, options, name_expressions):
+    return SimpleNamespace(get_function=functools.partial(HostKernel, code, options))
+
+
+asarray, linalg, random = _lift(numpy.array), _Lifted(numpy.linalg), SimpleNamespace(seed=lambda seed: None)
+cuda = SimpleNamespace(
+    Device=Device,
+    Event=Event,
+    MemoryHook=MemoryHook,
+    get_elapsed_time=lambda start, stop: (stop.moment - start.moment) * 1000,
+    nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+    runtime=SimpleNamespace(
+        getDeviceCount=lambda: 2,
+        getDeviceProperties=lambda index: {"name": b"Simulated GPU"},
+        runtimeGetVersion=lambda: 13000,
+    ),
+)

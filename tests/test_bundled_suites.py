@@ -1,0 +1,138 @@
+import ast
+import json
+import re
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse.linalg
+from conftest import REPOSITORY, perfkit
+
+SUITES = sorted(path.stem for path in (REPOSITORY / "suites").glob("*.toml"))
+# The cgpy project's: iterations and matvecs without a preconditioner, the same with Jacobi's, and the tolerance.
+PUBLISHED = {
+    "cg_dense[n=64": ((49, 51), (5, 7), 2.737557e-06),
+    "cg_dense[n=256": ((67, 70), (4, 6), 6.342306e-06),
+    "cg_poisson[grid=8": ((26, 28), (26, 28), 3.054924e-07),
+    "cg_poisson[grid=32": ((129, 133), (129, 133), 1.367232e-06),
+}
+SMALL = {
+    "n": 32,
+    "m": 64,
+    "rows": 40,
+    "width": 300,
+    "grid": 4,
+    "sequence": 64,
+    "batch": 2,
+    "image": 8,
+    "dtype": "float32",
+}
+
+
+def smoke(suite, *flags):
+    return perfkit("run", suite, "--smoke", "--format", "json", "-o", "r.json", "--force", *flags)
+
+
+def check_solvers(rows):
+    for row in rows:
+        counters = row["counters"]
+        assert counters["residual"] <= counters["tolerance"]
+        assert counters["matvecs"] == 1 + counters["iterations"] + -(-counters["iterations"] // 50)
+        if published := PUBLISHED.get(row["case"].partition(",")[0]):
+            iterations, matvecs = published[row["params"]["preconditioner"] == "jacobi"]
+            slack = iterations == 49  # another BLAS can move this one
+            assert abs(counters["iterations"] - iterations) <= slack and abs(counters["matvecs"] - matvecs) <= slack
+            assert counters["tolerance"] == pytest.approx(published[2], rel=1e-6)
+    by_fixture = {}
+    for row in rows:
+        by_fixture.setdefault(row["case"].partition(",scope")[0], []).append(row["counters"]["iterations"])
+    assert len(by_fixture) == 16
+    assert all(len(counts) == 4 and max(counts) - min(counts) <= 1 for counts in by_fixture.values())
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_bundled_suite_passes_on_the_cpu(suite):
+    outcome = smoke(suite)
+    assert outcome.code == 0, outcome.err
+    ok = [row for row in outcome.json["rows"] if row["status"] == "ok"]
+    assert {row["benchmark"] for row in ok} == {row["benchmark"] for row in outcome.json["rows"]}
+    assert {row["candidate"] for row in ok} >= {"numpy", "torch"}
+    assert all(row["throughput"] for row in ok)
+    assert {note["code"] for row in ok for note in row["notes"]} <= {"too-few-samples", "counters-differ"}
+    if suite == "solvers":
+        check_solvers(ok)
+
+
+def test_the_solver_agrees_with_scipys_at_a_size_that_nobody_published(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "suites")
+    import matrices
+
+    a, steps = matrices.poisson(11), []
+    b = a @ np.random.default_rng(20261015).standard_normal(121)
+    scipy.sparse.linalg.cg(a, b, rtol=1e-8, callback=steps.append)
+    rows = smoke(
+        "solvers",
+        "-k",
+        "cg_poisson[grid=11,preconditioner=none,scope=api]",
+        "--param",
+        "grid=11",
+        "--candidate",
+        "numpy",
+    ).json["rows"]
+    assert rows[0]["counters"]["iterations"] == len(steps)
+
+
+def small_copy(suite, edit=lambda benchmark: None):
+    """The suite with one small case for each benchmark."""
+    shutil.copytree(REPOSITORY / "suites", "suites")
+    table = tomllib.loads(Path(f"suites/{suite}.toml").read_text())
+    for name, own in table["benchmarks"].items():
+        benchmark = table["benchmarks"][name] = table["defaults"] | own
+        params = benchmark["params"]
+        first = params[0] if isinstance(params, list) else {key: values[0] for key, values in params.items()}
+        benchmark["params"] = first | {k: v for k, v in SMALL.items() if k in first and first[k] != "float64"}
+        edit(benchmark)
+    del table["defaults"]
+    Path("suites/small.toml").write_text("\n".join(f"{key} = {as_toml(value)}" for key, value in table.items()))
+    return "suites/small.toml"
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {as_toml(item)}" for key, item in value.items()) + "}"
+    return f"[{', '.join(map(as_toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def spoil(benchmark):
+    """Make the result 2% too large."""
+
+    def spoilt(text):
+        tree = ast.parse(text)
+        scale = "(lambda v: tuple(part * 1.02 for part in v) if isinstance(v, tuple) else v * 1.02)"
+        return f"{ast.unparse(ast.Module(tree.body[:-1], []))}\n{scale}(({ast.unparse(tree.body[-1])}))".strip()
+
+    key = "result" if "result" in benchmark else "run"
+    texts = benchmark[key]
+    benchmark[key] = {name: spoilt(text) for name, text in texts.items()} if isinstance(texts, dict) else spoilt(texts)
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_wrong_candidate_is_caught_in_every_benchmark(suite):
+    outcome = smoke(small_copy(suite, spoil), "--candidate", "numpy")
+    assert {row["case"]: row["status"] for row in outcome.json["rows"] if row["status"] != "wrong"} == {}
+    assert outcome.code == 1
+
+
+@pytest.mark.parametrize("suite", ["linalg", "overhead", "tensor"])
+def test_the_cupy_rows_run_on_a_stand_in(suite, simulated_gpu):
+    outcome = smoke(small_copy(suite), "--candidate", "cupy")
+    assert {row["status"] for row in outcome.json["rows"]} == {"ok"}, outcome.err
+
+
+def test_a_suite_chooses_the_columns_of_its_table():
+    smoke("kernels", "-k", "attention[batch=32,sequence=128,dtype=float32]", "--candidate", "plain,numpy")
+    assert re.search(r"plain .* reference +100%", perfkit("show", "r.json").out)
+    smoke("solvers", "-k", "cg_poisson[grid=8,preconditioner=none,scope=api]", "--candidate", "numpy")
+    assert re.search(r"iterations +matvecs +residual +tolerance\n.*\n.* 26 +28 ", perfkit("show", "r.json").out)
