@@ -142,6 +142,14 @@ def test_a_suite_that_imports_nothing_from_the_trees_is_told_so():
     assert codes(ab("main").json) == ["nothing-imported"]
 
 
+def test_a_change_that_the_suite_never_loads_is_pointed_out_and_git_sees_no_new_file():
+    project()
+    commit_all()
+    write("lib/unused.py", "COST = 1")
+    outcome = perfkit("ab", "main", "--smoke", "--format", "json")
+    assert (codes(outcome.json), git("status", "--porcelain")) == (["identical-modules"], "?? lib/unused.py")
+
+
 def test_a_project_that_the_backend_itself_imports_comes_from_each_side():
     for name, cost in (("old", 0.01), ("new", 0.03)):
         write(f"../{name}/psutil.py", f"COST = {cost}\ndef cpu_count(): return 1")

@@ -66,7 +66,7 @@ def test_another_machines_baseline_is_used_only_when_named(clock):
     own.rename("baselines/elsewhere")
     refused = perfkit("baseline", "check", "--gate")
     assert (refused.code, "--machine (elsewhere)" in refused.err) == (2, True)
-    asked = perfkit("baseline", "check", *BRIEFLY, "--machine", "elsewhere", "--format", "json")
+    asked = perfkit("baseline", "check", *BRIEFLY, "--across-machines", "--format", "json")
     assert (asked.json["geomean"], "machine-differs" in codes(asked.json)) == (pytest.approx(1), True)
 
 
@@ -158,7 +158,7 @@ def test_resume_finishes_an_interrupted_run_and_keeps_what_it_had():
     process.send_signal(signal.SIGINT)
     process.communicate()
     kept = load("r.json").rows[0].processes
-    assert "another blocks" in perfkit("run", "--resume", "-o", "r.json", "--blocks", 3).err
+    assert "other flags (blocks)" in perfkit("run", "--resume", "-o", "r.json", "--blocks", 3).err
     write("s.toml", suite + "third.run = '1'")
     assert "the suite or a helper has changed" in perfkit("run", "--resume", "-o", "r.json").err
     write("s.toml", suite)

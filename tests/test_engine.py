@@ -14,7 +14,7 @@ import psutil
 import pytest
 from conftest import codes, measure, perfkit, said, start_perfkit, write
 
-from perfkit.measure.autosave import Autosave
+from perfkit.measure.throttle import SAVING_SHARE, Throttle
 
 SPENDING = """
 [defaults]
@@ -245,10 +245,10 @@ def test_saving_as_it_goes_takes_under_2_percent_of_the_time():
         now[0] += 0.3
         saves.append(now[0])
 
-    autosave = Autosave(save, clock=lambda: now[0])
+    throttle = Throttle(SAVING_SHARE, clock=lambda: now[0])
     for _ in range(1000):
         now[0] += 0.2
-        autosave.if_due()
+        throttle.if_due(save)
     assert len(saves) > 3
     assert 0.3 * len(saves) <= 0.02 * now[0]
 

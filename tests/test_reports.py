@@ -138,6 +138,11 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_plain_lines():
     logged = measure('[benchmarks.a]\nrun = "import time; time.sleep(0.02)"')
     assert (logged.err.startswith("block 1, 0 of 1 cases done"), "\x1b" in logged.err) == (True, False)
     ours, theirs = pty.openpty()
-    process = start_perfkit("run", "--blocks", 3, "--rounds", 6, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    process = start_perfkit("run", "--blocks", 300, "--rounds", 2, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    os.close(theirs)
+    drawn = b""
+    while not re.search(r"━.*about \d+:\d\d left.*block \d+: a", drawn.decode(errors="replace")):
+        drawn += os.read(ours, 1 << 16)  # raises if the run ends first
+    process.terminate()
     process.communicate()
-    assert re.search(r"━.*about 0:\d\d left.*block \d: a", os.read(ours, 1 << 16).decode())
+    assert process.returncode == 130

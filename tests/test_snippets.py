@@ -94,6 +94,7 @@ def test_results_are_checked():
         wrong_check = { run = "x + 1", check = "assert (result == x).all()" }
         wrong_later = { setup = "t = np.zeros(100)", run = "np.add(t, x, out=t)", expect = "x" }
         failed_check = { run = "x", check = "assert reslt" }
+        failed_opaque = { run = "iter([1])", expect = "iter([2])" }
         failed_input = { inputs.x = "1 / 0", run = "x" }
     """)
     assert_named_statuses(outcome)
@@ -109,12 +110,14 @@ def test_doubts_about_what_the_arms_computed():
     rows = measure("""
         [benchmarks]
         differs = { run = { a = "np.ones(3)", b = "np.ones(3) * 2" } }
+        decimals = { setup = "from decimal import Decimal", run = { a = "Decimal(1)", b = "Decimal(2)" } }
         by_design = { run = { a = "1", b = "2" }, random = true }
         counted = { run = { a = "n = 1", b = "n = 2" }, check = "m = n / 4", counters = "{'steps': n, 'part': m}" }
         sorts = { inputs.x = "rng.random(9)", run = "x.sort()" }
         restores = { inputs.x = "rng.random(9)", before = "x[:] = host.x", run = "x.sort()" }
     """).rows
     assert "outputs-differ" in codes(rows["differs/b"])
+    assert "outputs-differ" in codes(rows["decimals/b"])
     assert "outputs-differ" not in codes(rows["by_design/b"])
     assert rows["counted/b"]["counters"] == {"steps": 2, "part": 0.5}
     assert "unequal work: steps 2 against 1" in said(rows["counted/b"])

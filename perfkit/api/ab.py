@@ -1,10 +1,12 @@
 """`ab`: measure two revisions in turns."""
 
+import filecmp
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from perfkit._files import write_atomically
 from perfkit.api.recording import blank_result, new_recording, settle, thread_counts
 from perfkit.api.saving import Saver
 from perfkit.measure import git, revisions
@@ -38,6 +40,7 @@ def run_ab(
     folder: Path,
     *,
     overwrite: bool = False,
+    hide_from_git: bool = False,
 ) -> tuple[Result, Result]:
     cases = select(suite, settings.selection)
     settings = settle(settings, suite)
@@ -46,6 +49,8 @@ def run_ab(
     base, new = results = [blank_result(suite, settings, recording) for _ in SIDES]
     saver = Saver({folder / f"{name}.json": result for name, result in zip(SIDES, results, strict=True)}, observer)
     saver.claim(overwrite=overwrite)
+    if hide_from_git:
+        write_atomically(folder / ".gitignore", "*\n")
     with catching_signals(), Workspace() as workspace:
         staged = stage(suite, chosen, contest.build, contest.import_paths, workspace, observer.say)
         sides = []
@@ -83,14 +88,18 @@ def _note_what_was_not_tested(sides: list[Side]) -> None:
             "the suite imported nothing from either side's tree, so unless it reads or runs files there, "
             "it did not test the change; --import-path adds a folder to import from"
         )
+    elif len(trees) == 2 and _loaded_the_same(*trees) and all(note.code != "identical-sides" for note in new.notes):
+        code, message = "identical-modules", "every module that the suite loaded is identical on both sides"
     elif not trees and sides[0].python == sides[1].python:
         code, message = "identical-sides", "both sides are identical: they are the same interpreter"
     elif not trees and all(base.machine[key] == new.machine[key] for key in ("python", "libraries", "blas")):
-        code, message = (
-            "same-versions",
-            "both interpreters reported the same version of everything the suite imported",
-        )
+        code, message = "same-versions", "both interpreters have the same version of everything the suite imported"
     else:
         return
     base.add_note(code, message)
     new.add_note(code, message)
+
+
+def _loaded_the_same(base: Side, new: Side) -> bool:
+    equal = filecmp.cmpfiles(str(base.place.root), str(new.place.root), base.own_modules, shallow=False)[0]
+    return set(equal) == base.own_modules == new.own_modules

@@ -83,8 +83,15 @@ def check(
         selected = {row.key for row in result.rows}
         baseline.rows = [row for row in baseline.rows if row.key in selected]
     if machine:
-        baseline.add_note("machine-differs", f"the baseline is that of the machine {machine}, as --machine asked")
+        baseline.add_note("machine-differs", f"the baseline is that of another machine, {machine}")
     return compare(baseline, result, settings.threshold, across_machines=machine is not None)
+
+
+def stand_in_machine(suite: Suite, folder: Path) -> str | None:
+    """For --across-machines: the one other machine with a baseline, if this one has none."""
+    own = own_path(suite, folder)
+    others = [path.parent.name for path in folder.glob(f"*/{own.name}")]
+    return others[0] if len(others) == 1 and not own.exists() else None
 
 
 def _find(suite: Suite, folder: Path, machine: str | None) -> Result:

@@ -7,6 +7,7 @@ from pathlib import Path
 from perfkit._errors import PerfkitError
 from perfkit._files import claim_output
 from perfkit.measure.profiling import profile_case
+from perfkit.measure.progress import Observer
 from perfkit.results.model import Settings
 from perfkit.results.privacy import Scrubber
 from perfkit.suite.model import Suite
@@ -25,12 +26,14 @@ class HotSpot:
     share: float  # of all the time, by its own
 
 
-def profile(suite: Suite, settings: Settings, output: Path, *, overwrite: bool) -> tuple[str, list[HotSpot]]:
+def profile(
+    suite: Suite, settings: Settings, observer: Observer, output: Path, *, overwrite: bool
+) -> tuple[str, list[HotSpot]]:
     cases = select(suite, settings.selection)
     if len(cases) > 1:
         raise PerfkitError(f"{len(cases)} cases are selected", f"choose one, such as -k '{cases[0].name}'")
     claim_output(output, overwrite=overwrite)
-    name, statistics = profile_case(suite, cases[0], settings)
+    name, statistics = profile_case(suite, cases[0], settings, observer)
     output.write_bytes(marshal.dumps(statistics))
     scrub, everything = Scrubber([suite.folder]), sum(entry[2] for entry in statistics.values())
     spots = [

@@ -48,7 +48,7 @@ def _public_source(suite: Suite) -> str:
     return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
 
 
-def fresh_path(suite: Suite, suffix: str) -> Path:
+def fresh_path(name: str, suffix: str) -> Path:
     """A name under perfkit-results/ that nothing has yet."""
     stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
-    return RESULTS_FOLDER / f"{file_stem(suite.name)}-{stamp}-{secrets.token_hex(2)}{suffix}"
+    return RESULTS_FOLDER / f"{file_stem(name)}-{stamp}-{secrets.token_hex(2)}{suffix}"

@@ -45,7 +45,7 @@ def resume(suite: Suite, asked: Settings, observer: Observer, path: Path, earlie
     given = {f.name: value for f in fields(asked) if (value := getattr(asked, f.name)) != getattr(Settings(), f.name)}
     for name, value in given.items():
         if name not in _MAY_CHANGE and value != getattr(earlier.settings, name):
-            raise refuse(f"it was started with another {name.replace('_', '-')}")
+            raise refuse(f"it was started with other flags ({name.replace('_', '-')})")
     if earlier.complete:
         observer.say(f"{path} is already complete")
         return earlier

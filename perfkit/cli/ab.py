@@ -37,10 +37,10 @@ def ab(
     if list_only:
         output.print_listing(loaded, settings, format)
         return
-    folder = folder or fresh_path(loaded, "")
+    unasked, folder = not folder, folder or fresh_path(loaded.name, "")
     contest = Contest(base, new, build, import_path or ())
     with output.measuring(format, folder) as observer:
-        results = run_ab(loaded, contest, settings, observer, folder, overwrite=force)
+        results = run_ab(loaded, contest, settings, observer, folder, overwrite=force, hide_from_git=unasked)
     output.print_results(results, format)
     output.say(f"saved base.json and new.json in {folder}")
     rows = [row for result in results for row in result.rows]

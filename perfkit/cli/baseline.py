@@ -26,7 +26,7 @@ def update(
     from perfkit.api.recording import fresh_path
 
     loaded = output.open_suite(suite)
-    path = fresh_path(loaded, ".json")
+    path = fresh_path(loaded.name, ".json")
     with output.measuring(format, path) as observer:
         result, refusal = baselines.update(loaded, settings, observer, folder, path, force=force)
     output.print_result(result, format)
@@ -45,6 +45,7 @@ def check(
     suite: options.SuiteArgument = None,
     folder: Folder = DEFAULT_FOLDER,
     machine: Annotated[str | None, typer.Option(metavar="FINGERPRINT", help="Use that machine's baseline.")] = None,
+    across_machines: options.AcrossMachines = False,
     path: options.Output = None,
     force: options.Force = False,
     format: options.FormatOption = options.Format.TABLE,
@@ -56,7 +57,9 @@ def check(
     from perfkit.api.recording import fresh_path
 
     failing, loaded = output.read_gate(gate, gate_on), output.open_suite(suite)
-    path = path or fresh_path(loaded, ".json")
+    if across_machines and not machine:
+        machine = baselines.stand_in_machine(loaded, folder)
+    path = path or fresh_path(loaded.name, ".json")
     with output.measuring(format, path) as observer:
         comparison = baselines.check(loaded, settings, observer, folder, path, machine=machine, overwrite=force)
     output.print_comparison(comparison, format)

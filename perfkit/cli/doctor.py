@@ -5,13 +5,10 @@ def doctor(format: options.FormatOption = options.Format.TABLE) -> None:
     """Check each backend, and list this machine's sources of noise. It changes nothing."""
     from perfkit.calibrate.health import probe_backends
     from perfkit.machine.noise import sources_of_noise
-    from perfkit.measure.progress import Observer
     from perfkit.report.of_tools import doctor_page
-
-    class Waiting(Observer):
-        def waiting(self, message: str) -> None:
-            output.say(message)
+    from perfkit.report.progress import showing_progress
 
     sources = sources_of_noise()  # before the probes add to the load
-    result, backends = probe_backends(Waiting())
+    with showing_progress() as observer:
+        result, backends = probe_backends(observer)
     output.print_page(doctor_page(result.machine, backends, sources), format)

@@ -24,7 +24,7 @@ def replay(
     output.say(f"this will execute the code of the suite stored in {file}; replay only files that you trust")
     if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
         raise typer.Exit(output.EXIT_UNABLE)
-    path = path or fresh_path(suite, ".json")
+    path = path or fresh_path(suite.name, ".json")
     with output.measuring(format, path) as observer:
         result = rerunning.replay(original, suite, observer, path, overwrite=force)
     output.print_result(result, format)

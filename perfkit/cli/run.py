@@ -31,7 +31,7 @@ def run(
     if list_only:
         output.print_listing(loaded, settings, format)
         return
-    path = path or fresh_path(loaded, ".json")
+    path = path or fresh_path(loaded.name, ".json")
     with output.measuring(format, path) as observer:
         if earlier:
             result = rerunning.resume(loaded, settings, observer, path, earlier)

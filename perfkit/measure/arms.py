@@ -28,7 +28,7 @@ class Side:
     place: Place
     result: Result
     python: str = sys.executable
-    own_modules: int = 0  # the most that any row loaded from this side's tree
+    own_modules: set[str] = field(default_factory=set)  # the files that rows loaded from this side's tree
     scrub: Scrubber = field(init=False)
 
     def __post_init__(self) -> None:
@@ -136,6 +136,13 @@ class CaseRun:
             worker.close()
             raise
         return worker
+
+
+def resources_of(runs: list[CaseRun]) -> set[str]:
+    """What no other perfkit run may use meanwhile. Without pinning, that is any CPU time."""
+    arms = [arm for run in runs for arm in run.live]
+    cpus = {f"CPU {cpu}" for arm in arms for cpu in arm.launch.cpus or ["time"]}
+    return cpus | {"the GPUs" for arm in arms if arm.row.on_gpu and arm.side.result.machine["gpus"]}
 
 
 def plan_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, folder: Path) -> CaseRun:

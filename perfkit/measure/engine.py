@@ -1,5 +1,6 @@
 """The run as a whole: sweeps over the cases, one block each, until every case is done or the budget is spent."""
 
+import functools
 import shutil
 import time
 from collections.abc import Callable, Container
@@ -8,12 +9,12 @@ from dataclasses import replace
 from perfkit._quantities import format_seconds, plural
 from perfkit.machine import locks, nvml, platforms
 from perfkit.measure import pacing, stopping
-from perfkit.measure.arms import DEFAULT_TIMEOUT, CaseRun, Side, plan_case
-from perfkit.measure.autosave import Autosave
+from perfkit.measure.arms import DEFAULT_TIMEOUT, CaseRun, Side, plan_case, resources_of
 from perfkit.measure.block import CHEAP_CHECK, BlockRun
 from perfkit.measure.interrupts import shielded
 from perfkit.measure.pool import Launch, Pool
 from perfkit.measure.progress import Observer, Position
+from perfkit.measure.throttle import PROGRESS_SHARE, SAVING_SHARE, Throttle
 from perfkit.measure.trial import Trials
 from perfkit.measure.workers import RowEnded, Worker
 from perfkit.measure.workspace import Workspace
@@ -48,6 +49,7 @@ class Engine:
             for limitation in platforms.limitations():
                 side.result.add_note("platform", f"on this platform {limitation}")
         self._controls: dict[tuple[int, ...], Worker] = {}
+        self._saving, self._progress = Throttle(SAVING_SHARE), Throttle(PROGRESS_SHARE)
         self._comparisons = 0
         self._began = time.perf_counter()
         self._start_up_seconds = 0.0
@@ -79,15 +81,15 @@ class Engine:
 
     def run(self, save: Callable[[], None]) -> None:
         """Fill in the sides' results. An interrupt leaves them saved and marked incomplete, and is raised."""
-        autosave = Autosave(save)
         earlier_seconds = self._sides[0].result.recordings[-1].seconds or 0
-        with locks.reserve(self._resources(), self._observer.waiting), nvml.library() as library:
+        with locks.reserve(resources_of(self.runs), self._observer.say), nvml.library() as library:
             self._trials = Trials(self._suite, self._settings, self._pool, library)
             self._began = time.perf_counter()
             try:
-                autosave.now()
+                with shielded():
+                    self._saving.if_due(save)
                 while open_runs := [run for run in self.runs if not run.done]:
-                    self._sweep(open_runs, autosave)
+                    self._sweep(open_runs, save)
                 for side in self._sides:
                     side.result.complete = True
             finally:
@@ -96,24 +98,18 @@ class Engine:
                     for side in self._sides:
                         recording = side.result.recordings[-1]
                         recording.seconds = round(earlier_seconds + self._elapsed(), 3)
-                    autosave.now()
-
-    def _resources(self) -> list[str]:
-        arms = [arm for run in self.runs for arm in run.live]
-        cpus = {f"CPU {cpu}" for arm in arms for cpu in arm.launch.cpus or ["time"]}
-        has_gpus = bool(self._sides[0].result.machine["gpus"])
-        return [*cpus, *{"the GPUs" for arm in arms if has_gpus and arm.row.on_gpu}]
+                    save()
 
     def _elapsed(self) -> float:
         return time.perf_counter() - self._began
 
-    def _sweep(self, runs: list[CaseRun], autosave: Autosave) -> None:
+    def _sweep(self, runs: list[CaseRun], save: Callable[[], None]) -> None:
         spent = self._pool.start_up_seconds
         for run in runs:
             if self._over_budget(run):
                 self._stop_for_budget(run)
                 continue
-            self._observer.advance(self._position(run))
+            self._progress.if_due(functools.partial(self._report_position, run))
             before = run.live
             if run.pace is None:
                 self._begin_case(run)
@@ -126,7 +122,7 @@ class Engine:
             run.done = self._is_done(run)
             self._drop_unneeded_data(run)
             with shielded():
-                autosave.if_due()
+                self._saving.if_due(save)
         self._end_sweep(keep=self._reusable(runs))
         self._start_up_seconds = self._pool.start_up_seconds - spent
 
@@ -217,7 +213,7 @@ class Engine:
         elif run.blocks == 1 and all(arm.check_cost >= CHEAP_CHECK for arm in run.live):
             shutil.rmtree(run.folder / "arrays", ignore_errors=True)
 
-    def _position(self, current: CaseRun) -> Position:
+    def _report_position(self, current: CaseRun) -> None:
         open_runs = [run for run in self.runs if not run.done]
         remaining = None
         if known := [run.block_seconds for run in self.runs if run.block_seconds]:
@@ -227,6 +223,5 @@ class Engine:
             remaining += (max(left) - 1) * (self._start_up_seconds or self._pool.start_up_seconds)
             if self._settings.budget and current.blocks:
                 remaining = max(0.0, min(remaining, self._settings.budget - self._elapsed()))
-        return Position(
-            current.blocks + 1, current.case.name, len(open_runs), len(self.runs), self._elapsed(), remaining
-        )
+        cases = len(open_runs), len(self.runs)
+        self._observer.advance(Position(current.blocks + 1, current.case.name, *cases, self._elapsed(), remaining))

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from perfkit._errors import PerfkitError
+from perfkit.machine import locks
 from perfkit.machine.identity import identify
-from perfkit.measure.arms import plan_case
+from perfkit.measure.arms import CaseRun, plan_case, resources_of
 from perfkit.measure.interrupts import catching_signals
 from perfkit.measure.pool import Pool
+from perfkit.measure.progress import Observer
 from perfkit.measure.solo import lone_side
 from perfkit.measure.trial import Trials
 from perfkit.measure.workers import WORKER_FOLDER, RowEnded
 from perfkit.measure.workspace import Workspace
-from perfkit.results.model import Result, Settings, Status
+from perfkit.results.model import Result, Settings
 from perfkit.suite.model import Case, Suite
 
 # pstats' own layout: (file, line, name) to (primitive calls, calls, own seconds, total seconds, callers).
@@ -25,31 +27,34 @@ _SECONDS = 1.0
 _HARNESS_BUILTINS = ("builtins.exec", "builtins.eval", "_lsprof.Profiler")
 
 
-def profile_case(suite: Suite, case: Case, settings: Settings) -> tuple[str, Statistics]:
+def profile_case(suite: Suite, case: Case, settings: Settings, observer: Observer) -> tuple[str, Statistics]:
     """Of the first candidate that can run; and that row's name."""
     side = lone_side(suite, Result(machine=identify()))
-    with catching_signals(), Workspace() as workspace, contextlib.closing(Pool(workspace)) as pool:
+    with catching_signals(), Workspace() as workspace:
         run = plan_case(suite, case, [side], settings, workspace.folder / "data" / "case")
-        trials = Trials(suite, settings, pool, nvml=None)
-        trials.probe(run)
-        run.arms = run.live[:1] or run.arms[:1]
-        trials.hold(run)
-        (arm,) = run.arms
         path = workspace.folder / "profile"
-        try:
+        with locks.reserve(resources_of([run]), observer.say), contextlib.closing(Pool(workspace)) as pool:
+            trials = Trials(suite, settings, pool, nvml=None)
+            trials.probe(run)
+            (arm,) = run.arms = run.live[:1] or run.arms[:1]
+            trials.hold(run)
             if arm.live:
-                with contextlib.closing(run.open(pool, arm, heap_seed=0)) as worker:
-                    arm.set_up(worker)
-                    worker.ask("the first call", "first_call")
-                    seconds = settings.budget or _SECONDS
-                    worker.timeout += seconds
-                    worker.ask("profiling", "profile", seconds=seconds, path=str(path))
-        except RowEnded as reason:
-            arm.end(reason)
+                _record(run, pool, settings.budget or _SECONDS, path)
         if not arm.live:
-            verb = "is" if arm.row.status is not Status.FAILED else "has"
-            raise PerfkitError(f"{arm.row.name} {verb} {arm.row.status}: {arm.row.notes[0].message}")
-        return arm.row.name, _without_harness(marshal.loads(Path(path).read_bytes()))
+            raise PerfkitError(f"{arm.row.name}: {arm.row.status}: {arm.row.notes[0].message}")
+        return arm.row.name, _without_harness(marshal.loads(path.read_bytes()))
+
+
+def _record(run: CaseRun, pool: Pool, seconds: float, path: Path) -> None:
+    (arm,) = run.arms
+    try:
+        with contextlib.closing(run.open(pool, arm, heap_seed=0)) as worker:
+            arm.set_up(worker)
+            worker.ask("the first call", "first_call")
+            worker.timeout += seconds
+            worker.ask("profiling", "profile", seconds=seconds, path=str(path))
+    except RowEnded as reason:
+        arm.end(reason)
 
 
 def _without_harness(statistics: Statistics) -> Statistics:

@@ -19,9 +19,5 @@ class Observer:
     def say(self, message: str) -> None:
         """Something that the user should know now."""
 
-    def waiting(self, message: str) -> None:
-        """Another run has what this one needs."""
-        self.say(message)
-
     def advance(self, position: Position) -> None:
         """A block is about to start."""

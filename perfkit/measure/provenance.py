@@ -9,7 +9,7 @@ _MAX_LISTED = 5
 
 def check_provenance(arm: Arm, reply: Message) -> None:
     side = arm.side
-    side.own_modules = max(side.own_modules, reply.get("own_modules", 0))
+    side.own_modules.update(reply.get("own_modules", ()))
     if strays := reply.get("strays"):
         listed = "".join(f"\n  {name} came from {file}" for name, file in sorted(strays.items())[:_MAX_LISTED])
         raise PerfkitError(

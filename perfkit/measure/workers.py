@@ -42,6 +42,8 @@ class Worker:
 
     def ask(self, doing: str, request: str, **arguments: Any) -> Message:
         """`doing` names the step, for the message if it fails."""
+        if self._closed:
+            raise RowEnded(Status.FAILED, "crash", f"the process had ended before {doing}")
         with contextlib.suppress(OSError):  # a dead worker shows as the end of its replies
             self.channel.send({"do": request, **arguments})
         return self.await_reply(doing)

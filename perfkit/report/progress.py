@@ -13,7 +13,6 @@ from perfkit.measure.progress import Observer, Position
 from perfkit.report.model import printable
 
 _LOG_EVERY = 10.0
-_DRAW_EVERY = 0.1
 
 
 @contextlib.contextmanager
@@ -57,15 +56,12 @@ class _Bar(Observer):
     def __init__(self, bar: Progress) -> None:
         self._bar = bar
         self._task = bar.add_task("", total=1.0, left="starting")
-        self._last, self._done = -_DRAW_EVERY, 0.0
+        self._done = 0.0
 
     def say(self, message: str) -> None:
         self._bar.console.print(Text(printable(message)))
 
     def advance(self, position: Position) -> None:
-        if position.elapsed - self._last < _DRAW_EVERY:
-            return
-        self._last = position.elapsed
         if position.remaining:
             self._done = position.elapsed / (position.elapsed + position.remaining)
         description = printable(f"block {position.block}: {position.case}")

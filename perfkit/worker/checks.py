@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ def widen(value: Any) -> Any:
 
 
 def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
-    """A value as data that any process can load and compare. An object becomes its public attributes."""
+    """A value as data that any process can load and compare. An object becomes its attributes."""
     value = to_host(value)
     np = sys.modules.get("numpy")
     if value is None or type(value) in (bool, int, float, complex, str, bytes, bytearray, range):
@@ -49,13 +50,20 @@ def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
     if depth >= _MAX_DEPTH or callable(value) or isinstance(value, Iterator):
         return None
     if isinstance(value, list | tuple):
+        if _all_simple(value):
+            return list(value)
         return [plain(item, to_host, depth + 1) for item in value]
     if isinstance(value, dict):
         return {key: plain(item, to_host, depth + 1) for key, item in value.items()}
     if type(value).__module__ in sys.stdlib_module_names and any("__eq__" in vars(c) for c in type(value).__mro__[:-1]):
         return value
-    public = {name: item for name, item in getattr(value, "__dict__", {}).items() if name[0] != "_"}
-    return plain(public, to_host, depth) if public else None
+    names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+    shown = [name for name in names if not name.startswith("_")] or [n for n in names if not n.startswith("__")]
+    return plain({name: getattr(value, name, None) for name in shown}, to_host, depth) if shown else None
+
+
+def _all_simple(items: Any) -> bool:
+    return set(map(type, items)) <= {int, float, str}
 
 
 def mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str = "result") -> str | None:
@@ -69,6 +77,8 @@ def mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str = "res
     if isinstance(expected, list | tuple) and isinstance(result, list | tuple):
         if len(result) != len(expected):
             return f"{where} has {len(result)} elements, not {len(expected)}"
+        if _all_simple(result) and _all_simple(expected) and all(map(operator.eq, result, expected)):
+            return None
         pairs = [(index, *pair) for index, pair in enumerate(zip(result, expected, strict=True))]
     elif isinstance(expected, dict) and isinstance(result, dict) and result.keys() == expected.keys():
         pairs = [(key, result[key], expected[key]) for key in expected]

@@ -97,19 +97,19 @@ def helpers_loaded(place: Place, opened: set[str]) -> list[str]:
 
 
 def provenance(place: Place) -> Message:
-    """How many modules came from this side's tree, and which of the project's came from anywhere else."""
+    """Which modules came from this side's tree, and which of the project's came from anywhere else."""
     if place.root is None:
-        return {"own_modules": 0, "strays": {}}
+        return {"own_modules": [], "strays": {}}
     helpers = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
     foreign = tuple(root + os.sep for root in place.foreign_roots)
     # An environment may live inside the checkout.
     prefixes = (sys.prefix + os.sep, sys.base_prefix + os.sep)
     installed = tuple(prefix for prefix in prefixes if not any(root.startswith(prefix) for root in foreign))
-    own, strays = 0, {}
+    own, strays = [], {}
     for name, file in _module_files().items():
         top = name.partition(".")[0]
         if file.startswith(place.root + os.sep):
-            own += file not in helpers
+            own += [] if file in helpers else [os.path.relpath(file, place.root)]
             _cache_bytecode(name, file)
         elif _in_project(name, place):
             strays[name] = file

@@ -68,13 +68,19 @@ class Row:
         """Evaluate an `expect` that needs this row's `setup`, before any call can change what it reads."""
         if self._program.expect and not self._data.has("expected"):
             expected = self._data.evaluate_expected(self.namespace, self._data.host_inputs())
-            self._data.save(f"expected-{self._arm}", self._plain(expected))
+            self._data.save(f"expected-{self._arm}", self._comparable(expected))
+
+    def _comparable(self, expected: Any) -> Any:
+        data = self._plain(expected)
+        if data is None and expected is not None:  # it would equal anything else that cannot be looked into
+            raise TypeError(f"`expect` gives a {type(expected).__name__}, which cannot be compared; use `check`")
+        return data
 
     def verify(self, result: Any) -> None:
         program = self._program
         if program.expect:
             expected = self._data.load("expected" if self._data.has("expected") else f"expected-{self._arm}")
-            found = checks.mismatch(self._plain(result), self._plain(expected), self._tolerance(result))
+            found = checks.mismatch(self._plain(result), self._comparable(expected), self._tolerance(result))
             if found:
                 raise Wrong(found)
         if program.check:

@@ -100,7 +100,7 @@ def load(path: str) -> Any:
 
 
 def digest(value: Any) -> str:
-    """A hash of a host value's content, the same in every process."""
+    """A hash of the content of a value from `checks.plain`, the same in every process."""
     hasher = hashlib.sha256()
     for piece in _pieces(value):
         hasher.update(piece)
@@ -133,10 +133,8 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield value
     elif isinstance(value, int):
         yield b"%x," % value
-    elif value is None or isinstance(value, float | complex | str | range):
-        yield ascii(value).encode()
     else:
-        yield type(value).__name__.encode()
+        yield ascii(value).encode()
 
 
 def is_sparse(value: Any) -> bool:
