@@ -155,7 +155,8 @@ def test_a_project_that_the_backend_itself_imports_comes_from_each_side():
         write(f"../{name}/psutil.py", f"COST = {cost}\ndef cpu_count(): return 1")
     write("clock.py", FAKE_CLOCK)
     write("perfkit.toml", SUITE.replace("import lib", "import psutil as lib"))
-    assert ab("../old", "../new").rows["work"]["ratio"] == pytest.approx(3)
+    assert ab(os.path.abspath("../old"), "../new").rows["work"]["ratio"] == pytest.approx(3)
+    assert "/old → ../new" in perfkit("compare", "../out/base.json", "../out/new.json").out
 
 
 def test_two_interpreters_need_neither_perfkit_nor_numpy_and_keep_their_own_packages():

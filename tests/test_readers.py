@@ -232,6 +232,7 @@ def test_ordinary_variety_reads_like_a_clean_suite(variant):
         (lambda: b'{"a":' * 200 + b"1" + b"}" * 200, "nests deeper than the limit of 100"),
         (lambda: b"[" * 10**6, "nests deeper"),
         (lambda: b'{"results": [{"command": "x", "times": [-1, 2]}]}', "x: -1 is not a time"),
+        (lambda: b'{"results": [{"command": "x", "times": [1], "exit_codes": ["0"]}]}', "x: its exit codes"),
         (lambda: b'{"version": 2, "b": {"param_names": []}}', "asv's benchmarks.json"),
         (lambda: b'{"context": {}, "benchmarks": [{"name": "b", "real_time": 1, "time_unit": "days"}]}', "b: the time unit 'days'"),
     ],

@@ -17,6 +17,7 @@ from perfkit.measure.progress import Observer
 from perfkit.measure.staging import stage
 from perfkit.measure.workspace import Workspace
 from perfkit.results.model import Result, Settings, Status
+from perfkit.results.privacy import Scrubber
 from perfkit.routing.store import roofs_for
 from perfkit.suite.model import Suite
 from perfkit.suite.selection import select
@@ -53,13 +54,13 @@ def run_ab(
         write_atomically(folder / ".gitignore", "*\n")
     with catching_signals(), Workspace() as workspace:
         staged = stage(suite, chosen, contest.build, contest.import_paths, workspace, observer.say)
-        sides = []
+        sides, scrub = [], Scrubber()
         for name, result, revision, place in zip(SIDES, results, chosen, staged.places, strict=True):
             side = Side(place, result, str(revision.path) if revision.kind == "python" else sys.executable)
-            result.side, result.label, result.commit = name, side.scrub(revision.label), revision.commit
+            result.side, result.label, result.commit = name, scrub(revision.label), revision.commit
             result.dirty = git.is_dirty(revision.path) if revision.kind == "working tree" else None
             result.notes += staged.notes
-            result.build, result.import_paths = contest.build and side.scrub(contest.build), list(contest.import_paths)
+            result.build, result.import_paths = contest.build and scrub(contest.build), list(contest.import_paths)
             if revision.kind != "python":
                 result.roofs = roofs_for(result.machine, thread_counts(cases, settings))
             sides.append(side)

@@ -24,8 +24,9 @@ class Cell:
 class Column:
     title: str
     right: bool = False
-    # Where width is short, columns move under their left neighbours in this order. 0 never moves.
+    # Where width is short, columns move under others in this order. 0 never moves.
     fold: int = 0
+    under: str | None = None  # the title of that other column; by default the left neighbour
 
 
 @dataclass

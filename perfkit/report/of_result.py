@@ -18,15 +18,15 @@ T = TypeVar("T")
 _TIMINGS = [
     Column("candidate"),
     Column("median [p5–p95]", right=True),
-    Column("dispatch", right=True, fold=1),
+    Column("dispatch", right=True, fold=3),
     Column("throughput", right=True, fold=2),
-    Column("of roof", right=True, fold=1),
-    Column("peak memory", right=True, fold=4),
+    Column("of roof", right=True, fold=1, under="ratio [interval]"),
+    Column("peak memory", right=True, fold=2, under="verdict"),
     Column("ratio [interval]"),
-    Column("speed-up", right=True, fold=3),
-    Column("% of ref. speed", right=True, fold=3),
-    Column("p5–p95"),
-    Column("verdict", fold=5),
+    Column("speed-up", right=True, fold=2, under="p5–p95"),
+    Column("% of ref.", right=True, fold=2, under="p5–p95"),
+    Column("p5–p95", fold=4, under="verdict"),
+    Column("verdict"),
 ]
 _MAX_COUNTER_COLUMNS = 5
 
@@ -51,6 +51,8 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
             "ratio is time over the reference's, so lower is faster; its interval gave the verdict, "
             f"at a threshold of {' or '.join(map(format_percent, thresholds))}"
         )
+    if any("percent" in ranked.row.columns and ranked.judgement.ratio for ranked in ok):
+        report.legend.append("% of ref. is speed as a percentage of the reference's")
     if any(ranked.placement.bound for ranked in ok):
         report.legend.append("of roof is the rate beside the calibrated limit that binds it; F/B is FLOP per byte")
     if any(ranked.row.dispatch for ranked in ok):

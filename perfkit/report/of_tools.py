@@ -28,7 +28,7 @@ def doctor_page(machine: dict[str, Any], backends: list[Health], sources: list[S
         notes = [Note("remedy", source.remedy)] if source.noisy is not False else []
         return Line(source.name, [Cell(source.state or "unknown"), effect], notes)
 
-    columns = [Column("state"), Column("version"), Column("devices", fold=1), Column("dtypes", fold=2)]
+    columns = [Column("state"), Column("version"), Column("devices", fold=1), Column("dtypes", fold=1)]
     report = Report(
         "doctor",
         [cells.describe_machine(machine)],

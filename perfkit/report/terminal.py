@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.cells import cell_len
 from rich.text import Text
 
-from perfkit.report.model import Cell, Report, Table, marks, number_footnotes, printable, superscript
+from perfkit.report.model import Cell, Column, Report, Table, marks, number_footnotes, printable, superscript
 from perfkit.results.model import Note
 
 _STYLES = {"plain": "", "good": "green", "bad": "bold red", "doubt": "yellow", "faint": "dim"}
@@ -41,17 +41,22 @@ def _paragraph(text: str, width: int, style: str = "") -> list[Text]:
     return [Text(printable(line), style) for line in lines]
 
 
+def _stack(columns: list[Column], folds: int) -> list[list[int]]:
+    """The columns' indices: each that keeps its place, then those that move under it."""
+    stacks = {index: [index] for index, column in enumerate(columns) if not index or not 0 < column.fold <= folds}
+    for index, column in enumerate(columns):
+        if index not in stacks:
+            neighbour = max(kept for kept in stacks if kept < index)
+            stacks[next((kept for kept in stacks if columns[kept].title == column.under), neighbour)].append(index)
+    return list(stacks.values())
+
+
 class _Layout:
     """A table with some columns folded under their neighbours, and groups in a column or as headings."""
 
     def __init__(self, table: Table, numbers: dict[Note, int], folds: int, *, headings: bool) -> None:
         self._table, self._numbers, self._headings = table, numbers, headings
-        self._stacks: list[list[int]] = []
-        for index, column in enumerate(table.columns):
-            if self._stacks and 0 < column.fold <= folds:
-                self._stacks[-1].append(index)
-            else:
-                self._stacks.append([index])
+        self._stacks = _stack(table.columns, folds)
         self._header = [Cell(printable(column.title), "faint") for column in table.columns]
         self._cells = [[Cell(printable(c.text), c.tone) for c in line.cells] for line in table.lines]
         self._widths = [

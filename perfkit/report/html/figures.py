@@ -170,7 +170,8 @@ def _curves(title: str, series: dict[str, list[Point]], brackets: dict[str, Brac
     y = axis_over([seconds for _, seconds in points], format_seconds, margin=1.2)
     spans = [(bracket.below or bracket.above, bracket.above) for bracket in brackets.values() if bracket]
     lines = [Series(own, index, line=True) for index, own in enumerate(series.values())]
-    caption = "; ".join(f"{name} wins {f'from {b.above:,.0f}' if b else 'never'}" for name, b in brackets.items())
+    wins = (f"{name} wins from {b.above:,.0f}" if b else f"{name} never wins" for name, b in brackets.items())
+    caption = "; ".join(wins)
     return Card(title, [plots.chart("time per call against size", x, y, lines, spans)], list(series), caption)
 
 
@@ -181,7 +182,7 @@ def _rooflines(roofs: list[Roof], rows: list[RankedRow]) -> Section:
         points = [(r.placement.intensity or 0, r.throughput["flops"]) for r in placed]
         bandwidth, fastest = roof.bandwidths[-1].rate, max(b.rate for b in roof.bandwidths)
         ridges = [peak / bandwidth for peak in roof.peaks.values()]
-        x = axis_over([*ridges, 0.5, *(intensity for intensity, _ in points)], lambda v: f"{v:.3g} FLOP/B", margin=4)
+        x = axis_over([*ridges, 0.5, *(intensity for intensity, _ in points)], lambda v: f"{v:.4g}", margin=4)
         heights = [*roof.peaks.values(), x.low * bandwidth, *(rate for _, rate in points)]
         y = axis_over(heights, lambda rate: format_rate(rate, "FLOP"), margin=1.5)
         limits = {f"{dtype}, main memory": (peak, bandwidth) for dtype, peak in roof.peaks.items()}
@@ -199,7 +200,7 @@ def _rooflines(roofs: list[Roof], rows: list[RankedRow]) -> Section:
                 f"{roof.device}, {plural(roof.threads, 'thread')}", [drawing], [*limits, *(["rows"] if points else [])]
             )
         )
-    return Section("Roofline", "Measured roofs, and the rows that declare both flops and bytes.", cards)
+    return Section("Roofline", "Rate against FLOP per byte: the measured roofs, and the rows that declare both.", cards)
 
 
 def _machine_facts(machine: dict[str, object]) -> dict[str, str]:

@@ -30,6 +30,8 @@ def _row(entry: dict[str, Any]) -> Row:
         times = [_seconds(measurement["time_wall_clock"], row) for measurement in entry["measurements"]]
     else:
         codes, times = entry.get("exit_codes") or [], entry.get("times") or []
+    if not all(code is None or type(code) is int for code in codes):
+        raise Malformed(row.name, "its exit codes are not whole numbers")
     if failures := [code for code in codes if code != 0]:
         how = "was killed by a signal" if failures[0] is None else f"exited with status {failures[0]}"
         return common.ended(row, Status.FAILED, f"the command {how}; {len(failures)} of {len(codes)} runs failed")
