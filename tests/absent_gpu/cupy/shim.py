@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy
 
 _SHIM = Path(__file__).parents[1] / "shim"
+# A fortified longjmp refuses to change stacks.
+_FLAGS = ("-std=c++17", "-O1", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", f"-I{_SHIM}")
 _FAULTS = {1: "the arguments do not fit the kernel", 2: "too many threads", 3: "threads disagree at a barrier"}
 _LAUNCHER = """
 extern "C" int launch_NAME(const Dim* geometry, void** arguments, const int* sizes, int count) {
@@ -25,7 +27,7 @@ def _library(code, options):
     path = Path(os.environ["SHIM_CACHE"], hashlib.sha256(repr((source, options)).encode()).hexdigest())
     if not path.exists():
         partial = f"{path}.{os.getpid()}"
-        command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", f"-I{_SHIM}", *options, "-xc++", "-", "-o", partial]
+        command = ["g++", *_FLAGS, *options, "-xc++", "-", "-o", partial]
         subprocess.run(command, input=source, text=True, check=True)
         os.replace(partial, path)
     return ctypes.CDLL(str(path))

@@ -2,6 +2,7 @@
 // missing barrier gives a wrong result every time. Blocks run one after another, and shared memory is static.
 // This checks arithmetic, indexing and argument sizes; not warp intrinsics, races within a phase, or launch limits.
 #include <math.h>
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <utility>
@@ -18,34 +19,47 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 namespace shim {
 
 constexpr int MAX_THREADS = 1024, STACK_BYTES = 1 << 15;
-static ucontext_t scheduler, threads[MAX_THREADS];
 static char stacks[MAX_THREADS][STACK_BYTES];
-static int current;
+static jmp_buf scheduler, threads[MAX_THREADS];
+static int current, started;
 static bool returned;
 static void (*body)();
 
-inline void run_thread() {
-    body();
-    returned = true;
+// Not swapcontext, whose system call at every switch would take most of the tests' time.
+inline void yield() {
+    if (!_setjmp(threads[current])) _longjmp(scheduler, 1);
+}
+
+inline void serve_blocks() {
+    for (;;) {
+        body();
+        returned = true;
+        yield();
+    }
+}
+
+inline void resume_current() {
+    if (_setjmp(scheduler)) return;
+    if (current < started) _longjmp(threads[current], 1);
+    ucontext_t fresh;
+    getcontext(&fresh);
+    fresh.uc_stack = {stacks[started++], 0, STACK_BYTES};
+    makecontext(&fresh, serve_blocks, 0);
+    setcontext(&fresh);
 }
 
 // False if some threads returned while others waited at a barrier.
 inline bool run_block(int count) {
-    for (int i = 0; i < count; ++i) {
-        getcontext(&threads[i]);
-        threads[i].uc_stack = {stacks[i], 0, STACK_BYTES};
-        threads[i].uc_link = &scheduler;
-        makecontext(&threads[i], run_thread, 0);
-    }
     int finished = 0;
     while (!finished) {
         for (current = 0; current < count; ++current) {
             threadIdx = {current % blockDim.x, current / blockDim.x % blockDim.y, current / blockDim.x / blockDim.y};
             returned = false;
-            swapcontext(&scheduler, &threads[current]);
+            resume_current();
             finished += returned;
         }
     }
+    if (finished < count) started = 0;  // those that wait are abandoned
     return finished == count;
 }
 
@@ -76,4 +90,4 @@ Outcome launch(void (*kernel)(Parameters...), const Dim* geometry, void** argume
 
 }  // namespace shim
 
-inline void __syncthreads() { swapcontext(&shim::threads[shim::current], &shim::scheduler); }
+inline void __syncthreads() { shim::yield(); }
