@@ -112,13 +112,13 @@ class Row:
     def _tolerance(self, result: Any) -> checks.Tolerance:
         return checks.Tolerance(self._program.rtol, self._program.atol, self._backend.rtol_floor(result))
 
-    def input_digests(self) -> dict[str, str]:
+    def input_checksums(self) -> dict[str, int]:
         """Of the inputs that nothing is meant to change."""
         if self._program.stateful or self._program.transfer:
             return {}
         reset = self._program.before.names() if self._program.before else set()
         watched = [name for name in self._program.inputs if name not in reset and name in self.namespace]
-        return {name: store.digest(self._plain(self.namespace[name])) for name in watched}
+        return {name: store.checksum(self._plain(self.namespace[name])) for name in watched}
 
     def describe(self, result: Any) -> Message:
         """The counters, and the work in one call."""

@@ -31,7 +31,7 @@ class Session:
         self._place = Place("", "", "")
         self._arm = 0
         self._opened: set[str] = set()
-        self._first_digests: dict[str, str] = {}
+        self._first_checksums: dict[str, int] = {}
         self._changed_inputs: set[str] = set()
         self._padding: list[bytearray] = []
 
@@ -97,7 +97,7 @@ class Session:
 
     def do_prepare_checks(self) -> Message:
         self._row.store_own_expected()
-        self._first_digests = self._row.input_digests()
+        self._first_checksums = self._row.input_checksums()
         return {}
 
     def do_checked_first_call(self, keep_output: bool, compare_with: int | None) -> Message:
@@ -142,8 +142,8 @@ class Session:
         }
 
     def _look_at_inputs(self) -> None:
-        now = self._row.input_digests()
-        self._changed_inputs.update(name for name, first in self._first_digests.items() if now.get(name) != first)
+        now = self._row.input_checksums()
+        self._changed_inputs.update(name for name, first in self._first_checksums.items() if now.get(name) != first)
 
     def _loaded(self) -> Message:
         return {

@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 import types
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -105,6 +106,14 @@ def digest(value: Any) -> str:
     for piece in _pieces(value):
         hasher.update(piece)
     return hasher.hexdigest()[:16]
+
+
+def checksum(value: Any) -> int:
+    """Enough to tell whether one value changed, and several times faster than `digest`."""
+    total = 0
+    for piece in _pieces(value):
+        total = zlib.crc32(piece, total)
+    return total
 
 
 def _pieces(value: Any) -> Iterator[Any]:
