@@ -19,7 +19,7 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 def python(folder, *arguments):
     """The output of a Python command, and the seconds that it took."""
     start = time.perf_counter()
-    environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(folder)}
+    environment = os.environ | ONE_THREAD | dict.fromkeys(["PYTHONPATH", "ASV_PYTHONPATH"], str(folder))
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], cwd=folder, env=environment, capture_output=True, text=True
     )
@@ -91,8 +91,8 @@ def asv(cases, scratch, percents):
             for kind, size in cases
         )
     )
-    config = scratch / "asv.conf.json"
-    config.write_text(json.dumps({"version": 1, "project": "planted", "repo": ".", "branches": ["main"]}))
+    config = {"version": 1, "project": "planted", "repo": ".", "branches": ["main"], "environment_type": "existing"}
+    (scratch / "asv.conf.json").write_text(json.dumps(config))
     os.environ["HOME"], home = str(scratch), os.environ.get("HOME", "")  # where asv keeps its machine file
     commits = {}
 
