@@ -61,6 +61,12 @@ def test_rare_slow_calls_are_never_same():
     assert "total time by +25" in next(n.message for n in compared.judgement.notes if n.code == "rare-slow-calls")
 
 
+def test_a_large_unsettled_change_is_not_put_down_to_rare_slow_calls():
+    base, new = row([[1.0] * ROUNDS] * 3), row([[level] * ROUNDS for level in (1.2, 2.0, 3.0)])
+    (compared,) = compare(result(base, side="base"), result(new, side="new")).rows
+    assert [note.code for note in compared.judgement.notes] == ["unsettled"]
+
+
 def test_an_advantage_for_going_second_cancels():
     base = row([[1.06, 1.0] * (ROUNDS // 2)] * 5)
     new = row([[1.0 * 1.02, 1.06 * 1.02] * (ROUNDS // 2)] * 5)

@@ -59,7 +59,8 @@ def _weigh_totals(judgement: Judgement, typical: Interval, pairs: list[Pair], th
         disagree = certain and totals.centre * typical.centre < 0
     else:
         likely = abs(totals.centre) > limit and abs(totals.centre - typical.centre) > _TOTALS_EVIDENCE * totals.error
-        gross = abs(pooled) > max(limit, _GROSS_TOTALS)
+        apart = judgement.verdict is Verdict.SAME or abs(pooled - typical.centre) > _GROSS_TOTALS
+        gross = apart and abs(pooled) > max(limit, _GROSS_TOTALS)
         disagree = gross or (likely and (certain or judgement.verdict is Verdict.SAME))
     if not disagree:
         return

@@ -1,5 +1,6 @@
 """The twenty cases, and copies of their code with a slowdown planted."""
 
+import itertools
 import shutil
 from pathlib import Path
 
@@ -37,7 +38,8 @@ def plant(folder, percent):
 
 def suite_text(cases):
     tables = (
-        f'[benchmarks.{kind}_{size}]\nsetup = "import planted; call = planted.{kind}({size})"\nrun = "call()"\n'
-        for kind, size in cases
+        f"[benchmarks.{kind}]\nparams.size = {[size for _, size in own]}\n"
+        f'setup = "import planted; call = planted.{kind}(size)"\nrun = "call()"\n'
+        for kind, own in itertools.groupby(cases, key=lambda case: case[0])
     )
     return "\n".join(tables)
