@@ -64,7 +64,7 @@ def test_rare_slow_calls_are_never_same():
 def test_a_large_unsettled_change_is_not_put_down_to_rare_slow_calls():
     base, new = row([[1.0] * ROUNDS] * 3), row([[level] * ROUNDS for level in (1.2, 2.0, 3.0)])
     (compared,) = compare(result(base, side="base"), result(new, side="new")).rows
-    assert [note.code for note in compared.judgement.notes] == ["unsettled"]
+    assert [note.code for note in compared.judgement.notes] == ["unsettled", "noisy"]
 
 
 def test_an_advantage_for_going_second_cancels():

@@ -46,10 +46,12 @@ SMOKE = Pace(rounds=1, most_rounds=1, round_step=1, warmups=0, warmup_seconds=0)
 
 def _rounds_wanted(base: Row, new: Row) -> float:
     recent = zip(base.processes[-8:], new.processes[-8:], strict=False)
-    logs = [math.log(b / a) for old, now in recent for a, b in zip(old.values, now.values, strict=False)]
-    centre = median(logs)
+    blocks = [[math.log(b / a) for a, b in zip(old.values, now.values, strict=False)] for old, now in recent]
+    centres = list(map(median, blocks))
+    # Within the blocks, since more rounds do nothing about a process that has a speed of its own.
+    deviations = [abs(value - own) for logs, own in zip(blocks, centres, strict=True) for value in logs]
     # 1.48 makes a standard deviation of the median deviation, and a median's error is 1.25 times a mean's.
-    noise = 1.48 * 1.25 * median([abs(value - centre) for value in logs])
+    noise, centre = 1.48 * 1.25 * median(deviations), median(centres)
     return (noise / (_PRECISION * max(abs(centre), math.log1p(threshold_for(new, None)), 1e-4))) ** 2
 
 

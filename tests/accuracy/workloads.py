@@ -17,7 +17,7 @@ CASES = [(kind, size) for kind, sizes in SIZES.items() for size in sizes]
 # The threshold at which each planted percentage is judged.
 THRESHOLDS = {0: 5, 1: 0.5, 3: 1, 10: 5}
 # Seconds a case. Without a budget, rows too noisy to show 1% would take most of the benchmark's time.
-BUDGETS = {1: 6}
+BUDGETS = {1: 10}
 
 
 def quarter(turn):
