@@ -10,6 +10,8 @@ from conftest import codes, perfkit, said
 from rich.cells import cell_len
 from simulated import MACHINE, result, row, steady
 
+from perfkit.judge.comparison import compare
+
 from perfkit.results import file
 from perfkit.results.model import NOT_MEASURED, Note, Status
 
@@ -121,6 +123,38 @@ def test_a_change_between_separate_runs_counts_only_if_the_controls_cannot_expla
     if verdict == "inconclusive":
         assert f"{control_change - 1:+.1%}" in said(judged)
         assert "perfkit ab" in said(judged)
+
+
+def on_a_two_speed_machine(change, slow_blocks, sensitivity, rng, recording):
+    speeds = rng.permutation([1.8] * slow_blocks + [1.0] * (10 - slow_blocks))
+    times = change * speeds[:, None] ** sensitivity * rng.lognormal(0, 0.03, (10, 1)) * rng.lognormal(0, 0.01, (10, 8))
+    return result(row(times), controls=speeds * rng.lognormal(0, 0.03, 10), recording=recording)
+
+
+@pytest.mark.parametrize("sensitivity", [0, 0.5, 1.2])
+def test_separate_runs_are_compared_at_equal_machine_speed(sensitivity):
+    rng = np.random.default_rng(0)
+
+    def verdicts(change):
+        return [
+            compare(
+                on_a_two_speed_machine(1, rng.integers(2, 5), sensitivity, rng, "one"),
+                on_a_two_speed_machine(change, rng.integers(4, 10), sensitivity, rng, "two"),
+            )
+            .rows[0]
+            .verdict
+            for _ in range(100)
+        ]
+
+    assert sum(verdict in ("slower", "faster") for verdict in verdicts(1)) <= 5
+    assert verdicts(1.3).count("slower") >= 95
+
+
+def test_a_speed_that_only_one_run_saw_is_not_extrapolated():
+    wobble = np.array([1.0, 1.02, 0.98, 1.01, 0.99, 1.0])
+    base = result(steady(1.0), controls=wobble)
+    new = result(steady(1.3, seed=1), controls=1.3 * wobble, recording="two")
+    assert compared(base, new).rows["work"]["verdict"] == "inconclusive"
 
 
 @pytest.mark.parametrize(

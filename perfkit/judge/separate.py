@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from perfkit._quantities import format_change, format_percent
+from perfkit.judge.controls import SENSITIVITY, Levels, control_levels, drifts_of, find_gauge
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.results.model import Block, Note, Row
 from perfkit.stats.intervals import Interval, difference, t_quantile, trimmed_mean
@@ -11,39 +12,46 @@ from perfkit.stats.summary import mean, median
 
 # For each row. No division among rows could promise anything here, since drift moves them all together.
 _ALPHA = 0.01
+# With a gauge the remaining drift is mostly the controls' own noise, which widens the interval again.
+_GAUGED_ALPHA = 0.03
 _BETWEEN_RUNS_ALPHA = 0.05
-# A workload can feel a change in the machine more than any control does.
-_SENSITIVITY = 1.25
 
 
 def judge_separate(
     base: Row, new: Row, base_blocks: Sequence[Block], new_blocks: Sequence[Block], threshold: float
 ) -> Judgement:
-    """The interval is the rows' own, stretched by as much as the machine's drift could explain."""
-    interval = _own_interval(base, new)
-    drifts = _drifts(_controls(base, base_blocks), _controls(new, new_blocks))
-    slowed, sped = (_SENSITIVITY * extreme([0.0, *drifts.values()]) for extreme in (max, min))
-    judgement = Judgement.from_interval(interval, threshold)
-    assert judgement.ratio_low and judgement.ratio_high
-    judgement.ratio_low /= math.exp(slowed)
-    judgement.ratio_high /= math.exp(sped)
-    limit, margin = math.log1p(threshold), interval.half_width
-    if interval.centre - slowed > max(limit, margin):
-        judgement.verdict = Verdict.SLOWER
-    elif sped - interval.centre > max(limit, margin):
-        judgement.verdict = Verdict.FASTER
-    elif -limit <= interval.low - slowed and interval.high - sped <= limit:
-        judgement.verdict = Verdict.SAME
+    """The interval is the rows' own at equal machine speed, stretched by the drift that is left unexplained."""
+    levels = _levels(base), _levels(new)
+    controls = control_levels(base, new, base_blocks, new_blocks)
+    moves = drifts = drifts_of(controls)
+    interval = _own_interval(base, new, levels, _ALPHA)
+    measured = interval.centre
+    if gauge := find_gauge(levels, controls, drifts):
+        centre, margin = _own_interval(base, new, gauge.levels, _GAUGED_ALPHA)
+        interval, drifts = Interval(centre, margin * gauge.widening), gauge.drifts
+    slowed, sped = (SENSITIVITY * extreme([0.0, *drifts.values()]) for extreme in (max, min))
+    low, high = min(measured, interval.low - slowed), max(measured, interval.high - sped)
+    limit = math.log1p(threshold)
+    needed = max(limit, interval.half_width)
+    if measured > limit and interval.centre - slowed > needed:
+        verdict = Verdict.SLOWER
+    elif measured < -limit and sped - interval.centre > needed:
+        verdict = Verdict.FASTER
     else:
-        judgement.verdict = Verdict.INCONCLUSIVE
-    if judgement.verdict is not Verdict.SAME and (drifts or judgement.verdict is Verdict.INCONCLUSIVE):
-        judgement.notes.append(_explain(judgement.verdict, drifts, max(limit, margin)))
+        verdict = Verdict.SAME if -limit <= low and high <= limit else Verdict.INCONCLUSIVE
+    judgement = Judgement.from_logs(verdict, measured, low, high)
+    if verdict is not Verdict.SAME and (drifts or verdict is Verdict.INCONCLUSIVE):
+        levelled = gauge and (interval.centre, slowed if interval.centre > 0 else -sped)
+        judgement.notes.append(_explain(verdict, moves, needed, levelled))
     return judgement
 
 
-def _own_interval(base: Row, new: Row) -> Interval:
-    levels = [[math.log(median(process.values)) for process in row.processes] for row in (base, new)]
-    interval = difference(*map(trimmed_mean, levels)).interval(_ALPHA)
+def _levels(row: Row) -> list[float]:
+    return [math.log(median(process.values)) for process in row.processes]
+
+
+def _own_interval(base: Row, new: Row, levels: Levels, alpha: float) -> Interval:
+    interval = difference(*map(trimmed_mean, levels)).interval(alpha)
     if not any(row.processes[0].recording != row.processes[-1].recording for row in (base, new)):
         return interval
     # A side that was merged from several runs shows how far whole runs scatter.
@@ -61,27 +69,19 @@ def _run_means(row: Row, levels: list[float]) -> list[float]:
     return [trimmed_mean(run).centre if len(run) > 1 else run[0] for run in runs.values()]
 
 
-def _controls(row: Row, blocks: Sequence[Block]) -> dict[str, float]:
-    """Each control's mean log time. The CPU's say nothing of a GPU, where the length of a clock cycle stands in."""
-    times: dict[str, list[float]] = {}
-    for block in blocks if row.timer != "device" or not row.on_gpu else ():
-        for name, seconds in block.controls.items():
-            times.setdefault(name, []).append(seconds)
-    if cycles := [1 / state.sm_clock for state in row.gpu_states if state.sm_clock]:
-        times["GPU clock"] = cycles
-    return {name: sum(map(math.log, series)) / len(series) for name, series in times.items()}
-
-
-def _drifts(base: dict[str, float], new: dict[str, float]) -> dict[str, float]:
-    return {name: new[name] - level for name, level in base.items() if name in new}
-
-
-def _explain(verdict: Verdict, drifts: dict[str, float], margin: float) -> Note:
-    needed = format_percent(float(f"{math.expm1(min(margin, 20)):.2g}"))
-    if not drifts:
+def _explain(verdict: Verdict, moves: dict[str, float], margin: float, levelled: tuple[float, float] | None) -> Note:
+    """`levelled` is the change at equal machine speed, and how much of it the remaining drift could explain."""
+    if not moves:
         return Note("unsettled", "the processes scatter too much for a verdict; measure more of them")
-    least, most = (format_change(math.exp(extreme(drifts.values()))) for extreme in (min, max))
-    moved = f"the controls' times moved by {least} to {most}"
+    least, most = (format_change(math.exp(extreme(moves.values()))) for extreme in (min, max))
+    moved, bar, needed = f"the controls' times moved by {least} to {most}", "that", _rough_percent(margin)
+    if levelled:
+        moved += f"; at equal machine speed the change is {format_change(math.exp(levelled[0]))}"
+        bar = f"the remaining drift of {_rough_percent(levelled[1])}"
     if verdict is Verdict.INCONCLUSIVE:
-        return Note("machine-moved", f"{moved}, and a change must pass that by {needed}; `perfkit ab` would settle it")
-    return Note("beyond-controls", f"{moved}, and this change passes that by more than the margin of {needed}")
+        return Note("machine-moved", f"{moved}, and a change must pass {bar} by {needed}; `perfkit ab` would settle it")
+    return Note("beyond-controls", f"{moved}, and this change passes {bar} by more than the margin of {needed}")
+
+
+def _rough_percent(log_ratio: float) -> str:
+    return format_percent(float(f"{math.expm1(min(abs(log_ratio), 20)):.2g}"))

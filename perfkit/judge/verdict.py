@@ -38,10 +38,12 @@ class Judgement:
 
     @classmethod
     def from_interval(cls, interval: Interval, threshold: float) -> Self:
-        verdict = classify(interval, threshold)
-        half_width = min(interval.half_width, _LARGEST_LOG)
-        low, high = (math.exp(interval.centre + end) for end in (-half_width, half_width))
-        return cls(verdict, math.exp(interval.centre), low, high, final=verdict is not Verdict.INCONCLUSIVE)
+        return cls.from_logs(classify(interval, threshold), interval.centre, interval.low, interval.high)
+
+    @classmethod
+    def from_logs(cls, verdict: Verdict, centre: float, low: float, high: float) -> Self:
+        low, high = max(low, centre - _LARGEST_LOG), min(high, centre + _LARGEST_LOG)
+        return cls(verdict, math.exp(centre), math.exp(low), math.exp(high), final=verdict is not Verdict.INCONCLUSIVE)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -29,6 +29,10 @@ def synthesise(rows, path, seed):
     result, rng = load(TEMPLATE), np.random.default_rng(seed)
     row, block = result.rows[0], result.blocks[result.rows[0].case][0]
     times = (1e-3 * np.exp(rng.normal(0, 0.05, (rows, 10, 32)))).tolist()
+
+    def controls():
+        return {name: seconds * rng.lognormal(0, 0.05) for name, seconds in block.controls.items()}
+
     result.rows = [
         replace(
             row,
@@ -39,7 +43,8 @@ def synthesise(rows, path, seed):
         for n, own in enumerate(times)
     ]
     result.blocks = {
-        row.case: [replace(block, index=i, rounds=" ".join("0" * 32)) for i in range(10)] for row in result.rows
+        row.case: [replace(block, index=i, rounds=" ".join("0" * 32), controls=controls()) for i in range(10)]
+        for row in result.rows
     }
     file.save(result, path)
     return path
