@@ -11,7 +11,6 @@ from rich.cells import cell_len
 from simulated import MACHINE, result, row, steady
 
 from perfkit.judge.comparison import compare
-
 from perfkit.results import file
 from perfkit.results.model import NOT_MEASURED, Note, Status
 

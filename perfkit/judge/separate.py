@@ -41,7 +41,7 @@ def judge_separate(
         verdict = Verdict.SAME if -limit <= low and high <= limit else Verdict.INCONCLUSIVE
     judgement = Judgement.from_logs(verdict, measured, low, high)
     if verdict is not Verdict.SAME and (drifts or verdict is Verdict.INCONCLUSIVE):
-        levelled = gauge and (interval.centre, slowed if interval.centre > 0 else -sped)
+        levelled = (interval.centre, slowed if interval.centre > 0 else sped) if gauge else None
         judgement.notes.append(_explain(verdict, moves, needed, levelled))
     return judgement
 
