@@ -15,25 +15,26 @@ from pathlib import Path
 
 import experiments
 import peers
-from workloads import CASES, THRESHOLDS, one_of_each_kind, quarter
+from workloads import CASES, THRESHOLDS, every_fourth, quarter
 
-PEERS = {"pytest-benchmark": peers.pytest_benchmark, "asv": peers.asv, "pyperf": peers.pyperf}
-TOOLS = ("perfkit", "perfkit, 20 cases", "perfkit, recorded apart", *PEERS)
+TOOLS = ("perfkit", "perfkit, 20 cases", "perfkit, recorded apart", "pyperf", "pytest-benchmark", "asv")
 CONDITIONS = ("idle", "neighbour")
 
 
-def plan(runs, peer_runs, peer_percents):
+def plan(runs, suite_runs):
     """(tool, name, function, cases, percentages) of every experiment."""
     for turn in range(runs):
         for percent in THRESHOLDS:
             yield "perfkit", f"{turn}-{percent}", experiments.paired, quarter(turn), percent
-    for percent in (3, 10):
-        yield "perfkit, 20 cases", f"{percent}", experiments.paired, CASES, percent
+    for turn in range(suite_runs):
+        for place, percent in enumerate(THRESHOLDS):
+            yield "perfkit, 20 cases", f"{turn}-{percent}", experiments.paired, CASES, percent
+            # pyperf needs 25 minutes for two runs of the suite, so the four slowdowns share its cases out.
+            yield "pyperf", f"{turn}-{percent}", peers.pyperf, every_fourth(turn + place), [percent]
+        yield "pytest-benchmark", f"{turn}", peers.pytest_benchmark, CASES, list(THRESHOLDS)
+        yield "asv", f"{turn}", peers.asv, CASES, list(THRESHOLDS)
     for turn in range(max(1, runs // 5)):
         yield "perfkit, recorded apart", f"{turn}", experiments.apart, quarter(turn), (0, 50, 0, 0, 50, 0)
-    for turn in range(peer_runs):
-        for tool, function in PEERS.items():
-            yield tool, f"{turn}", function, one_of_each_kind(turn + 1), peer_percents
 
 
 @contextlib.contextmanager
@@ -49,7 +50,7 @@ def machine_in(condition):
 
 
 def measure(options):
-    for tool, name, function, cases, percents in plan(options.runs, options.peer_runs, options.peer_percents):
+    for tool, name, function, cases, percents in plan(options.runs, options.suite_runs):
         for condition in CONDITIONS:
             scratch = options.output / condition / "".join(filter(str.isalnum, tool)) / name
             if tool not in options.tools or (scratch / "trials.json").exists():
@@ -101,8 +102,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=lambda text: Path(text).resolve(), default="perfkit-results/accuracy")
     parser.add_argument("--runs", type=int, default=20, help="perfkit's runs for each slowdown and condition")
-    parser.add_argument("--peer-runs", type=int, default=1)
-    parser.add_argument("--peer-percents", type=int, nargs="+", choices=THRESHOLDS, default=list(THRESHOLDS))
+    parser.add_argument("--suite-runs", type=int, default=1, help="every tool's runs of all 20 cases")
     parser.add_argument("--tools", nargs="*", choices=TOOLS, default=TOOLS, help="with none, only print the tables")
     arguments = parser.parse_args()
     measure(arguments)

@@ -24,8 +24,8 @@ def quarter(turn):
     return CASES[turn % 4 * 5 :][:5]
 
 
-def one_of_each_kind(turn):
-    return [(kind, sizes[turn % len(sizes)]) for kind, sizes in SIZES.items()]
+def every_fourth(turn):
+    return CASES[turn % 4 :: 4]
 
 
 def plant(folder, percent):
