@@ -116,6 +116,21 @@ def test_the_python_api_gives_what_the_json_format_gives():
         api.compare(result, result, threshold=0.05)
 
 
+@pytest.mark.parametrize("spell", [int, str, lambda cpu: [cpu]])
+def test_the_python_api_takes_cpus_as_a_number_a_text_or_a_list(spell, two_cpus):
+    write(
+        "s.toml",
+        f'[benchmarks.pinned]\nsetup = "import os"\nrun = "assert os.sched_getaffinity(0) == {{{two_cpus[0]}}}"',
+    )
+    assert api.run("s.toml", cpus=spell(two_cpus[0]), smoke=True).rows[0]["status"] == "ok"
+
+
+@pytest.mark.parametrize("given", ["first", ["0"], 0.5])
+def test_the_python_api_refuses_what_is_no_list_of_cpus(given):
+    with pytest.raises(api.PerfkitError, match="not a list of CPUs"):
+        api.run("s.toml", cpus=given)
+
+
 def test_a_probe_that_fails_gives_null(monkeypatch):
     def broken(*_, **__):
         raise NotImplementedError

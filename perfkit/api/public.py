@@ -1,5 +1,6 @@
 """The Python API. It hands out the data of `--format json`, and none of the internal model."""
 
+import operator
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -78,7 +79,7 @@ def run(
     candidates: str | Iterable[str] = (),
     tags: str | Iterable[str] = (),
     params: Mapping[str, Any] | None = None,
-    cpus: Iterable[int] | None = None,
+    cpus: int | str | Iterable[int] | None = None,
     threads: int | None = None,
     warmups: int | None = None,
     blocks: int | None = None,
@@ -107,7 +108,7 @@ def run(
     }
     settings = model.Settings(
         model.Selection(_names(patterns), _names(candidates), _names(tags), overrides),
-        cpus=None if cpus is None else tuple(cpus),
+        cpus=None if cpus is None else _cpu_numbers(cpus),
         threads=threads,
         warmups=warmups,
         blocks=blocks,
@@ -143,6 +144,17 @@ def compare(
 
 def _names(given: str | Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _cpu_numbers(given: int | str | Iterable[int]) -> tuple[int, ...]:
+    from perfkit.machine.cpus import parse_cpu_list
+
+    try:
+        if isinstance(given, str) and given:
+            return parse_cpu_list(given)
+        return tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise PerfkitError(f"cpus: {given!r} is not a list of CPUs", 'write it like 3, [0, 2] or "0,2-5"') from None
 
 
 def _parsed(name: str, value: object, parse: Any) -> float | None:
