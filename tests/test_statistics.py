@@ -136,3 +136,10 @@ def test_arms_share_a_loop_count_unless_they_differ_over_twofold():
 def test_slow_calls_get_one_call_a_sample_and_two_rounds():
     assert loops_for(0.5) == 1
     assert pace_for([0.5, 0.4, 0.6], BenchmarkTable(), Settings()).rounds == 2
+
+
+def test_blocks_lengthen_for_noise_between_rounds_but_not_for_processes_with_speeds_of_their_own():
+    pace, base = pace_for([1e-3, 1e-3], BenchmarkTable(), Settings()), steady(1e-3, noise=0)
+    by_round = row([[0.8e-3, 1.25e-3] * (ROUNDS // 2)] * 6)
+    by_process = row([[0.8e-3] * ROUNDS, [1.25e-3] * ROUNDS] * 3)
+    assert [pace.rounds_for([(base, new)]) for new in (base, by_round, by_process)] == [32, 120, 32]
