@@ -149,6 +149,23 @@ def test_separate_runs_are_compared_at_equal_machine_speed(sensitivity):
     assert verdicts(1.3).count("slower") >= 95
 
 
+@pytest.mark.parametrize("stalled", ["interpreter", "page faults"])
+def test_a_control_that_stalled_in_one_block_hides_no_slowdown(stalled):
+    rng = np.random.default_rng(0)
+    base, new = (on_a_two_speed_machine(change, 5, 1, rng, str(change)) for change in (1, 1.3))
+    for block in base.blocks["work"] + new.blocks["work"]:
+        block.controls["page faults"] = rng.lognormal(0, 0.03)
+    new.blocks["work"][3].controls[stalled] *= 40
+    assert compared(base, new).rows["work"]["verdict"] == "slower"
+
+
+def test_a_drift_that_the_fit_removes_is_printed_as_none():
+    rng = np.random.default_rng(0)
+    for slow_blocks in range(2, 9):
+        base, new = on_a_two_speed_machine(1, 5, 1, rng, "one"), on_a_two_speed_machine(2, slow_blocks, 1, rng, "two")
+        assert "the remaining drift of 0% " in said(compared(base, new).rows["work"])
+
+
 def test_a_speed_that_only_one_run_saw_is_not_extrapolated():
     wobble = np.array([1.0, 1.02, 0.98, 1.01, 0.99, 1.0])
     base = result(steady(1.0), controls=wobble)

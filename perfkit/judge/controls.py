@@ -12,6 +12,7 @@ from perfkit.stats.summary import mean
 SENSITIVITY = 1.25
 # In log time. A control that varied less than this within the runs teaches nothing.
 _LEAST_SCATTER = 1e-3
+_LEAST_BLOCKS = 5
 
 Levels = tuple[list[float], list[float]]  # log times of the base side and the new side, one a block
 
@@ -38,7 +39,15 @@ def _log_times(row: Row, blocks: Sequence[Block]) -> dict[str, list[float]]:
             times.setdefault(name, []).append(seconds)
     if cycles := [1 / state.sm_clock for state in row.gpu_states if state.sm_clock]:
         times["GPU clock"] = cycles
-    return {name: list(map(math.log, series)) for name, series in times.items()}
+    return {name: _without_stall(list(map(math.log, series))) for name, series in times.items()}
+
+
+def _without_stall(levels: list[float]) -> list[float]:
+    """The slowest block counts as the second slowest: another process can hit one control and spare the row."""
+    if len(levels) < _LEAST_BLOCKS:
+        return levels
+    ceiling = sorted(levels)[-2]
+    return [min(level, ceiling) for level in levels]
 
 
 def drifts_of(controls: dict[str, Levels]) -> dict[str, float]:
@@ -48,14 +57,18 @@ def drifts_of(controls: dict[str, Levels]) -> dict[str, float]:
 def find_gauge(row: Levels, controls: dict[str, Levels], drifts: dict[str, float]) -> Gauge | None:
     """The control that varied most within the runs, of those whose two ranges overlap, so nothing is extrapolated."""
     base_count, new_count = map(len, row)
-    if min(base_count, new_count) < 5 or any((len(a), len(b)) != (base_count, new_count) for a, b in controls.values()):
+    complete = all((len(before), len(after)) == (base_count, new_count) for before, after in controls.values())
+    if min(base_count, new_count) < _LEAST_BLOCKS or not complete:
         return None
     scatter = {
         name: _deviations(before, after)
         for name, (before, after) in controls.items()
         if min(before) < max(after) and min(after) < max(before)
     }
-    squares, name = max(((_dot(own, own), name) for name, own in scatter.items()), default=(0.0, ""))
+    if not scatter:
+        return None
+    name = max(scatter, key=lambda name: (_usual_size(scatter[name]), max(scatter[name])))
+    squares = _dot(scatter[name], scatter[name])
     if squares < _LEAST_SCATTER**2 * (base_count + new_count):
         return None
 
@@ -74,6 +87,11 @@ def find_gauge(row: Levels, controls: dict[str, Levels], drifts: dict[str, float
 def _deviations(before: list[float], after: list[float]) -> list[float]:
     """From each run's own mean."""
     return [level - centre for side, centre in ((before, mean(before)), (after, mean(after))) for level in side]
+
+
+def _usual_size(deviations: list[float]) -> float:
+    """The upper quartile, which a few stalled blocks cannot set."""
+    return sorted(map(abs, deviations))[len(deviations) * 3 // 4]
 
 
 def _dot(left: list[float], right: list[float]) -> float:

@@ -84,4 +84,4 @@ def _explain(verdict: Verdict, moves: dict[str, float], margin: float, levelled:
 
 
 def _rough_percent(log_ratio: float) -> str:
-    return format_percent(float(f"{math.expm1(min(abs(log_ratio), 20)):.2g}"))
+    return format_percent(round(float(f"{math.expm1(min(abs(log_ratio), 20)):.2g}"), 4))
