@@ -159,6 +159,27 @@ def test_a_control_that_stalled_in_one_block_hides_no_slowdown(stalled):
     assert compared(base, new).rows["work"]["verdict"] == "slower"
 
 
+def beside_a_hog_of_memory(change, hogged_blocks, sensitivity, rng, recording):
+    recorded = on_a_two_speed_machine(change, 5, 1, rng, recording)
+    memory = rng.permutation([3.0] * hogged_blocks + [1.0] * (10 - hogged_blocks))
+    for block, process, slowness in zip(recorded.blocks["work"], recorded.rows[0].processes, memory, strict=True):
+        block.controls["memory"] = slowness * rng.lognormal(0, 0.1)
+        process.values = [value * slowness**sensitivity for value in process.values]
+    return recorded
+
+
+def test_a_controls_drift_excuses_a_change_only_if_the_row_may_follow_that_control():
+    rng = np.random.default_rng(0)
+
+    def found(change, sensitivity):
+        runs = ((1, 2, sensitivity, rng, "one"), (change, 6, sensitivity, rng, "two"))
+        verdicts = [compare(*(beside_a_hog_of_memory(*run) for run in runs)).rows[0].verdict for _ in range(100)]
+        return verdicts.count("slower")
+
+    assert found(1.4, sensitivity=0) >= 90
+    assert [found(1, sensitivity) for sensitivity in (0, 0.2, 0.5, 1)] == [0, 0, 0, 0]
+
+
 def test_a_drift_that_the_fit_removes_is_printed_as_none():
     rng = np.random.default_rng(0)
     for slow_blocks in range(2, 9):
