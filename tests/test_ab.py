@@ -150,6 +150,14 @@ def test_a_change_that_the_suite_never_loads_is_pointed_out_and_git_sees_no_new_
     assert (codes(outcome.json), git("status", "--porcelain")) == (["identical-modules"], "?? lib/unused.py")
 
 
+def test_a_changed_file_that_an_unchanged_module_reads_counts_as_tested():
+    write("lib/cost.txt", "0.010")
+    project(code="COST = float(open(__path__[0] + '/cost.txt').read())")
+    write("lib/cost.txt", "0.020")
+    outcome = ab("main")
+    assert (outcome.rows["work"]["ratio"], codes(outcome.json)) == (pytest.approx(2), [])
+
+
 def test_a_project_that_the_backend_itself_imports_comes_from_each_side():
     for name, cost in (("old", 0.01), ("new", 0.03)):
         write(f"../{name}/psutil.py", f"COST = {cost}\ndef cpu_count(): return 1")
@@ -184,7 +192,8 @@ def test_compiled_code_is_built_once_for_each_commit():
     project(code="import ctypes\nc = ctypes.CDLL(__path__[0] + '/c.so').cost\nc.restype = ctypes.c_double\nCOST = c()")
     write("cost.c", "double cost(void) { return 0.015; }")
     build = ("--build", f"cc -shared -fPIC cost.c -o lib/c.so && echo built >> {os.path.abspath('../builds')}")
-    assert [ab("main", *build).rows["work"]["ratio"] for _ in range(2)] == pytest.approx([1.5, 1.5])
+    for outcome in (ab("main", *build), ab("main", *build)):
+        assert (outcome.rows["work"]["ratio"], codes(outcome.json)) == (pytest.approx(1.5), [])
     assert (Path("../builds").read_text().count("built"), Path("lib/c.so").exists()) == (2, False)
     failed = ab("main", "--build", "echo no compiler; exit 3")
     assert (failed.code, "status 3 on main:\nno compiler" in failed.err) == (2, True)

@@ -90,7 +90,11 @@ def _note_what_was_not_tested(sides: list[Side]) -> None:
             "it did not test the change; --import-path adds a folder to import from"
         )
     elif len(trees) == 2 and _loaded_the_same(*trees) and all(note.code != "identical-sides" for note in new.notes):
-        code, message = "identical-modules", "every module that the suite loaded is identical on both sides"
+        code = "identical-modules"
+        message = (
+            "every module and file that the suite loaded is identical on both sides, so unless native code or "
+            "another program uses what differs, it did not test the change"
+        )
     elif not trees and sides[0].python == sides[1].python:
         code, message = "identical-sides", "both sides are identical: they are the same interpreter"
     elif not trees and all(base.machine[key] == new.machine[key] for key in ("python", "libraries", "blas")):
@@ -102,5 +106,6 @@ def _note_what_was_not_tested(sides: list[Side]) -> None:
 
 
 def _loaded_the_same(base: Side, new: Side) -> bool:
-    equal = filecmp.cmpfiles(str(base.place.root), str(new.place.root), base.own_modules, shallow=False)[0]
-    return set(equal) == base.own_modules == new.own_modules
+    files = base.own_modules | base.own_files | new.own_files
+    equal = filecmp.cmpfiles(str(base.place.root), str(new.place.root), files, shallow=False)[0]
+    return set(equal) == files and base.own_modules == new.own_modules

@@ -29,6 +29,7 @@ class Side:
     result: Result
     python: str = sys.executable
     own_modules: set[str] = field(default_factory=set)  # the files that rows loaded from this side's tree
+    own_files: set[str] = field(default_factory=set)  # those that they read, or opened with ctypes
     scrub: Scrubber = field(init=False)
 
     def __post_init__(self) -> None:

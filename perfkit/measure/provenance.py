@@ -10,6 +10,7 @@ _MAX_LISTED = 5
 def check_provenance(arm: Arm, reply: Message) -> None:
     side = arm.side
     side.own_modules.update(reply.get("own_modules", ()))
+    side.own_files.update(reply.get("own_files", ()))
     if strays := reply.get("strays"):
         listed = "".join(f"\n  {name} came from {file}" for name, file in sorted(strays.items())[:_MAX_LISTED])
         raise PerfkitError(

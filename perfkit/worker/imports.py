@@ -69,12 +69,12 @@ def helper_modules(place: Place, names: set[str]) -> dict[str, ModuleType]:
     return {name: importlib.import_module(name) for name in sorted(names) if f"{name}.py" in place.helpers}
 
 
-def watch_opened_files() -> set[str]:
-    """A set that fills with the files this process opens. The hook costs time, so timed processes have none."""
+def watch_files(*events: str) -> set[str]:
+    """A set that fills with the files of those audit events. The hook costs time, so timed processes have none."""
     opened: set[str] = set()
 
     def record(event: str, arguments: tuple[object, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], str | os.PathLike):
+        if event in events and isinstance(arguments[0], str | os.PathLike):
             opened.add(os.path.abspath(arguments[0]))
 
     sys.addaudithook(record)
@@ -94,6 +94,12 @@ def _module_files() -> dict[str, str]:
 def helpers_loaded(place: Place, opened: set[str]) -> list[str]:
     files = opened | set(_module_files().values())
     return [name for name in place.helpers if os.path.normpath(os.path.join(place.here, name)) in files]
+
+
+def files_in_tree(place: Place, used: set[str]) -> list[str]:
+    """Bytecode is left out, since it holds the tree's own path."""
+    inside = [path for path in list(used) if path.startswith(f"{place.root}{os.sep}") and os.path.isfile(path)]
+    return [os.path.relpath(path, place.root) for path in inside if not path.endswith(".pyc")]
 
 
 def provenance(place: Place) -> Message:
