@@ -69,16 +69,22 @@ def helper_modules(place: Place, names: set[str]) -> dict[str, ModuleType]:
     return {name: importlib.import_module(name) for name in sorted(names) if f"{name}.py" in place.helpers}
 
 
-def watch_files(*events: str) -> set[str]:
-    """A set that fills with the files of those audit events. The hook costs time, so timed processes have none."""
-    opened: set[str] = set()
+class FileWatch:
+    """The files that this process opens, and the libraries that it loads with ctypes."""
 
-    def record(event: str, arguments: tuple[object, ...]) -> None:
-        if event in events and isinstance(arguments[0], str | os.PathLike):
-            opened.add(os.path.abspath(arguments[0]))
+    def __init__(self) -> None:
+        self.opened: set[str] = set()
+        self.libraries: set[str] = set()
 
-    sys.addaudithook(record)
-    return opened
+    def start(self) -> None:
+        """The hook costs time, so timed processes have none."""
+        by_event = {"open": self.opened, "ctypes.dlopen": self.libraries}
+
+        def record(event: str, arguments: tuple[object, ...]) -> None:
+            if event in by_event and isinstance(arguments[0], str | os.PathLike):
+                by_event[event].add(os.path.abspath(arguments[0]))
+
+        sys.addaudithook(record)
 
 
 def _module_files() -> dict[str, str]:
@@ -98,7 +104,7 @@ def helpers_loaded(place: Place, opened: set[str]) -> list[str]:
 
 def files_in_tree(place: Place, used: set[str]) -> list[str]:
     """Bytecode is left out, since it holds the tree's own path."""
-    inside = [path for path in list(used) if path.startswith(f"{place.root}{os.sep}") and os.path.isfile(path)]
+    inside = [path for path in used if path.startswith(f"{place.root}{os.sep}") and os.path.isfile(path)]
     return [os.path.relpath(path, place.root) for path in inside if not path.endswith(".pyc")]
 
 

@@ -30,8 +30,7 @@ class Session:
         self._channel, self._sampler = channel, sampler
         self._place = Place("", "", "")
         self._arm = 0
-        self._opened: set[str] = set()
-        self._used: set[str] = set()
+        self._files = imports.FileWatch()
         self._first_checksums: dict[str, int] = {}
         self._changed_inputs: set[str] = set()
         self._padding: list[bytearray] = []
@@ -68,8 +67,8 @@ class Session:
         imports.enter(self._place)
         if not timed:
             self._environment = imports.EnvironmentWatch()
-            self._opened = imports.watch_files("open") if self._place.helpers else set()
-            self._used = imports.watch_files("open", "ctypes.dlopen") if self._place.root else set()
+            if self._place.helpers or self._place.root:
+                self._files.start()
         self._data = CaseData(self._program, self._place, folder)
         return {}
 
@@ -149,8 +148,8 @@ class Session:
 
     def _loaded(self) -> Message:
         return {
-            "helpers": imports.helpers_loaded(self._place, self._opened),
-            "own_files": imports.files_in_tree(self._place, self._used),
+            "helpers": imports.helpers_loaded(self._place, self._files.opened),
+            "own_files": imports.files_in_tree(self._place, self._files.opened | self._files.libraries),
             **imports.provenance(self._place),
         }
 
