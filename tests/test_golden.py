@@ -94,12 +94,10 @@ def install_calibration():
     write(path, json.dumps({"format": 1, "checksum": digest(body), "calibration": body}))
 
 
-@pytest.fixture
-def stored(folder, monkeypatch):
-    """The inputs in the current folder, so that no report holds a path."""
-    shutil.copytree(GOLDEN / "inputs", folder, dirs_exist_ok=True)
+def copy_inputs():
+    """Into the current folder, so that no report holds a path."""
+    shutil.copytree(GOLDEN / "inputs", ".", dirs_exist_ok=True)
     shutil.copytree(REPOSITORY / "tests/fixtures/format-1", "format-1")
-    monkeypatch.delenv("TTY_COMPATIBLE", raising=False)
 
 
 def transcript(command, outcome):
@@ -118,8 +116,10 @@ def check(name, text):
 
 
 @pytest.mark.parametrize("name", REPORTS)
-def test_a_report_is_as_stored(name, stored, monkeypatch):
+def test_a_report_is_as_stored(name, monkeypatch):
     command, width = REPORTS[name]
+    copy_inputs()
+    monkeypatch.delenv("TTY_COMPATIBLE", raising=False)
     if command.startswith("explain"):
         install_calibration()
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")  # or the stored GPU would count as hidden
