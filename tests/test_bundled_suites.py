@@ -29,6 +29,18 @@ SMALL = {
     "image": 8,
     "dtype": "float32",
 }
+# Parameters that only repeat the same code on more data. Every value of any other is run.
+SIZES = {"n", "m", "grid", "batch", "sequence", "image", "width", "kib"}
+# For benchmarks that list no small case.
+SHRUNK = {
+    "kernels": ("--param", "rows=40", "--param", "width=300", "--param", "image=24"),
+    "tensor": ("--param", "n=96"),
+}
+# What the table shows of the columns that a suite chooses.
+COLUMNS = {
+    "kernels": r"flash .* reference +100%",
+    "solvers": r"(?s)iterations +matvecs +residual +tolerance\n.*grid=8,preconditioner=none,scope=api] +numpy +26 +28 ",
+}
 
 
 def smoke(suite, *flags):
@@ -48,21 +60,55 @@ def check_solvers(rows):
     by_fixture = {}
     for row in rows:
         by_fixture.setdefault(row["case"].partition(",scope")[0], []).append(row["counters"]["iterations"])
-    assert len(by_fixture) == 16
+    assert len(by_fixture) == 2 * len(PUBLISHED)
     assert all(len(counts) == 4 and max(counts) - min(counts) <= 1 for counts in by_fixture.values())
+
+
+def rows_for_a_cpu(suite, *flags):
+    """Those that `skip` leaves, found without running any. Also the names of all benchmarks."""
+    conditions = {}
+
+    def skip_after_evaluating(name, benchmark):
+        conditions[name] = str(benchmark.get("skip", False))
+        benchmark["skip"] = f"({conditions[name]}) or True"
+
+    outcome = smoke(edited_copy(suite, skip_after_evaluating), *flags)
+    assert "every selected row was skipped" in outcome.err
+    rows = json.loads(Path("r.json").read_text())["perfkit"]["rows"]
+    assert {row["benchmark"] for row in rows} == set(conditions)
+    left = [row for row in rows if not eval(conditions[row["benchmark"]], row | row["params"])]
+    return [row for row in left if row["device"] == "cpu"], set(conditions)
+
+
+def variant(row):
+    return row["benchmark"], row["candidate"], *(item for item in row["params"].items() if item[0] not in SIZES)
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_every_skip_condition_holds_up_at_full_size_and_leaves_a_cpu_every_benchmark(suite):
+    rows, benchmarks = rows_for_a_cpu(suite)
+    assert {row["benchmark"] for row in rows} == benchmarks
 
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_a_bundled_suite_passes_on_the_cpu(suite):
-    outcome = smoke(suite)
+    """Every variant of every benchmark, on every CPU candidate, at the first size that the suite lists for it."""
+    flags = SHRUNK.get(suite, ())
+    rows, benchmarks = rows_for_a_cpu(suite, *flags)
+    first = {variant(row): row["case"] for row in reversed(rows)}
+    cases = {*first.values(), *(row["case"] for row in rows if row["case"].partition(",")[0] in PUBLISHED)}
+    outcome = smoke(suite, *flags, *(word for case in sorted(cases) for word in ("-k", case)))
     assert outcome.code == 0, outcome.err
     ok = [row for row in outcome.json["rows"] if row["status"] == "ok"]
-    assert {row["benchmark"] for row in ok} == {row["benchmark"] for row in outcome.json["rows"]}
+    assert set(map(variant, ok)) == set(first)
+    assert {row["benchmark"] for row in ok} == benchmarks
     assert {row["candidate"] for row in ok} >= {"numpy", "torch"}
     assert all(row["throughput"] for row in ok)
     assert {note["code"] for row in ok for note in row["notes"]} <= {"too-few-samples", "counters-differ"}
     if suite == "solvers":
         check_solvers(ok)
+    if suite in COLUMNS:
+        assert re.search(COLUMNS[suite], perfkit("show", "r.json").out)
 
 
 def test_the_solver_agrees_with_scipys_at_a_size_that_nobody_published(monkeypatch):
@@ -84,19 +130,27 @@ def test_the_solver_agrees_with_scipys_at_a_size_that_nobody_published(monkeypat
     assert rows[0]["counters"]["iterations"] == len(steps)
 
 
-def small_copy(suite, edit=lambda benchmark: None):
-    """The suite with one small case for each benchmark."""
+def edited_copy(suite, edit):
     shutil.copytree(REPOSITORY / "suites", "suites")
     table = tomllib.loads(Path(f"suites/{suite}.toml").read_text())
+    defaults = table.pop("defaults", {})
     for name, own in table["benchmarks"].items():
-        benchmark = table["benchmarks"][name] = table["defaults"] | own
+        table["benchmarks"][name] = defaults | own
+        edit(name, table["benchmarks"][name])
+    Path("suites/edited.toml").write_text("\n".join(f"{key} = {as_toml(value)}" for key, value in table.items()))
+    return "suites/edited.toml"
+
+
+def small_copy(suite, edit=lambda benchmark: None):
+    """The suite with one small case for each benchmark."""
+
+    def shrink(name, benchmark):
         params = benchmark["params"]
         first = params[0] if isinstance(params, list) else {key: values[0] for key, values in params.items()}
         benchmark["params"] = first | {k: v for k, v in SMALL.items() if k in first and first[k] != "float64"}
         edit(benchmark)
-    del table["defaults"]
-    Path("suites/small.toml").write_text("\n".join(f"{key} = {as_toml(value)}" for key, value in table.items()))
-    return "suites/small.toml"
+
+    return edited_copy(suite, shrink)
 
 
 def as_toml(value):
@@ -129,10 +183,3 @@ def test_a_wrong_candidate_is_caught_in_every_benchmark(suite):
 def test_the_cupy_rows_run_on_a_stand_in(suite, simulated_gpu):
     outcome = smoke(small_copy(suite), "--candidate", "cupy")
     assert {row["status"] for row in outcome.json["rows"]} == {"ok"}, outcome.err
-
-
-def test_a_suite_chooses_the_columns_of_its_table():
-    smoke("kernels", "-k", "attention[batch=32,sequence=128,dtype=float32]", "--candidate", "plain,numpy")
-    assert re.search(r"plain .* reference +100%", perfkit("show", "r.json").out)
-    smoke("solvers", "-k", "cg_poisson[grid=8,preconditioner=none,scope=api]", "--candidate", "numpy")
-    assert re.search(r"iterations +matvecs +residual +tolerance\n.*\n.* 26 +28 ", perfkit("show", "r.json").out)
