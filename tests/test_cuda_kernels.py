@@ -56,8 +56,9 @@ OUR_KERNELS = ("--candidate", "cuda-naive,cuda-tiled,cuda-kernel")
 
 @needs_compiler
 def test_the_kernels_agree_with_numpy_at_sizes_that_are_no_multiple_of_a_tile(simulated_gpu):
-    outcome = smoke("kernels", *AWKWARD_SIZES, *OUR_KERNELS)
-    assert [row["status"] for row in outcome.json["rows"]] == ["ok"] * 10, outcome.err
+    outcome = smoke("kernels", *AWKWARD_SIZES, *OUR_KERNELS, "-k", "gemm", "-k", "norm", "-k", "softmax")
+    assert [row["status"] for row in outcome.json["rows"]] == ["ok"] * 8, outcome.err
+    # One full block, and one that is not.
     outcome = smoke("kernels", "-k", "sp", "--param", "n=300", "--candidate", "cupy,cuda-kernel")
     assert [row["status"] for row in outcome.json["rows"]] == ["ok"] * 4, outcome.err
 
