@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from perfkit._errors import PerfkitError
 
 if TYPE_CHECKING:
-    from perfkit.api.public import Comparison, Result, compare, load, run
-    from perfkit.routing.plan import Plan
-    from perfkit.routing.router import route
+    from perfkit.api import Comparison, Result, compare, load, run
+    from perfkit.tuning.plan import Plan
+    from perfkit.tuning.router import route
 
 __version__ = "0.1.0"
 __all__ = ["Comparison", "PerfkitError", "Plan", "Result", "compare", "load", "route", "run"]
@@ -21,6 +21,6 @@ def __getattr__(name: str) -> object:
     # Resolved on first use, so that `perfkit --help` pays for no numerical import.
     if name not in __all__:
         raise AttributeError(f"module 'perfkit' has no attribute {name!r}")
-    module = "perfkit.routing.router" if name in ("Plan", "route") else "perfkit.api.public"
+    module = "perfkit.tuning.router" if name in ("Plan", "route") else "perfkit.api"
     globals()[name] = value = getattr(_import_module(module), name)
     return value

@@ -1,5 +1,6 @@
 """Reading the files that people bring, and writing ours without ever leaving half of one."""
 
+import contextlib
 import gzip
 import io
 import json
@@ -7,25 +8,20 @@ import os
 import sys
 import zlib
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import format_bytes
-
-_CHUNK = 1 << 20
 
 
 def read_text(path: str | Path, limit: int) -> str:
     """The text of a file, or of standard input for `-`: gzip or plain, in any Unicode encoding."""
     try:
-        if str(path) == "-":
-            data = _read_within(sys.stdin.buffer, limit)
-        else:
-            with open(path, "rb") as file:
-                data = _read_within(file, limit)
-        if data is not None and data.startswith(b"\x1f\x8b"):
-            data = _read_within(gzip.GzipFile(fileobj=io.BytesIO(data)), limit)
-        if data is None:
+        with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file:
+            data = file.read(limit + 1)
+        if len(data) <= limit and data.startswith(b"\x1f\x8b"):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit + 1)
+        if len(data) > limit:
             raise PerfkitError(f"{path}: larger than the limit of {format_bytes(limit)}")
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -35,24 +31,6 @@ def read_text(path: str | Path, limit: int) -> str:
         raise PerfkitError(f"{path}: the gzip data is damaged or cut short ({error})") from None
     except OSError as error:
         raise PerfkitError(f"{path}: cannot be read: {error.strerror}") from None
-
-
-def _read_within(stream: BinaryIO | gzip.GzipFile, limit: int) -> bytes | None:
-    """All of a stream, or None if that is more than `limit` bytes."""
-    if stream.seekable():
-        # Measure before holding anything, so that a refusal takes no memory.
-        start = stream.tell()
-        size = 0
-        while size <= limit and (chunk := stream.read(_CHUNK)):
-            size += len(chunk)
-        if size > limit:
-            return None
-        stream.seek(start)
-        return stream.read()
-    data = bytearray()
-    while len(data) <= limit and (chunk := stream.read(_CHUNK)):
-        data += chunk
-    return bytes(data) if len(data) <= limit else None
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from perfkit.measure.stopping import is_done
-from perfkit.results.model import Block, Process, Recording, Result, Row, Settings, SuiteRecord
+from perfkit.judge.paired import is_settled
+from perfkit.judge.policy import Policy
+from perfkit.results.model import Block, Process, Recording, Result, Row, SuiteRecord
 
 MACHINE = {"cpu": "Model A", "logical_cpus": 2, "memory": 2**34, "gpus": None, "libraries": {"numpy": "2.0"}}
 ROUNDS = 12
@@ -57,7 +58,7 @@ def adaptive_run(kind, ratio, rows, threshold, rng):
         for block, arms in enumerate(times):
             for side, values in zip(pair, arms, strict=True):
                 side.processes.append(Process(values, block=block))
-            if is_done([pair], block + 1, Settings(), rows):
+            if is_settled([pair], block + 1, Policy(comparisons=rows)):
                 break
         for collected, side in zip(sides, pair, strict=True):
             collected.append(side)

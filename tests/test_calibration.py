@@ -14,14 +14,14 @@ from conftest import REPOSITORY, codes, measure, perfkit, said, write
 from simulated import row
 
 import perfkit as api
-from perfkit.api.calibrating import calibrate_machine
-from perfkit.calibrate.operations import calibrate_operations
+from perfkit.commands.calibrate import calibrate_machine
 from perfkit.machine.identity import identify
 from perfkit.measure.progress import Observer
 from perfkit.results.model import ArrayShape, Bandwidth, Note, Roof, Status
-from perfkit.routing import store
-from perfkit.routing.plan import make_plan
 from perfkit.suite.loading import load_suite
+from perfkit.tuning import store
+from perfkit.tuning.operations import calibrate_operations
+from perfkit.tuning.plan import make_plan
 
 SIZES = [10, 100, 1000, 10_000, 100_000]
 STORED = REPOSITORY / "tests/fixtures/format-1/calibration.json"

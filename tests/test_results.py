@@ -145,6 +145,12 @@ def test_a_probe_that_fails_gives_null(monkeypatch):
     )
 
 
+def test_a_bug_in_a_probe_is_not_taken_for_a_missing_fact(monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: None)
+    with pytest.raises(AttributeError):
+        identity.identify()
+
+
 def test_the_tightest_cgroup_quota_counts():
     write("cgroups/jobs/cpu.max", "150000 100000")
     write("cgroups/jobs/mine/cpu.max", "max 100000")

@@ -6,13 +6,15 @@ import pytest
 import scipy.stats
 from simulated import ROUNDS, adaptive_run, result, row, steady
 
+from perfkit.commands.show import rank
 from perfkit.judge.comparison import compare
-from perfkit.judge.ranking import rank
+from perfkit.judge.policy import ALPHA, Policy
 from perfkit.measure.pacing import loops_for, pace_for
 from perfkit.results.model import Settings
-from perfkit.stats import intervals, looks, williams
+from perfkit.stats import intervals, williams
 from perfkit.stats.summary import summarise
 from perfkit.suite.schema import BenchmarkTable
+from perfkit.worker.protocol import Traits
 from perfkit.worker.timers import calibrate
 
 NOISES = ["drift", "bursts", "heavy tails", "process offsets"]
@@ -80,10 +82,10 @@ def test_a_trend_that_every_process_shares_gets_a_note(slope, code):
 
 
 def test_all_looks_together_spend_no_more_than_alpha():
-    planned = [n for n in range(1, looks.MAX_BLOCKS_WITH_BUDGET + 1) if looks.is_look(n)]
-    spent = sum(looks.alpha_at(n, 1, adaptive=True) for n in [*planned, 3])
-    assert spent == pytest.approx(looks.ALPHA)
-    assert looks.ALPHA < 0.05
+    planned = [n for n in range(1, 1000) if Policy().is_checkpoint(n)]
+    spent = sum(Policy().alpha_at(n) for n in [*planned, 3])
+    assert spent == pytest.approx(ALPHA)
+    assert ALPHA < 0.05
 
 
 def test_intervals_agree_with_scipy():
@@ -129,17 +131,17 @@ def test_calibration_is_not_fooled_by_one_stall():
 
 
 def test_arms_share_a_loop_count_unless_they_differ_over_twofold():
-    assert loops_for(1.9e-6, 1e-6) == loops_for(1e-6)
-    assert loops_for(3e-6, 1e-6) == loops_for(1e-6) // 3
+    assert loops_for(1.9e-6, 1e-6, Traits()) == loops_for(1e-6, None, Traits())
+    assert loops_for(3e-6, 1e-6, Traits()) == loops_for(1e-6, None, Traits()) // 3
 
 
 def test_slow_calls_get_one_call_a_sample_and_two_rounds():
-    assert loops_for(0.5) == 1
-    assert pace_for([0.5, 0.4, 0.6], BenchmarkTable(), Settings()).rounds == 2
+    assert loops_for(0.5, None, Traits()) == 1
+    assert pace_for([0.5, 0.4, 0.6], BenchmarkTable(), Settings(), Traits()).rounds == 2
 
 
 def test_blocks_lengthen_for_noise_between_rounds_but_not_for_processes_with_speeds_of_their_own():
-    pace, base = pace_for([1e-3, 1e-3], BenchmarkTable(), Settings()), steady(1e-3, noise=0)
+    pace, base = pace_for([1e-3, 1e-3], BenchmarkTable(), Settings(), Traits()), steady(1e-3, noise=0)
     by_round = row([[0.8e-3, 1.25e-3] * (ROUNDS // 2)] * 6)
     by_process = row([[0.8e-3] * ROUNDS, [1.25e-3] * ROUNDS] * 3)
-    assert [pace.rounds_for([(base, new)]) for new in (base, by_round, by_process)] == [32, 120, 32]
+    assert [pace.rounds_for([(base, new)], Policy()) for new in (base, by_round, by_process)] == [32, 120, 32]

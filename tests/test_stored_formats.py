@@ -8,8 +8,8 @@ from conftest import REPOSITORY, perfkit
 
 from perfkit.results import file
 from perfkit.results.loading import load
-from perfkit.routing import store
-from perfkit.routing.plan import make_plan
+from perfkit.tuning import store
+from perfkit.tuning.plan import make_plan
 
 FORMAT_1 = REPOSITORY / "tests/fixtures/format-1"
 

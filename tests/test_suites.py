@@ -129,9 +129,9 @@ def test_tables_are_looked_up_by_name_then_parent_then_backend_then_default():
         run = { named = "1", parent = "2", torch = "3", default = "4" }
         rtol.torch = 0.25
     """)
-    assert [entry.program.run.text for entry in found] == ["1", "2", "3", "4"]
-    assert [entry.program.rtol for entry in found] == [0.25, 0.25, 0.25, None]
-    assert [snippet.text for snippet in found[1].program.setup] == ["p = 1", "c = 1"]
+    assert [entry.program.spec.run.text for entry in found] == ["1", "2", "3", "4"]
+    assert [entry.program.spec.rtol for entry in found] == [0.25, 0.25, 0.25, None]
+    assert [snippet.text for snippet in found[1].program.spec.setup] == ["p = 1", "c = 1"]
     assert (found[1].program.backend, found[1].candidate.env) == ("torch", {"A": "1"})
 
 

@@ -28,8 +28,8 @@ def ab(
     gate_on: options.GateOn = None,
 ) -> None:
     """Measure two revisions in turns, and judge them."""
-    from perfkit.api.ab import Contest, run_ab
-    from perfkit.api.recording import fresh_path
+    from perfkit.commands.ab import Contest, run_ab
+    from perfkit.commands.recording import fresh_path
     from perfkit.judge.comparison import compare
 
     failing = output.read_gate(gate, gate_on)

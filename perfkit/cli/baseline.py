@@ -22,20 +22,20 @@ def update(
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """Measure a suite, and make that this machine's baseline."""
-    from perfkit.api import baselines
-    from perfkit.api.recording import fresh_path
+    from perfkit.commands import baseline
+    from perfkit.commands.recording import fresh_path
 
     loaded = output.open_suite(suite)
     path = fresh_path(loaded.name, ".json")
     with output.measuring(format, path) as observer:
-        result, refusal = baselines.update(loaded, settings, observer, folder, path, force=force)
+        result, refusal = baseline.update(loaded, settings, observer, folder, path, force=force)
     output.print_result(result, format)
     output.say(f"saved {path}")
     if refusal:
         output.say(f"the baseline was not updated: {refusal}")
         output.exit_by_status(result)
         raise typer.Exit(output.EXIT_FAILED)
-    output.say(f"updated {baselines.own_path(loaded, folder)}")
+    output.say(f"updated {baseline.own_path(loaded, folder)}")
 
 
 @app.command()
@@ -53,15 +53,15 @@ def check(
     gate_on: options.GateOn = None,
 ) -> None:
     """Measure a suite, and compare it with this machine's baseline."""
-    from perfkit.api import baselines
-    from perfkit.api.recording import fresh_path
+    from perfkit.commands import baseline
+    from perfkit.commands.recording import fresh_path
 
     failing, loaded = output.read_gate(gate, gate_on), output.open_suite(suite)
     if across_machines and not machine:
-        machine = baselines.stand_in_machine(loaded, folder)
+        machine = baseline.stand_in_machine(loaded, folder)
     path = path or fresh_path(loaded.name, ".json")
     with output.measuring(format, path) as observer:
-        comparison = baselines.check(loaded, settings, observer, folder, path, machine=machine, overwrite=force)
+        comparison = baseline.check(loaded, settings, observer, folder, path, machine=machine, overwrite=force)
     output.print_comparison(comparison, format)
     output.say(f"saved {path}")
     output.exit_by_gate(comparison, failing)
@@ -74,7 +74,7 @@ def list_them(
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """List the baselines of all machines."""
-    from perfkit.api.baselines import list_baselines
+    from perfkit.commands.baseline import list_baselines
     from perfkit.report.of_tools import baselines_page
 
     name = output.open_suite(suite).name if suite and Path(suite).exists() else suite

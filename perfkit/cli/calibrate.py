@@ -20,10 +20,10 @@ def calibrate(
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """Measure this machine: noise, roofs, cost models and crossovers."""
-    from perfkit.api import calibrating
+    from perfkit.commands.calibrate import calibrate_machine, calibrate_suite, verify_plans
     from perfkit.report.of_calibration import calibration_page, verification_page
     from perfkit.report.progress import showing_progress
-    from perfkit.routing import store
+    from perfkit.tuning import store
 
     if show and (verify or suite):
         raise PerfkitError("--show measures nothing", "give it without --verify or a suite")
@@ -36,12 +36,12 @@ def calibrate(
     with showing_progress() as observer:
         if suite:
             selection = options.read_selection(k, candidate, tag, param)
-            calibration = calibrating.calibrate_suite(output.open_suite(suite), selection, count, observer)
+            calibration = calibrate_suite(output.open_suite(suite), selection, count, observer)
         elif verify and store.path_for(store.current_key(count)).exists():
             calibration = store.load(count)
         else:
-            calibration = calibrating.calibrate_machine(count, observer)
-        findings = calibrating.verify(calibration, observer) if verify else []
+            calibration = calibrate_machine(count, observer)
+        findings = verify_plans(calibration, observer) if verify else []
     output.print_page(verification_page(findings) if verify else calibration_page(calibration), format)
     if any(finding.violation for finding in findings):
         raise typer.Exit(output.EXIT_FAILED)

@@ -25,9 +25,9 @@ def ci(
     gate_on: options.GateOn = None,
 ) -> None:
     """Judge a CI job's change, and write every report. Without --gate it exits 0, even if it could not."""
-    from perfkit.api import baselines
-    from perfkit.api.ab import Contest, run_ab
-    from perfkit.api.ci import find_base
+    from perfkit.commands.ab import Contest, run_ab
+    from perfkit.commands.baseline import check
+    from perfkit.commands.ci import find_base
     from perfkit.judge.comparison import compare
     from perfkit.report import publishing
     from perfkit.report.pages import comparison_page
@@ -39,7 +39,7 @@ def ci(
         with output.measuring(options.Format.TABLE, folder) as observer:
             if baseline:
                 path = folder / "new.json"
-                comparison = baselines.check(loaded, settings, observer, baselines_folder, path, overwrite=True)
+                comparison = check(loaded, settings, observer, baselines_folder, path, overwrite=True)
             else:
                 contest = Contest(find_base(base), None, build, import_path or ())
                 results = run_ab(loaded, contest, settings, observer, folder, overwrite=True)

@@ -3,10 +3,10 @@ from perfkit.cli import options, output
 
 def doctor(format: options.FormatOption = options.Format.TABLE) -> None:
     """Check each backend, and list this machine's sources of noise. It changes nothing."""
-    from perfkit.calibrate.health import probe_backends
     from perfkit.machine.noise import sources_of_noise
     from perfkit.report.of_tools import doctor_page
     from perfkit.report.progress import showing_progress
+    from perfkit.tuning.health import probe_backends
 
     sources = sources_of_noise()  # before the probes add to the load
     with showing_progress() as observer:

@@ -17,8 +17,8 @@ def explain(
 ) -> None:
     """Say which backend wins at a size, and why."""
     from perfkit.report.of_calibration import plan_page
-    from perfkit.routing.plan import make_plan
-    from perfkit.routing.router import calibration_or_reason
+    from perfkit.tuning.plan import make_plan
+    from perfkit.tuning.router import calibration_or_reason
 
     extent = options.parsed("--shape", shape, _shape)
     if (size is None) == (extent is None):

@@ -18,8 +18,8 @@ def merge(
     across_machines: options.AcrossMachines = False,
 ) -> None:
     """Join the shards of a run, or several runs of one suite."""
-    from perfkit.api.merging import merge_files
-    from perfkit.api.recording import fresh_path
+    from perfkit.commands.merge import merge_files
+    from perfkit.commands.recording import fresh_path
     from perfkit.results.merging import Allowances
 
     path = path or fresh_path("merged", "" if parts[0].is_dir() else ".json")

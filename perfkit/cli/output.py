@@ -67,7 +67,7 @@ def print_results(results: "Sequence[Result]", format: Format) -> None:
 @contextlib.contextmanager
 def measuring(format: Format, path: Path) -> "Iterator[Observer]":
     """Show progress, and if the run cannot end as it should, what it measured."""
-    from perfkit.api.saving import Interrupted, Unsaved
+    from perfkit.commands.saving import Interrupted, Unsaved
     from perfkit.report.progress import showing_progress
 
     try:

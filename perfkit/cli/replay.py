@@ -16,8 +16,8 @@ def replay(
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """Run the suite stored in a result again, with the same seeds and schedule."""
-    from perfkit.api import rerunning
-    from perfkit.api.recording import fresh_path
+    from perfkit.commands import rerunning
+    from perfkit.commands.recording import fresh_path
 
     original = rerunning.load_own(file, "replayed")
     suite = rerunning.stored_suite(original, here)

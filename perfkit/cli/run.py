@@ -20,9 +20,9 @@ def run(
     list_only: options.List = False,
 ) -> None:
     """Measure a suite."""
-    from perfkit.api import rerunning
-    from perfkit.api.recording import fresh_path
-    from perfkit.api.running import run_suite
+    from perfkit.commands import rerunning
+    from perfkit.commands.recording import fresh_path
+    from perfkit.commands.run import run_suite
 
     if resume and not path:
         path = rerunning.last_interrupted(output.open_suite(suite))

@@ -13,7 +13,7 @@ def show(
 ) -> None:
     """Report a saved result."""
     from perfkit.results.loading import load
-    from perfkit.routing.store import roofs_for
+    from perfkit.tuning.store import roofs_for
 
     limit = options.read_threshold(threshold)
     result = load(file)

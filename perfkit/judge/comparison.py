@@ -3,19 +3,21 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit.judge.differences import differences
 from perfkit.judge.doubts import counter_doubts, doubts_about, resource_doubts
-from perfkit.judge.paired import Design, judge_paired
+from perfkit.judge.paired import judge_paired
+from perfkit.judge.policy import Policy
 from perfkit.judge.ranges import judge_by_ranges
-from perfkit.judge.ranking import side_to_dict, threshold_for
 from perfkit.judge.separate import judge_separate
 from perfkit.judge.verdict import Judgement, Verdict, notes_to_dicts
 from perfkit.machine.identity import unlike_hardware
+from perfkit.results.metrics import KINDS
 from perfkit.results.model import Note, Result, Row, Status
-from perfkit.stats.summary import Summary, mean, overlap
+from perfkit.stats.summary import Summary, overlap
 
 _SEPARATE = Note(
     "recorded-apart",
@@ -24,6 +26,12 @@ _SEPARATE = Note(
 )
 _ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
 _ABSENT = {"status": None, **Summary()._asdict()}
+
+
+def side_to_dict(row: Row, summary: Summary) -> dict[str, Any]:
+    figures = {KINDS[name].key: row.figure(name) for name in ("memory", "device_memory", "faults", "dispatch")}
+    cold = row.figure("cold") if row.status is Status.OK else None
+    return {"status": row.status.value, **summary._asdict(), "cold": cold, "counters": row.counters, **figures}
 
 
 @dataclass(slots=True)
@@ -60,7 +68,7 @@ class Comparison:
     base: Result
     new: Result
     paired: bool
-    threshold: float | None
+    policy: Policy
     differences: list[str]
     notes: list[Note]
     rows: list[ComparedRow]
@@ -71,7 +79,7 @@ class Comparison:
 
     @property
     def geomean(self) -> float | None:
-        return math.exp(mean(list(map(math.log, ratios)))) if (ratios := self.ratios) else None
+        return math.exp(fmean(list(map(math.log, ratios)))) if (ratios := self.ratios) else None
 
     @property
     def counts(self) -> dict[Verdict, int]:
@@ -101,7 +109,7 @@ def compare(base: Result, new: Result, threshold: float | None = None, *, across
     judge = _RowJudge(base, new, matches, threshold, across_machines)
     rows = [judge.compare(*match) for match in matches]
     notes = list(dict.fromkeys([*([] if judge.paired else [_SEPARATE]), *base.notes, *new.notes]))
-    return Comparison(base, new, judge.paired, threshold, differences(base, new), notes, rows)
+    return Comparison(base, new, judge.paired, judge.policy, differences(base, new), notes, rows)
 
 
 def _match(base: Result, new: Result) -> list[tuple[Row | None, Row | None]]:
@@ -123,15 +131,12 @@ class _RowJudge:
         threshold: float | None,
         across_machines: bool,
     ) -> None:
-        self._base, self._new, self._threshold = base, new, threshold
+        self._base, self._new = base, new
         together = [recording.id for recording in base.recordings] == [recording.id for recording in new.recordings]
-        self.paired = together and {base.side, new.side} == {"base", "new"}
+        self.paired = together and None not in (base.side, new.side) and base.side != new.side
         contests = sum(all(row and row.status is Status.OK for row in match) for match in matches)
-        self._design = Design(max(new.comparisons, contests), adaptive=new.settings.blocks is None)
-        self._unlike = {
-            on_gpu: [] if across_machines else unlike_hardware(base.machine, new.machine, with_gpus=on_gpu)
-            for on_gpu in (False, True)
-        }
+        self.policy = Policy.for_result(new, threshold, contests)
+        self._across_machines = across_machines
 
     def compare(self, base: Row | None, new: Row | None) -> ComparedRow:
         old, now = (row.summary() if row else Summary() for row in (base, new))
@@ -154,9 +159,9 @@ class _RowJudge:
         return ComparedRow(base, new, old, now, judgement)
 
     def _judge_times(self, base: Row, new: Row, old: Summary, now: Summary) -> Judgement:
-        threshold = threshold_for(new, self._threshold)
+        threshold = self.policy.threshold_for(new)
         if self.paired:
-            return judge_paired(base, new, threshold, self._design)
+            return judge_paired(base, new, self.policy)
         if min(len(base.processes), len(new.processes)) < 2:
             return judge_by_ranges(old, now, threshold)
         blocks = self._base.blocks.get(base.case, ()), self._new.blocks.get(new.case, ())
@@ -171,7 +176,8 @@ class _RowJudge:
             old, now = getattr(base, key), getattr(new, key)
             if old and now and old != now:
                 notes.append(Note(f"{key}-differs", f"`{key}` was {old} on the base side and {now} on the new"))
-        if unlike := self._unlike[new.on_gpu]:
+        unlike = unlike_hardware(self._base.machine, self._new.machine, with_gpus=new.on_gpu)
+        if unlike and not self._across_machines:
             message = f"the machines differ in {', '.join(unlike)}; --across-machines compares them all the same"
             notes.append(Note("machine-differs", message))
         return notes

@@ -4,9 +4,9 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from perfkit.results.model import Block, Row
-from perfkit.stats.summary import mean
 
 # A workload can feel a change in the machine more than any control does.
 SENSITIVITY = 1.25
@@ -55,7 +55,7 @@ def _without_stall(levels: list[float]) -> list[float]:
 
 
 def drifts_of(controls: dict[str, Levels]) -> dict[str, float]:
-    return {name: mean(after) - mean(before) for name, (before, after) in controls.items()}
+    return {name: fmean(after) - fmean(before) for name, (before, after) in controls.items()}
 
 
 def find_gauge(row: Levels, controls: dict[str, Levels], drifts: dict[str, float]) -> Gauge | None:
@@ -109,7 +109,7 @@ def _share_felt(drift: float, alone: float, followed: float, unexplained: float,
 
 def _deviations(before: list[float], after: list[float]) -> list[float]:
     """From each run's own mean."""
-    return [level - centre for side, centre in ((before, mean(before)), (after, mean(after))) for level in side]
+    return [level - centre for side, centre in ((before, fmean(before)), (after, fmean(after))) for level in side]
 
 
 def _dot(left: list[float], right: list[float]) -> float:

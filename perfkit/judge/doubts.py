@@ -1,8 +1,10 @@
 """Notes that follow from a row's figures, or from those of two rows side by side."""
 
+from statistics import median
+
 from perfkit._quantities import format_bytes, plural
 from perfkit.results.model import GpuState, Note, Row
-from perfkit.stats.summary import Summary, median
+from perfkit.stats.summary import Summary
 
 _NOISY_SPREAD = 0.5
 _WARMING = 1.1
@@ -32,7 +34,7 @@ def doubts_about(row: Row, summary: Summary) -> list[Note]:
         notes.append(_NOISY)
     if trend := _trend(row):
         notes.append(trend)
-    return notes + _gpu_doubts(row) if row.on_gpu else notes
+    return notes + _gpu_doubts(row)
 
 
 def _gpu_doubts(row: Row) -> list[Note]:
@@ -92,14 +94,14 @@ def counter_doubts(base: Row, new: Row) -> list[Note]:
 
 def resource_doubts(base: Row, new: Row) -> list[Note]:
     notes = []
-    memories = {"memory": (base.peak_memory, new.peak_memory), "GPU memory": (base.device_memory, new.device_memory)}
-    for kind, (old, now) in memories.items():
+    for name, kind in (("memory", "memory"), ("device_memory", "GPU memory")):
+        old, now = base.figure(name), new.figure(name)
         if old is not None and now is not None and _far_apart(old, now, _MEMORY_RATIO, _MEMORY_BYTES):
             message = f"a call's peak {kind} went from {format_bytes(old)} to {format_bytes(now)}"
             notes.append(Note("memory-changed", message))
     if changed := [f"{k} {base.runtime[k]} → {v}" for k, v in new.runtime.items() if base.runtime.get(k, v) != v]:
         notes.append(Note("runtime-differs", f"the backend's settings differ: {', '.join(changed)}"))
-    before, after = base.page_faults, new.page_faults
+    before, after = base.figure("faults"), new.figure("faults")
     if before is not None and after is not None and _far_apart(before, after, _FAULT_RATIO, _FAULT_COUNT):
         message = f"page faults per call went from {before:.0f} to {after:.0f}, so the allocator has a part in this"
         notes.append(Note("page-faults-changed", message))

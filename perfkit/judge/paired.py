@@ -1,13 +1,13 @@
 """The verdict on two arms that took turns. The runner and the reports both ask here, so they agree."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from perfkit._quantities import format_change, format_percent
+from perfkit.judge.policy import Policy
 from perfkit.judge.ranges import judge_by_ranges
 from perfkit.judge.verdict import Judgement, Verdict, classify
 from perfkit.results.model import Note, Row
-from perfkit.stats import looks
 from perfkit.stats.blocks import total_log_ratio, typical_log_ratio
 from perfkit.stats.intervals import Interval, plain_mean, trimmed_mean
 
@@ -19,26 +19,28 @@ _GROSS_TOTALS = math.log(1.25)
 Pair = tuple[list[float], list[float]]
 
 
-@dataclass(frozen=True)
-class Design:
-    """How a run's chance of a false alarm was divided."""
-
-    comparisons: int
-    adaptive: bool
-
-
-def judge_paired(base: Row, new: Row, threshold: float, design: Design) -> Judgement:
+def judge_paired(base: Row, new: Row, policy: Policy) -> Judgement:
+    threshold = policy.threshold_for(new)
     partners = {(process.recording, process.block): process.values for process in base.processes}
     pairs = [(partners[key], p.values) for p in new.processes if (key := (p.recording, p.block)) in partners]
     if len(pairs) < 2:
         return judge_by_ranges(base.summary(), new.summary(), threshold)
-    alpha = looks.alpha_at(len(pairs), design.comparisons, adaptive=design.adaptive)
+    alpha = policy.alpha_at(len(pairs))
     interval = trimmed_mean([typical_log_ratio(*pair) for pair in pairs]).interval(alpha)
     judgement = Judgement.from_interval(interval, threshold)
     if judgement.verdict is Verdict.INCONCLUSIVE:
         judgement.notes.append(_what_would_settle(len(pairs), threshold))
     _weigh_totals(judgement, interval, pairs, threshold, alpha)
     return judgement
+
+
+def is_settled(contests: Sequence[tuple[Row, Row]], blocks: int, policy: Policy) -> bool:
+    """Whether a case with these comparisons needs no further block."""
+    if blocks >= policy.block_limit(judged=bool(contests)):
+        return True
+    if policy.blocks or not contests or not policy.is_checkpoint(blocks):
+        return False
+    return all(judge_paired(base, new, policy).final for base, new in contests)
 
 
 def _what_would_settle(blocks: int, threshold: float) -> Note:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean, median
 
 from perfkit._quantities import format_change, format_percent
 from perfkit.judge.controls import SENSITIVITY, Levels, control_levels, drifts_of, find_gauge
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.results.model import Block, Note, Row
 from perfkit.stats.intervals import Interval, difference, t_quantile, trimmed_mean
-from perfkit.stats.summary import mean, median
 
 # For each row. No division among rows could promise anything here, since drift moves them all together.
 _ALPHA = 0.01
@@ -57,7 +57,7 @@ def _own_interval(base: Row, new: Row, levels: Levels, alpha: float) -> Interval
     # A side that was merged from several runs shows how far whole runs scatter.
     runs = [_run_means(row, own) for row, own in zip((base, new), levels, strict=True)]
     freedom = sum(map(len, runs)) - 2
-    variance = sum((level - mean(side)) ** 2 for side in runs for level in side) / freedom
+    variance = sum((level - fmean(side)) ** 2 for side in runs for level in side) / freedom
     error = math.sqrt(variance * sum(1 / len(side) for side in runs))
     return Interval(interval.centre, max(interval.half_width, t_quantile(_BETWEEN_RUNS_ALPHA, freedom) * error))
 

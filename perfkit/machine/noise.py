@@ -47,6 +47,8 @@ def _quota() -> Reading:
 
 def _steal() -> Reading:
     times = psutil.cpu_times()
+    if not hasattr(times, "steal"):
+        return None
     share = times.steal / (sum(times) - times.idle)
     return f"{share:.1%} of busy time since boot", share > _STOLEN_SHARE
 

@@ -2,8 +2,12 @@
 
 import contextlib
 import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
+
+import psutil
 
 T = TypeVar("T")
 
@@ -14,12 +18,23 @@ _EXCLUSIVE_PROCESS = 3
 
 
 def attempt(probe: Callable[[], T]) -> T | None:
-    """A probe that fails gives None. They fail in too many ways to list."""
+    """None if the system cannot answer. Any other error is a bug in the probe, and is raised."""
     try:
         value = probe()
-    except Exception:
+    except _unanswered():
         return None
     return value.decode(errors="replace") if isinstance(value, bytes) else value  # type: ignore[return-value]
+
+
+def _unanswered() -> tuple[type[Exception], ...]:
+    from_driver = getattr(sys.modules.get("pynvml"), "NVMLError", OSError)
+    return OSError, ImportError, NotImplementedError, psutil.Error, subprocess.SubprocessError, from_driver
+
+
+def _query(nvml: Any, name: str, *arguments: Any) -> Any:
+    """None if the driver cannot answer, the bindings are too old to ask, or the device was not found."""
+    function = getattr(nvml, f"nvml{name}", None)
+    return attempt(lambda: function(*arguments)) if function and None not in arguments else None
 
 
 @contextlib.contextmanager
@@ -29,7 +44,7 @@ def library() -> Iterator[Any]:
         import pynvml
 
         pynvml.nvmlInit()
-    except Exception:
+    except _unanswered():
         yield None
         return
     try:
@@ -45,12 +60,10 @@ def list_gpus() -> list[dict[str, Any]] | None:
 
 
 def _describe(nvml: Any, index: int) -> dict[str, Any]:
-    handle = attempt(lambda: nvml.nvmlDeviceGetHandleByIndex(index))
-    return {
-        "name": attempt(lambda: nvml.nvmlDeviceGetName(handle)),
-        "driver": attempt(lambda: nvml.nvmlSystemGetDriverVersion()),
-        "memory": attempt(lambda: nvml.nvmlDeviceGetMemoryInfo(handle).total),
-    }
+    handle = _query(nvml, "DeviceGetHandleByIndex", index)
+    memory = _query(nvml, "DeviceGetMemoryInfo", handle)
+    name, driver = _query(nvml, "DeviceGetName", handle), _query(nvml, "SystemGetDriverVersion")
+    return {"name": name, "driver": driver, "memory": None if memory is None else memory.total}
 
 
 class Watch:
@@ -58,14 +71,11 @@ class Watch:
 
     def __init__(self, nvml: Any, identity: dict[str, str]) -> None:
         self._nvml = nvml
-        self._handle = attempt(lambda: nvml.nvmlDeviceGetHandleByUUID(identity["uuid"]))
-        if self._handle is None:
-            self._handle = attempt(lambda: nvml.nvmlDeviceGetHandleByPciBusId(identity["bus_id"]))
+        way, key = ("UUID", "uuid") if "uuid" in identity else ("PciBusId", "bus_id")
+        self._handle = _query(nvml, f"DeviceGetHandleBy{way}", identity[key])
 
     def _ask(self, query: str, *arguments: int) -> Any:
-        if self._handle is None:
-            return None
-        return attempt(lambda: getattr(self._nvml, f"nvmlDeviceGet{query}")(self._handle, *arguments))
+        return _query(self._nvml, f"DeviceGet{query}", self._handle, *arguments)
 
     def _ask_either(self, query: str, older: str, *arguments: int) -> Any:
         answer = self._ask(query, *arguments)

@@ -1,1 +1,1 @@
-"""The parent's side of measuring: schedule, worker handles, stopping, revisions."""
+"""What to time next: the trial, blocks and stopping."""

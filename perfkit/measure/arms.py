@@ -1,39 +1,24 @@
-"""The state of a run: its sides, and each case's arms."""
+"""The state of a run: each case, and its arms."""
 
 import json
-import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from perfkit.judge.policy import reference_of
 from perfkit.machine.cpus import choose_cpus
 from perfkit.machine.nvml import Watch
-from perfkit.measure import kernel_caches
 from perfkit.measure.pacing import Pace
-from perfkit.measure.pool import Launch, Pool
-from perfkit.measure.workers import RowEnded, Worker
-from perfkit.results.model import NOT_MEASURED, Block, Note, Result, Row, Settings, Status
-from perfkit.results.privacy import Scrubber
+from perfkit.processes import kernel_caches
+from perfkit.processes.pool import Launch, Pool
+from perfkit.processes.workers import RowEnded, Worker
+from perfkit.results.model import NOT_MEASURED, Block, Note, Row, Settings, Status
+from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Entry, Suite, definition_hash
 from perfkit.suite.selection import resolve_conditions
-from perfkit.worker.protocol import Place
+from perfkit.worker.protocol import Loaded, Open, SetUp, Traits
 
 DEFAULT_TIMEOUT = 60.0
 UNREACHED = Note(NOT_MEASURED, "the run was interrupted before it reached this row")
-
-
-@dataclass
-class Side:
-    """One version of the code under test, and the result that its rows go to."""
-
-    place: Place
-    result: Result
-    python: str = sys.executable
-    own_modules: set[str] = field(default_factory=set)  # the files that rows loaded from this side's tree
-    own_files: set[str] = field(default_factory=set)  # those that they read, or opened with ctypes
-    scrub: Scrubber = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.scrub = Scrubber([self.place.root or self.place.here, *self.place.foreign_roots])
 
 
 @dataclass(eq=False)
@@ -46,7 +31,8 @@ class Arm:
     live: bool = True
     baseline: "Arm | None" = None  # the arm that it is judged against
     gpu: Watch | None = None
-    findings: dict[str, str] = field(default_factory=dict)  # the timer's notes, by code
+    traits: Traits = field(default_factory=Traits)
+    findings: dict[str, str] = field(default_factory=dict)  # the workers' notes, by code
     cold: float | None = None  # with an empty kernel cache
     cost: float = 0.0  # wall seconds that one call adds to a sample
     loops: int = 1
@@ -60,16 +46,20 @@ class Arm:
         return f"{side}:{self.row.candidate}" if side else self.row.candidate
 
     def end(self, reason: RowEnded) -> None:
+        self.vouch_for(reason.loaded)
         self.live, self.row.status = False, reason.status
         self.row.notes = [Note(reason.code, self.side.scrub(str(reason)))]
-        traceback = reason.reply.get("traceback")
-        self.row.traceback = traceback and self.side.scrub(traceback)
+        self.row.traceback = reason.traceback and self.side.scrub(reason.traceback)
+
+    def vouch_for(self, loaded: Loaded) -> None:
+        self.side.vouch_for(loaded, self.row.case)
+        self.helpers.update(loaded.helpers)
 
     def note(self, code: str, message: str) -> None:
         self.row.add_note(code, self.side.scrub(message))
 
     def set_up(self, worker: Worker) -> None:
-        worker.ask("set-up", "set_up", threads=self.launch.threads, findings=list(self.findings))
+        worker.ask(SetUp(self.findings))
 
     def learn(self, findings: dict[str, str]) -> None:
         self.findings |= findings
@@ -94,8 +84,9 @@ class CaseRun:
         return [arm for arm in self.arms if arm.live]
 
     @property
-    def on_gpu(self) -> bool:
-        return any(arm.row.on_gpu for arm in self.live)
+    def traits(self) -> Traits:
+        """Those of the backend that needs the longest samples, since all arms are paced alike."""
+        return max((arm.traits for arm in self.live), key=lambda traits: traits.sample_seconds)
 
     @property
     def contests(self) -> list[tuple[Arm, Arm]]:
@@ -111,13 +102,11 @@ class CaseRun:
         return len(self.live) > 1 if self.pace is None else bool(self.contests)
 
     def choose_baselines(self) -> None:
-        """Across sides, the same candidate's base arm. Within one, the first arm that is not skipped."""
+        """Across sides, the same candidate on the first side. Within one, the case's reference."""
+        reference = reference_of(arm.row for arm in self.arms)
         for arm in self.arms:
-            if arm.side.result.side:
-                others = (a for a in self.arms if a.entry is arm.entry)
-            else:
-                others = (a for a in self.arms if a.live or a.row.status is not Status.SKIPPED)
-            first = next(others, arm)
+            across = arm.side.result.side
+            first = next((a for a in self.arms if (a.entry is arm.entry if across else a.row is reference)), arm)
             arm.baseline = None if first is arm else first
 
     def open(self, pool: Pool, arm: Arm, *, launch: Launch | None = None, heap_seed: int | None = None) -> Worker:
@@ -125,14 +114,8 @@ class CaseRun:
         worker = pool.start(launch or arm.launch, arm.side.place)
         worker.timeout = self.timeout
         try:
-            if heap_seed is not None:
-                worker.ask("set-up", "shift_heap", seed=heap_seed)
-            job = {
-                "program": asdict(arm.entry.program),
-                "place": asdict(arm.side.place),
-                "folder": str(self.folder),
-            }
-            worker.ask("set-up", "open", **job, arm=arm.index, timed=heap_seed is not None)
+            job = arm.entry.program, arm.side.place, str(self.folder), arm.index, arm.launch.threads
+            worker.ask(Open(*job, heap_seed))
         except BaseException:
             worker.close()
             raise
@@ -143,7 +126,7 @@ def resources_of(runs: list[CaseRun]) -> set[str]:
     """What no other perfkit run may use meanwhile. Without pinning, that is any CPU time."""
     arms = [arm for run in runs for arm in run.live]
     cpus = {f"CPU {cpu}" for arm in arms for cpu in arm.launch.cpus or ["time"]}
-    return cpus | {"the GPUs" for arm in arms if arm.row.on_gpu and arm.side.result.machine["gpus"]}
+    return cpus | {"the GPUs" for arm in arms if arm.row.device != "cpu" and arm.side.result.machine["gpus"]}
 
 
 def plan_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, folder: Path) -> CaseRun:

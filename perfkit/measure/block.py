@@ -4,22 +4,24 @@ import contextlib
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from statistics import fmean, median
 
+from perfkit.judge.policy import Policy
 from perfkit.machine.cpus import running_on
 from perfkit.machine.nvml import multi_process_service
 from perfkit.measure.arms import UNREACHED, Arm, CaseRun
-from perfkit.measure.interrupts import shielded
-from perfkit.measure.pacing import SLOW_CALL, Pace
-from perfkit.measure.pool import Pool
-from perfkit.measure.provenance import check_provenance
-from perfkit.measure.workers import RowEnded, Worker
+from perfkit.measure.pacing import Pace
+from perfkit.processes.interrupts import shielded
+from perfkit.processes.pool import Pool
+from perfkit.processes.workers import RowEnded, Worker
+from perfkit.results.metrics import Metric
 from perfkit.results.model import Block, GpuState, Process, Status
 from perfkit.results.privacy import public_pyperf_metadata
 from perfkit.stats import williams
-from perfkit.stats.summary import median
+from perfkit.worker import protocol
 
 _CONTROL_SAMPLES = 5
-# A dearer check is repeated after the first block only.
+# A check that takes longer is repeated after the first block only.
 CHEAP_CHECK = 0.02
 _TIMER_BOUND = 1e-6
 
@@ -28,12 +30,13 @@ _TIMER_BOUND = 1e-6
 class _Turns:
     process: Process
     worker: Worker | None = None
-    faults: list[int] = field(default_factory=list)
-    dispatches: list[float] = field(default_factory=list)
+    samples: list[protocol.Sample] = field(default_factory=list)
 
 
 class BlockRun:
-    def __init__(self, run: CaseRun, pool: Pool, controls: Worker | None, seed: int, start: float) -> None:
+    def __init__(
+        self, run: CaseRun, pool: Pool, policy: Policy, controls: Worker | None, seed: int, start: float
+    ) -> None:
         assert run.pace
         self._run, self._pool, self._controls = run, pool, controls
         self._pace: Pace = run.pace
@@ -42,7 +45,7 @@ class BlockRun:
         self._heap_seed = rng.getrandbits(32)
         self._arms = rng.sample(run.live, len(run.live))
         seats = rng.sample(range(len(self._arms)), len(self._arms))
-        orders = williams.schedule(len(seats), self._pace.rounds_for(run.contest_rows))
+        orders = williams.schedule(len(seats), self._pace.rounds_for(run.contest_rows, policy))
         self._schedule = [[seats[place] for place in order] for order in orders]
         if run.script:
             self._follow(run.script[run.blocks])
@@ -113,7 +116,6 @@ class BlockRun:
         try:
             yield
         except RowEnded as reason:
-            check_provenance(arm, reason.reply)
             arm.end(reason)
             if worker := self._turns[arm].worker:
                 worker.close()
@@ -122,19 +124,18 @@ class BlockRun:
         turns, pace = self._turns[arm], self._pace
         with self._contained(arm):
             worker = turns.worker = self._run.open(self._pool, arm, heap_seed=self._heap_seed)
-            worker.may_freeze = not (arm.row.on_gpu and multi_process_service())
+            worker.may_freeze = not (arm.traits.accelerator and multi_process_service())
             arm.set_up(worker)
-            turns.process.cold = worker.ask("the first call", "first_call")["seconds"]
-            if arm.row.on_gpu:  # only the trial had an empty kernel cache
-                turns.process.cold = None if self._index else arm.cold
+            cold = worker.ask(protocol.FirstCall())
+            if not arm.traits.accelerator:
+                turns.process.metrics["cold"] = cold
+            elif arm.cold and not self._index:  # only the trial had an empty kernel cache
+                turns.process.metrics["cold"] = arm.cold
             if arm.cost < pace.warmup_seconds:
-                worker.timeout += pace.warmup_seconds
-                worker.ask("warm-up", "warm_up", loops=arm.loops, seconds=pace.warmup_seconds)
-                worker.timeout = self._run.timeout
-            counts = {"loops": arm.loops, "warmups": pace.warmups, "values": len(self._schedule)}
+                worker.ask(protocol.WarmUp(arm.loops, pace.warmup_seconds), pace.warmup_seconds)
             # The first launch after another process had the GPU pays for the switch.
-            rewarm = arm.loops > 1 or (arm.row.on_gpu and arm.cost < SLOW_CALL)
-            worker.ask("starting pyperf", "measure", **counts, rewarm=rewarm)
+            rewarm = arm.loops > 1 or (arm.traits.accelerator and arm.cost < protocol.SLOW_CALL)
+            worker.ask(protocol.StartSampling(arm.loops, pace.warmups, len(self._schedule), rewarm))
             worker.freeze()
 
     def _round(self, order: list[int], *, warmup: bool) -> None:
@@ -144,18 +145,15 @@ class BlockRun:
                 continue
             with self._contained(arm):
                 turns.worker.thaw()
-                sample = turns.worker.ask("a sample", "go")
+                sample = turns.worker.ask(protocol.TakeSample())
                 turns.worker.freeze()
-                (turns.process.warmups if warmup else turns.process.values).append(sample["seconds"] / arm.loops)
-                if not warmup and sample["faults"] is not None:
-                    turns.faults.append(sample["faults"])
-                if not warmup and arm.row.on_gpu:
-                    turns.dispatches.append(sample["dispatch"] / arm.loops)
+                (turns.process.warmups if warmup else turns.process.values).append(sample.seconds / arm.loops)
+                turns.samples += [] if warmup else [sample]
 
     def _time_controls(self) -> None:
         if self._controls:
             try:
-                self._control_samples.append(self._controls.ask("the controls", "controls")["seconds"])
+                self._control_samples.append(self._controls.ask(protocol.TimeControls()))
             except RowEnded:
                 self._controls = None
 
@@ -165,25 +163,28 @@ class BlockRun:
             return
         with self._contained(arm):
             worker.thaw()
-            reply = worker.ask("finishing the pyperf run", "go")
-            row.affinity, row.gc = reply["affinity"], reply["gc"]
-            arm.learn(reply["findings"])
-            row.process_memory = max(row.process_memory or 0, reply["memory"] or 0) or None
-            arm.side.result.pyperf_metadata = public_pyperf_metadata(reply["metadata"])
+            reply = worker.ask(protocol.FinishSampling())
+            row.affinity, row.gc = reply.affinity, reply.gc
+            arm.learn(worker.ask(protocol.ListNotes()))
+            if reply.memory:
+                row.metrics["process_memory"] = Metric("bytes", max(row.figure("process_memory") or 0, reply.memory))
+            if reply.calls_timed_alone and median(self._turns[arm].process.values) < _TIMER_BOUND:
+                arm.note("timer-bound", "calls under 1 µs are timed one by one here, so much of this is the clock")
+            arm.side.result.pyperf_metadata = public_pyperf_metadata(reply.metadata)
             if self._index == 0 or arm.check_cost < CHEAP_CHECK:
                 self._check_again(arm, worker)
             worker.close()
 
     def _check_again(self, arm: Arm, worker: Worker) -> None:
         try:
-            worker.ask("the check after timing", "check_again")
+            worker.ask(protocol.CheckAgain())
         except RowEnded as reason:
             if reason.status is not Status.WRONG:
                 raise
             message = f"right at first, but after timing {reason}; reset it in `before`, or set `stateful = true`"
-            raise RowEnded(reason.status, reason.code, message, reason.reply) from None
+            raise RowEnded(reason.status, reason.code, message, reason.traceback, reason.loaded) from None
         if self._index == 0 and arm.side.place.root:
-            check_provenance(arm, worker.ask("the check after timing", "provenance"))
+            arm.vouch_for(worker.ask(protocol.ListLoaded()))
 
     def _record(self) -> None:
         """After an interrupt, the rounds that were completed."""
@@ -195,16 +196,13 @@ class BlockRun:
             process.values = process.values[:rounds]
             if not process.values:
                 continue
-            if turns.faults:
-                process.faults = sum(turns.faults) / len(turns.faults) / process.loops
-            process.dispatch = median(turns.dispatches) if turns.dispatches else None
+            for name in turns.samples[0].metrics:
+                typical = fmean if name == "faults" else median  # faults come in bursts, which a median would miss
+                process.metrics[name] = typical([sample.metrics[name] for sample in turns.samples]) / process.loops
             row.processes.append(process)
             if arm.live and UNREACHED in row.notes:
                 row.status = Status.OK
                 row.notes.remove(UNREACHED)
-            alone = arm.entry.program.before or (row.on_gpu and row.cache == "cold")
-            if arm.live and alone and median(process.values) < _TIMER_BOUND:
-                arm.note("timer-bound", "calls under 1 µs are timed one by one here, so much of this is the clock")
         samples = self._control_samples
         block = Block(
             index=self._index,

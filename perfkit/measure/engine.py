@@ -5,23 +5,26 @@ import shutil
 import time
 from collections.abc import Callable, Container
 from dataclasses import replace
+from statistics import fmean
 
 from perfkit._quantities import format_seconds, plural
+from perfkit.judge.paired import is_settled
+from perfkit.judge.policy import Policy
 from perfkit.machine import locks, nvml, platforms
-from perfkit.measure import pacing, stopping
-from perfkit.measure.arms import DEFAULT_TIMEOUT, CaseRun, Side, plan_case, resources_of
+from perfkit.measure import pacing
+from perfkit.measure.arms import DEFAULT_TIMEOUT, CaseRun, plan_case, resources_of
 from perfkit.measure.block import CHEAP_CHECK, BlockRun
-from perfkit.measure.interrupts import shielded
-from perfkit.measure.pool import Launch, Pool
 from perfkit.measure.progress import Observer, Position
 from perfkit.measure.throttle import PROGRESS_SHARE, SAVING_SHARE, Throttle
 from perfkit.measure.trial import Trials
-from perfkit.measure.workers import RowEnded, Worker
-from perfkit.measure.workspace import Workspace
+from perfkit.processes.interrupts import shielded
+from perfkit.processes.pool import Launch, Pool
+from perfkit.processes.workers import RowEnded, Worker
+from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Result, Settings, Status
-from perfkit.stats import looks
-from perfkit.stats.summary import mean
+from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
+from perfkit.worker.protocol import TimeControls
 
 # Calls this slow make a run long enough to warn of.
 _ANNOUNCED_CALL = 0.25
@@ -50,7 +53,7 @@ class Engine:
                 side.result.add_note("platform", f"on this platform {limitation}")
         self._controls: dict[tuple[int, ...], Worker] = {}
         self._saving, self._progress = Throttle(SAVING_SHARE), Throttle(PROGRESS_SHARE)
-        self._comparisons = 0
+        self._policy = Policy.for_run(settings)
         self._began = time.perf_counter()
         self._start_up_seconds = 0.0
 
@@ -58,8 +61,8 @@ class Engine:
         """Take over what an interrupted run of the same cases had measured."""
         (side,) = self._sides
         rows = {row.key: row for row in earlier.rows}
-        side.result.blocks, self._comparisons = earlier.blocks, earlier.comparisons
-        side.result.comparisons = earlier.comparisons
+        side.result.blocks, side.result.comparisons = earlier.blocks, earlier.comparisons
+        self._policy = replace(self._policy, comparisons=earlier.comparisons or 1)
         for run in self.runs:
             run.blocks = len(earlier.blocks.get(run.case.name, ()))
             for arm in run.arms:
@@ -129,7 +132,7 @@ class Engine:
     def _is_done(self, run: CaseRun) -> bool:
         if run.script:
             return not run.live or run.blocks >= len(run.script)
-        return not run.live or stopping.is_done(run.contest_rows, run.blocks, self._settings, self._comparisons)
+        return not run.live or is_settled(run.contest_rows, run.blocks, self._policy)
 
     def _end_sweep(self, keep: Container[Launch] = ()) -> None:
         while self._controls:
@@ -137,18 +140,18 @@ class Engine:
         self._pool.refresh(keep)
 
     def _reusable(self, runs: list[CaseRun]) -> set[Launch]:
-        """A dear interpreter may serve several blocks if it serves both arms of each of its comparisons.
+        """An interpreter that is slow to start is kept if it serves both arms of each of its comparisons.
 
-        Its layout and hash seed then cancel. It is still replaced before the first look, and after each.
+        Its layout and hash seed then cancel. It is still replaced before the first checkpoint, and after each.
         """
         blocks = max(run.blocks for run in runs)
-        if blocks == _FIRST_REPLACEMENT or looks.is_look(blocks):
+        if blocks == _FIRST_REPLACEMENT or self._policy.is_checkpoint(blocks):
             return set()
         runs = [run for run in runs if not run.done]
         shared = {arm for run in runs for pair in run.contests if pair[0].launch == pair[1].launch for arm in pair}
         unshared = {a.launch for run in runs for pair in run.contests if pair[0].launch != pair[1].launch for a in pair}
         alone = {arm.launch for run in runs for arm in run.live if arm not in shared}
-        return {arm.launch for arm in shared if arm.launch.is_dear} - unshared - alone
+        return {arm.launch for arm in shared if arm.launch.is_slow_to_start} - unshared - alone
 
     def _begin_case(self, run: CaseRun) -> None:
         self._trials.hold(run)
@@ -158,10 +161,10 @@ class Engine:
         if self._settings.smoke:
             run.pace = pacing.SMOKE
             return
-        run.pace = pacing.pace_for(costs, run.case.benchmark.table, self._settings, on_gpu=run.on_gpu)
+        run.pace = pacing.pace_for(costs, run.case.benchmark.table, self._settings, run.traits)
         if max(costs) >= _ANNOUNCED_CALL:
             block = sum(costs) * (1 + run.pace.warmups + run.pace.rounds)
-            blocks = stopping.next_stop(0, self._settings, judged=bool(run.contests))
+            blocks = self._policy.next_stop(0, judged=bool(run.contests))
             self._observer.say(
                 f"{run.case.name} takes {format_seconds(max(costs))} a call, so {plural(blocks, 'block')} of "
                 f"{plural(run.pace.rounds, 'round')} will take {format_seconds(block * blocks)}; --budget limits that"
@@ -170,7 +173,7 @@ class Engine:
     def _measure_block(self, run: CaseRun) -> None:
         controls = self._controls_for(run.live[0].launch)
         started, spent = self._elapsed(), self._pool.start_up_seconds
-        BlockRun(run, self._pool, controls, self._settings.seed or 0, started).measure()
+        BlockRun(run, self._pool, self._policy, controls, self._settings.seed or 0, started).measure()
         run.block_seconds = self._elapsed() - started - (self._pool.start_up_seconds - spent)
 
     def _controls_for(self, launch: Launch) -> Worker | None:
@@ -182,19 +185,20 @@ class Engine:
                 worker = self._pool.start(replace(launch, threads=1, env=(), preload=()), self._sides[0].place)
                 worker.timeout = DEFAULT_TIMEOUT
                 self._controls[launch.cpus] = worker
-                worker.ask("the controls", "start_controls")
+                worker.ask(TimeControls())
             except RowEnded:
                 return None
         return self._controls[launch.cpus]
 
     def _count_comparisons(self) -> None:
-        """Once, when every case has had its trial, which is before any verdict is looked at."""
-        if self._comparisons or any(run.pace is None and run.live and not run.done for run in self.runs[::-1]):
+        """Once, when every case has had its trial, which is before any verdict is tested."""
+        untried = (run.pace is None and run.live and not run.done for run in reversed(self.runs))
+        if self._sides[0].result.comparisons or any(untried):
             return
         shards = self._settings.selection.shard[1] if self._settings.selection.shard else 1
-        self._comparisons = max(1, shards * sum(len(run.contests) for run in self.runs))
+        self._policy = replace(self._policy, comparisons=max(1, shards * sum(len(run.contests) for run in self.runs)))
         for side in self._sides:
-            side.result.comparisons = self._comparisons
+            side.result.comparisons = self._policy.comparisons
 
     def _over_budget(self, run: CaseRun) -> bool:
         """Every case gets one block, whatever the budget."""
@@ -207,7 +211,7 @@ class Engine:
             side.result.add_note("budget-spent", f"the budget of {self._settings.budget:g} s ended the run early")
 
     def _drop_unneeded_data(self, run: CaseRun) -> None:
-        """Expected results can be large, and a dear check is not repeated."""
+        """Expected results can be large, and a slow check is not repeated."""
         if run.done:
             shutil.rmtree(run.folder, ignore_errors=True)
         elif run.blocks == 1 and all(arm.check_cost >= CHEAP_CHECK for arm in run.live):
@@ -217,8 +221,8 @@ class Engine:
         open_runs = [run for run in self.runs if not run.done]
         remaining = None
         if known := [run.block_seconds for run in self.runs if run.block_seconds]:
-            typical = mean(known)
-            left = [stopping.next_stop(r.blocks, self._settings, judged=r.is_judged) - r.blocks for r in open_runs]
+            typical = fmean(known)
+            left = [self._policy.next_stop(r.blocks, judged=r.is_judged) - r.blocks for r in open_runs]
             remaining = sum(n * (run.block_seconds or typical) for n, run in zip(left, open_runs, strict=True))
             remaining += (max(left) - 1) * (self._start_up_seconds or self._pool.start_up_seconds)
             if self._settings.budget and current.blocks:

@@ -10,15 +10,15 @@ from perfkit._errors import PerfkitError
 from perfkit.machine import locks
 from perfkit.machine.identity import identify
 from perfkit.measure.arms import CaseRun, plan_case, resources_of
-from perfkit.measure.interrupts import catching_signals
-from perfkit.measure.pool import Pool
 from perfkit.measure.progress import Observer
 from perfkit.measure.solo import lone_side
 from perfkit.measure.trial import Trials
-from perfkit.measure.workers import WORKER_FOLDER, RowEnded
-from perfkit.measure.workspace import Workspace
+from perfkit.processes.pool import Pool
+from perfkit.processes.workers import WORKER_FOLDER, RowEnded
+from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Result, Settings
 from perfkit.suite.model import Case, Suite
+from perfkit.worker.protocol import FirstCall, Profile
 
 # pstats' own layout: (file, line, name) to (primitive calls, calls, own seconds, total seconds, callers).
 Statistics = dict[tuple[str, int, str], Any]
@@ -30,7 +30,7 @@ _HARNESS_BUILTINS = ("builtins.exec", "builtins.eval", "_lsprof.Profiler")
 def profile_case(suite: Suite, case: Case, settings: Settings, observer: Observer) -> tuple[str, Statistics]:
     """Of the first candidate that can run; and that row's name."""
     side = lone_side(suite, Result(machine=identify()))
-    with catching_signals(), Workspace() as workspace:
+    with Workspace() as workspace:
         run = plan_case(suite, case, [side], settings, workspace.folder / "data" / "case")
         path = workspace.folder / "profile"
         with locks.reserve(resources_of([run]), observer.say), contextlib.closing(Pool(workspace)) as pool:
@@ -50,9 +50,8 @@ def _record(run: CaseRun, pool: Pool, seconds: float, path: Path) -> None:
     try:
         with contextlib.closing(run.open(pool, arm, heap_seed=0)) as worker:
             arm.set_up(worker)
-            worker.ask("the first call", "first_call")
-            worker.timeout += seconds
-            worker.ask("profiling", "profile", seconds=seconds, path=str(path))
+            worker.ask(FirstCall())
+            worker.ask(Profile(seconds, str(path)), seconds)
     except RowEnded as reason:
         arm.end(reason)
 

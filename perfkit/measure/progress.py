@@ -10,7 +10,7 @@ class Position:
     cases_left: int
     cases: int
     elapsed: float
-    remaining: float | None  # if every open verdict is settled at its next look
+    remaining: float | None  # if every open verdict is settled at its next checkpoint
 
 
 class Observer:

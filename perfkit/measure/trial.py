@@ -10,21 +10,22 @@ from dataclasses import replace
 from typing import Any
 
 from perfkit.machine.nvml import Watch
-from perfkit.measure import kernel_caches, pacing
+from perfkit.measure import pacing
 from perfkit.measure.arms import Arm, CaseRun
-from perfkit.measure.pool import Pool
-from perfkit.measure.provenance import check_provenance
-from perfkit.measure.workers import RowEnded, Worker
+from perfkit.processes import kernel_caches
+from perfkit.processes.pool import Pool
+from perfkit.processes.workers import RowEnded, Worker
+from perfkit.results.metrics import KINDS, Metric
 from perfkit.results.model import ArrayShape, Settings
 from perfkit.suite.model import Suite, definition_hash
-from perfkit.worker.protocol import Message
+from perfkit.worker import protocol
 
 
 class Trials:
     def __init__(self, suite: Suite, settings: Settings, pool: Pool, nvml: Any) -> None:
         self._nvml = nvml
         self._suite, self._settings, self._pool = suite, settings, pool
-        self._probed: dict[object, Message | RowEnded] = {}
+        self._probed: dict[object, protocol.Device | RowEnded] = {}
         self._preloads: dict[object, tuple[str, ...]] = {}
 
     def probe(self, run: CaseRun) -> None:
@@ -37,13 +38,14 @@ class Trials:
             if key not in self._probed:
                 try:
                     with contextlib.closing(run.open(self._pool, arm)) as worker:
-                        self._probed[key] = worker.ask("opening the backend", "probe", threads=arm.launch.threads)
+                        self._probed[key] = worker.ask(protocol.Probe())
                 except RowEnded as reason:
                     self._probed[key] = reason
             if isinstance(found := self._probed[key], RowEnded):
                 arm.end(found)
-            elif found and self._nvml:
-                arm.gpu = Watch(self._nvml, found)
+            else:
+                arm.traits = found.traits
+                arm.gpu = Watch(self._nvml, found.identity) if found.identity and self._nvml else None
 
     def hold(self, run: CaseRun) -> None:
         self.probe(run)
@@ -53,7 +55,6 @@ class Trials:
             try:
                 self._try_with_preloads(run, arm)
             except RowEnded as reason:
-                check_provenance(arm, reason.reply)
                 arm.end(reason)
         run.choose_baselines()
         for arm in run.live:
@@ -62,29 +63,29 @@ class Trials:
             arm.row.definition = definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers])
             if not self._settings.smoke:
                 arm.loops = arm.scripted_loops or pacing.loops_for(
-                    arm.cost, arm.baseline.cost if arm.baseline else None, on_gpu=run.on_gpu
+                    arm.cost, arm.baseline.cost if arm.baseline else None, run.traits
                 )
 
     def _prepare_inputs(self, run: CaseRun) -> None:
-        """On the new side, whose suite this is, or else on the other."""
-        arms = run.live
-        if not arms or not (arms[0].entry.program.inputs or arms[0].entry.program.expect):
+        """On the last side, whose suite this is, or else on an earlier one."""
+        arms, table = run.live, run.case.benchmark.table
+        if not arms or not (table.inputs or table.expect):
             return
         failures = []
         for arm in {id(arm.side): arm for arm in reversed(arms)}.values():
             launch = replace(arm.launch, env=(), preload=("numpy",))
             try:
                 with contextlib.closing(run.open(self._pool, arm, launch=launch)) as worker:
-                    reply = worker.ask("making the inputs and `expect`", "prepare")
+                    inputs, loaded = worker.ask(protocol.PrepareInputs()), worker.ask(protocol.ListLoaded())
             except RowEnded as reason:
-                check_provenance(arm, reason.reply)
+                arm.vouch_for(reason.loaded)
                 failures.append(reason)
                 continue
-            check_provenance(arm, reply)
+            arm.vouch_for(loaded)
             for other in arms:
-                other.row.inputs = reply["hashes"]
-                other.row.arrays = [ArrayShape(tuple(a["shape"]), a["dtype"], a["bytes"]) for a in reply["arrays"]]
-                other.helpers.update(reply["helpers"])
+                other.row.inputs = inputs.hashes
+                other.row.arrays = [ArrayShape(tuple(shape), dtype, size) for shape, dtype, size in inputs.arrays]
+                other.helpers.update(loaded.helpers)
             return
         for arm in arms:
             arm.end(failures[0])
@@ -94,69 +95,52 @@ class Trials:
 
         That is unless the set-up changes the environment, which they may have to see.
         """
-        plain, key = arm.launch, (arm.launch, arm.entry.program.setup)
+        plain, key = arm.launch, (arm.launch, arm.row.candidate, repr(run.case.benchmark.table.setup))
         for preload in dict.fromkeys([self._preloads.get(key, plain.preload), plain.preload]):
             arm.launch = replace(plain, preload=preload)
             kernel_caches.empty(run.folder.parent, arm.side.result.side, arm.entry.program)
             with contextlib.closing(run.open(self._pool, arm)) as worker:
-                report = self._try_arm(run, arm, worker)
-            if not report["changed_environment"]:
-                self._preloads[key] = tuple(dict.fromkeys([*preload, *report["preloadable"]]))
+                software = self._try_arm(run, arm, worker)
+            if software.preloadable is not None:
+                self._preloads[key] = tuple(dict.fromkeys([*preload, *software.preloadable]))
                 arm.launch = replace(plain, preload=self._preloads[key])
                 break
-        _take_report(arm, report)
+        _record_software(arm, software)
 
-    def _try_arm(self, run: CaseRun, arm: Arm, worker: Worker) -> Message:
-        program, row = arm.entry.program, arm.row
+    def _try_arm(self, run: CaseRun, arm: Arm, worker: Worker) -> protocol.Software:
+        table, row = run.case.benchmark.table, arm.row
         arm.set_up(worker)
-        worker.ask("evaluating `expect`", "prepare_checks")
-        checked = program.expect or (program.check and not arm.side.result.side)
-        compared = len(run.live) > 1 and not run.case.benchmark.table.random
-        baseline = arm.baseline if arm.baseline and arm.baseline.live and not checked else None
+        worker.ask(protocol.PrepareChecks())
+        keep_output = len(run.live) > 1 and not table.random and not table.expect
+        baseline = arm.baseline if arm.baseline and arm.baseline.live else None
         start = time.perf_counter()
-        first = worker.ask(
-            "the first call or its check",
-            "checked_first_call",
-            keep_output=compared and not program.expect,
-            compare_with=baseline and baseline.index,
-        )
+        first = worker.ask(protocol.CheckFirstCall(keep_output, baseline.index if baseline else None))
         arm.check_cost = time.perf_counter() - start
-        row.work, row.dtype = first["work"], first["dtype"]
-        row.counters = {k: arm.side.scrub(v) if isinstance(v, str) else v for k, v in first["counters"].items()}
-        if baseline and first["differs"]:
+        described = first.description
+        row.work, row.dtype = described.work, described.dtype
+        row.counters = {k: arm.side.scrub(v) if isinstance(v, str) else v for k, v in described.counters.items()}
+        if baseline and first.differs:
             other = "the base side" if arm.side.result.side else baseline.row.candidate
-            arm.note("outputs-differ", f"against {other}, {first['differs']}; if by design, set `random = true`")
-        arm.cost = arm.cold = max(first["seconds"], 1e-9)
+            arm.note("outputs-differ", f"against {other}, {first.differs}; if by design, set `random = true`")
+        arm.cost = arm.cold = max(first.seconds, 1e-9)
         if not self._settings.smoke:
-            calibration = worker.ask(
-                "calibration", "calibrate", sample_seconds=pacing.sample_seconds(on_gpu=run.on_gpu)
-            )
-            arm.cost, row.peak_memory = calibration["cost"], calibration["peak_memory"]
-            row.device_memory = calibration["device_memory"]
-        return worker.ask("looking at the inputs", "report")
+            cost = worker.ask(protocol.Calibrate(run.traits.sample_seconds))
+            arm.cost = cost.seconds
+            row.metrics |= {name: Metric(KINDS[name].unit, value) for name, value in cost.metrics.items()}
+        software = worker.ask(protocol.ListSoftware())
+        arm.vouch_for(worker.ask(protocol.ListLoaded()))
+        arm.learn(worker.ask(protocol.ListNotes()))
+        return software
 
 
-def _take_report(arm: Arm, report: Message) -> None:
-    check_provenance(arm, report)
-    arm.helpers.update(report["helpers"])
-    arm.row.thread_counts, arm.row.runtime = report["thread_counts"], report["runtime"]
-    arm.learn(report["findings"])
-    if report["unfenced"]:
-        arm.note("unfenced", 'this CPU row used CUDA, which nothing waits for; give its candidate `device = "cuda"`')
-    if arm.row.cache == "cold" and not arm.row.on_gpu:
-        arm.note("cache-not-flushed", '`cache = "cold"` flushes only a GPU\'s cache, so this time is a warm one')
+def _record_software(arm: Arm, software: protocol.Software) -> None:
+    arm.row.thread_counts, arm.row.runtime = software.thread_counts, software.runtime
     machine = arm.side.result.machine
-    machine["python"] = report["python"]
-    machine["libraries"] = dict(sorted((machine["libraries"] | report["libraries"]).items()))
-    machine["blas"] = ", ".join(sorted({*report["blas"], *filter(None, (machine["blas"] or "").split(", "))})) or None
-    if changed := report["changed_inputs"]:
-        arm.note(
-            "inputs-changed",
-            f"the calls changed {', '.join(changed)}, so later calls may do other work than the first; "
-            "restore it in `before`, or set `stateful = true` if that is meant",
-        )
+    machine["python"] = software.python
+    machine["libraries"] = dict(sorted((machine["libraries"] | software.libraries).items()))
+    machine["blas"] = ", ".join(sorted({*software.blas, *filter(None, (machine["blas"] or "").split(", "))})) or None
     asked, cpus = arm.launch.threads, len(arm.launch.cpus)
-    if other := [f"{name} has {count}" for name, count in report["thread_counts"].items() if count != asked]:
+    if other := [f"{name} has {count}" for name, count in software.thread_counts.items() if count != asked]:
         arm.note("threads-not-as-asked", f"`threads` is {asked}, but {', '.join(other)}")
     if 0 < cpus < asked:
         arm.note("oversubscribed", f"`threads` is {asked}, but the worker is pinned to {cpus} of the CPUs")

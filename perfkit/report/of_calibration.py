@@ -4,16 +4,16 @@ from dataclasses import asdict
 from typing import Any
 
 from perfkit._quantities import digits, format_bytes, format_rate, format_seconds, plural
-from perfkit.calibrate.noise import ROWS
-from perfkit.calibrate.verification import Finding
 from perfkit.report import cells
 from perfkit.report.html import figures
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.report.pages import Page
 from perfkit.results.model import Note, Roof
-from perfkit.routing.model import HEALTHY, Calibration, Noise
-from perfkit.routing.plan import Plan
 from perfkit.stats.curves import WINNING_SPEED
+from perfkit.tuning.model import HEALTHY, Calibration, Noise
+from perfkit.tuning.noise import ROWS
+from perfkit.tuning.plan import Plan
+from perfkit.tuning.verification import Finding
 
 
 def calibration_page(calibration: Calibration) -> Page:

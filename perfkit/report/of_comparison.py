@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from perfkit._quantities import Scale, format_change, format_percent, plural
 from perfkit.judge.comparison import ComparedRow, Comparison
-from perfkit.judge.ranking import threshold_for
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.report import cells
 from perfkit.report.model import Cell, Column, Line, Report, Table
@@ -54,7 +53,7 @@ def comparison_report(comparison: Comparison) -> Report:
 
 def _title(comparison: Comparison) -> str:
     base, new = comparison.base, comparison.new
-    thresholds = sorted({threshold_for(row.row, comparison.threshold) for row in comparison.rows})
+    thresholds = sorted({comparison.policy.threshold_for(row.row) for row in comparison.rows})
     replication = cells.describe_replication(new)
     parts = [
         new.suite.name or new.tool,
@@ -84,7 +83,7 @@ def _reproduction(comparison: Comparison) -> str | None:
         words = ["ab", *filter(None, sides), "--suite", suite]
     else:
         words = ["run", suite]
-    selection, threshold = settings.selection, comparison.threshold or settings.threshold
+    selection, threshold = settings.selection, comparison.policy.threshold or settings.threshold
     repeated: dict[str, Iterable[object]] = {
         "--build": [new.build],
         "--import-path": new.import_paths,

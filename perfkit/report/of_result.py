@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from perfkit._quantities import digits, format_bytes, format_percent, format_seconds, plural
+from perfkit.commands.show import RankedRow, Ranking
 from perfkit.judge.doubts import describe_gpu
-from perfkit.judge.ranking import RankedRow, Ranking
-from perfkit.judge.roofline import Placement
 from perfkit.judge.verdict import Judgement
 from perfkit.report import cells
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.results.model import Result, Status
+from perfkit.tuning.roofline import Placement
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
         report.legend.append("% of ref. is speed as a percentage of the reference's")
     if any(ranked.placement.bound for ranked in ok):
         report.legend.append("of roof is the rate beside the calibrated limit that binds it; F/B is FLOP per byte")
-    if any(ranked.row.dispatch for ranked in ok):
+    if any(ranked.row.figure("dispatch") for ranked in ok):
         report.legend.append("dispatch is the host's time to queue a call; the median runs until the GPU has done it")
     if not result.complete:
         report.caveats.append("the run was interrupted; `perfkit run --resume` finishes it")
@@ -123,10 +123,10 @@ def _timings(rows: list[RankedRow]) -> Table:
         rivals = [other.summary for other in by_case[row.case] if other.row.status is Status.OK]
         is_reference = len(rivals) > 1 and ranked.reference == row.candidate
         speed = 1.0 if is_reference else judgement.ratio and 1 / judgement.ratio
-        memory = row.device_memory if row.on_gpu else row.peak_memory
+        memory = row.figure("device_memory" if row.on_gpu else "memory")
         return [
             cells.spread(ranked.summary, cells.time_scale(*rivals)),
-            _optional(row.dispatch, format_seconds),
+            _optional(row.figure("dispatch"), format_seconds),
             cells.rate_cell(ranked.throughput),
             Cell(_of_roof(ranked.placement)),
             _optional(memory if "memory" in row.columns else None, format_bytes),
@@ -186,7 +186,7 @@ def _gpus(rows: list[RankedRow]) -> Table:
     def fill(ranked: RankedRow) -> list[Cell]:
         row = ranked.row
         tf32 = _optional(row.runtime.get("tf32"), lambda allowed: "on" if allowed else "off")
-        memory = _optional(row.device_memory, format_bytes)
+        memory = _optional(row.figure("device_memory"), format_bytes)
         return [Cell(f"{row.timer}, {row.cache}"), tf32, memory, Cell(describe_gpu(row.gpu_states))]
 
     columns = [Column("candidate"), Column("timer"), Column("TF32"), Column("GPU memory", right=True), Column("GPU")]
@@ -205,13 +205,13 @@ def _statistics(rows: list[RankedRow]) -> Table:
 
 def _cold_and_memory(rows: list[RankedRow]) -> Table:
     def fill(ranked: RankedRow) -> list[Cell]:
-        row, warm = ranked.row, ranked.summary.median
+        row, cold, warm = ranked.row, ranked.row.figure("cold"), ranked.summary.median
         return [
-            _optional(row.cold, format_seconds),
-            _optional(row.cold / warm if row.cold and warm else None, lambda ratio: f"{digits(ratio)}×"),
-            _optional(row.peak_memory, format_bytes),
-            _optional(row.process_memory, format_bytes),
-            _optional(row.page_faults, lambda faults: f"{faults:.1f}"),
+            _optional(cold, format_seconds),
+            _optional(cold / warm if cold and warm else None, lambda ratio: f"{digits(ratio)}×"),
+            _optional(row.figure("memory"), format_bytes),
+            _optional(row.figure("process_memory"), format_bytes),
+            _optional(row.figure("faults"), lambda faults: f"{faults:.1f}"),
         ]
 
     titles = ("cold", "cold/warm", "call memory", "process memory", "faults/call")
@@ -219,4 +219,4 @@ def _cold_and_memory(rows: list[RankedRow]) -> Table:
         Column("candidate"),
         *(Column(title, right=True, fold=int(title == "process memory")) for title in titles),
     ]
-    return Table(columns, _lines([ranked for ranked in rows if ranked.row.cold], fill))
+    return Table(columns, _lines([ranked for ranked in rows if ranked.row.figure("cold")], fill))

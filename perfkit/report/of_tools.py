@@ -4,15 +4,15 @@ from dataclasses import asdict
 from typing import Any
 
 from perfkit._quantities import format_seconds, plural
-from perfkit.api.baselines import Stored
-from perfkit.api.profiling import HotSpot
-from perfkit.calibrate.health import Health
+from perfkit.commands.baseline import Stored
+from perfkit.commands.profile import HotSpot
 from perfkit.machine.noise import Source
 from perfkit.report import cells
 from perfkit.report.model import Cell, Column, Line, Report, Table, Tone
 from perfkit.report.pages import Page
 from perfkit.results.model import Note, Status
-from perfkit.routing.model import ABSENT, HEALTHY
+from perfkit.tuning.health import Health
+from perfkit.tuning.model import ABSENT, HEALTHY
 
 
 def doctor_page(machine: dict[str, Any], backends: list[Health], sources: list[Source]) -> Page:

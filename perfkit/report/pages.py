@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from perfkit.commands.show import rank
 from perfkit.judge.comparison import Comparison
-from perfkit.judge.ranking import rank
 from perfkit.report import data, markdown
 from perfkit.report.html import figures
 from perfkit.report.model import Report

@@ -8,10 +8,13 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from perfkit._files import write_atomically
+from perfkit.results.metrics import KINDS
 from perfkit.results.model import Result, Status
 from perfkit.results.shapes import Malformed, check_times
 
 FORMAT = 1
+# The metrics that format 1 stores under keys of their own. Any others are under "metrics".
+_ROW_METRICS, _PROCESS_METRICS = ("memory", "device_memory", "process_memory"), ("cold", "faults", "dispatch")
 
 
 @functools.cache
@@ -29,6 +32,11 @@ def to_document(result: Result) -> dict[str, Any]:
     benchmarks = []
     for row, stored in zip(result.rows, own["rows"], strict=True):
         del stored["reported"]
+        stored |= {KINDS[name].key: row.figure(name) for name in _ROW_METRICS}
+        for process in stored["processes"]:
+            process |= {name: process["metrics"].pop(name, None) for name in _PROCESS_METRICS}
+            if not process["metrics"]:
+                del process["metrics"]
         if row.status is not Status.OK:
             continue  # pyperf has no place for these, so their samples stay with the row
         runs = []
@@ -62,6 +70,7 @@ def read(document: dict[str, Any]) -> Result:
         )
     runs_by_name = {benchmark["metadata"]["name"]: benchmark["runs"] for benchmark in document["benchmarks"]}
     for index, row in enumerate(own["rows"]):
+        _gather_metrics(row)
         if row["status"] != Status.OK:
             continue
         name = f"{row['case']}/{row['candidate']}"
@@ -77,6 +86,15 @@ def read(document: dict[str, Any]) -> Result:
     result = _adapter().validate_python(own)
     _check_ranges(result)
     return result
+
+
+def _gather_metrics(row: dict[str, Any]) -> None:
+    for name in _ROW_METRICS:
+        if (value := row.get(KINDS[name].key)) is not None:
+            row.setdefault("metrics", {}).setdefault(name, {"unit": KINDS[name].unit, "value": value})
+    for process in row.get("processes", ()):
+        own = {name: process[name] for name in _PROCESS_METRICS if process.get(name) is not None}
+        process["metrics"] = process.get("metrics", {}) | own
 
 
 class _Machine(BaseModel):

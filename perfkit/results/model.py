@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import chain
+from statistics import median
 from typing import Any
 
-from perfkit.stats.summary import Summary, median, summarise
+from perfkit.results.metrics import KINDS, Metric
+from perfkit.stats.summary import Summary, summarise
 
-DEFAULT_THRESHOLD = 0.05
 # The code of the note on a skipped row that the run never reached.
 NOT_MEASURED = "not-measured"
 
@@ -45,9 +46,7 @@ class Process:
     loops: int = 1
     block: int = 0
     recording: int = 0
-    cold: float | None = None
-    faults: float | None = None  # per call
-    dispatch: float | None = None  # the median time to queue a call on a GPU
+    metrics: dict[str, float] = field(default_factory=dict)  # those that each process measures
     gpu: GpuState | None = None
 
 
@@ -85,9 +84,7 @@ class Row:
     tags: list[str] = field(default_factory=list)
     counters: dict[str, bool | int | float | str | None] = field(default_factory=dict)
     work: dict[str, int | float] = field(default_factory=dict)
-    peak_memory: int | None = None  # the bytes that one call adds
-    device_memory: int | None = None  # the same, on a GPU
-    process_memory: int | None = None
+    metrics: dict[str, Metric] = field(default_factory=dict)  # those measured once for the whole row
     runtime: dict[str, bool | int | str | None] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)  # what its suite asks a report to add
 
@@ -112,21 +109,17 @@ class Row:
     def on_gpu(self) -> bool:
         return self.device not in (None, "cpu")
 
-    @property
-    def cold(self) -> float | None:
-        return _median_of_known([process.cold for process in self.processes])
+    def metric(self, name: str) -> Metric | None:
+        """The row's own, or the median of its processes' figures."""
+        figures = [process.metrics[name] for process in self.processes if name in process.metrics]
+        return Metric(KINDS[name].unit, median(figures)) if figures else self.metrics.get(name)
 
-    @property
-    def dispatch(self) -> float | None:
-        return _median_of_known([process.dispatch for process in self.processes]) if self.on_gpu else None
-
-    @property
-    def page_faults(self) -> float | None:
-        return _median_of_known([process.faults for process in self.processes])
+    def figure(self, name: str) -> float | None:
+        return metric.value if (metric := self.metric(name)) else None
 
     @property
     def gpu_states(self) -> list[GpuState]:
-        return [process.gpu for process in self.processes if process.gpu] if self.on_gpu else []
+        return [process.gpu for process in self.processes if process.gpu]
 
     def summary(self) -> Summary:
         if self.status is not Status.OK:
@@ -138,11 +131,6 @@ class Row:
     def add_note(self, code: str, message: str) -> None:
         if (note := Note(code, message)) not in self.notes:
             self.notes.append(note)
-
-
-def _median_of_known(figures: list[float | None]) -> float | None:
-    known = [figure for figure in figures if figure is not None]
-    return median(known) if known else None
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """Finding the JSON documents in a file's text, among whatever a tool logged around them."""
 
+import gc
 import json
 import re
 from collections.abc import Iterator
@@ -8,24 +9,24 @@ from typing import Any
 from perfkit._errors import PerfkitError
 
 MAX_DEPTH = 100
+_TOO_DEEP = f"its JSON nests deeper than the limit of {MAX_DEPTH}"
 _MAX_DOCUMENTS = 1000
 _START = re.compile(r"^[ \t]*(?=\{\s*(\"|\}|\Z))", re.MULTILINE)
 # C++ prints these for numbers that JSON has no word for. Strings are matched so as to be left alone.
 _BARE_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*+")|-?\bnan\b|\binf\b')
-_BRACKETS = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b'{}[]"'))
 
 
 def documents(text: str, name: str) -> Iterator[Any]:
     if not text or text.isspace():
         raise PerfkitError(f"{name}: the file is empty")
-    if _too_deep(text):
-        raise PerfkitError(f"{name}: its JSON nests deeper than the limit of {MAX_DEPTH}")
     # An array, or text with no object in it, is decoded from its start for the sake of the right message.
     is_array = re.match(r'\s*\[\s*[\[{"\]]', text)
     found = None if is_array else _START.search(text)
     position = found.end() if found else len(text) - len(text.lstrip())
     for _ in range(_MAX_DOCUMENTS):
         text, document, position = _decode(text, position, name)
+        if _too_deep(document):
+            raise PerfkitError(f"{name}: {_TOO_DEEP}")
         yield document
         if not (found := _START.search(text, position)):
             return
@@ -43,20 +44,14 @@ def _decode(text: str, position: int, name: str) -> tuple[str, Any, int]:
         cut = error.msg.startswith("Unterminated") or not re.search(r"[\]}]", text[error.pos : error.pos + 10_000])
         cause = "the JSON is cut short" if cut and error.pos > position else f"not valid JSON: {error.msg}"
         raise PerfkitError(f"{name}:{error.lineno}:{error.colno}: {cause}") from None
-    except (ValueError, RecursionError):
+    except RecursionError:
+        raise PerfkitError(f"{name}: {_TOO_DEEP}") from None
+    except ValueError:
         raise PerfkitError(f"{name}: its JSON has a number too long to read, or nests too deeply") from None
 
 
-def _too_deep(text: str) -> bool:
-    """Before parsing, which would take the memory. Each pass removes the innermost pairs of brackets."""
-    data = text.encode(errors="replace")
-    if b"\\" in data:
-        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    brackets = re.sub(rb'"[^"]*"', b"", data.translate(*_BRACKETS).replace(b'""', b""))
+def _too_deep(document: Any) -> bool:
+    level = [document]
     for _ in range(MAX_DEPTH):
-        if b"[" * (MAX_DEPTH + 1) in brackets:
-            return True
-        brackets, before = brackets.replace(b"[]", b""), brackets
-        if len(brackets) == len(before):
-            return False
-    return b"[]" in brackets
+        level = gc.get_referents(*level)  # the items of every list and dict among them
+    return any(isinstance(item, list | dict) for item in level)

@@ -3,9 +3,10 @@
 import functools
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
-from perfkit.stats.summary import mean, stdev
+from perfkit.stats.summary import stdev
 
 TRIM = 0.1
 
@@ -41,7 +42,7 @@ def t_quantile(alpha: float, freedom: int) -> float:
 
 
 def plain_mean(values: Sequence[float]) -> Estimate:
-    return Estimate(mean(values), stdev(values) / math.sqrt(len(values)), len(values) - 1)
+    return Estimate(fmean(values), stdev(values) / math.sqrt(len(values)), len(values) - 1)
 
 
 def trimmed_mean(values: Sequence[float]) -> Estimate:
@@ -53,7 +54,7 @@ def trimmed_mean(values: Sequence[float]) -> Estimate:
     kept = sorted(values)[cut:-cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     error = stdev(winsorised) * math.sqrt((count - 1) / (len(kept) * (len(kept) - 1)))
-    return Estimate(mean(kept), error, len(kept) - 1)
+    return Estimate(fmean(kept), error, len(kept) - 1)
 
 
 def difference(base: Estimate, new: Estimate) -> Estimate:

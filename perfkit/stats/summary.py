@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 
@@ -34,19 +35,9 @@ def percentile(ordered: Sequence[float], fraction: float) -> float:
     return ordered[below] + (ordered[below + 1] - ordered[below]) * (position - below)
 
 
-def median(values: Sequence[float]) -> float:
-    ordered = sorted(values)
-    middle = len(ordered) // 2
-    return (ordered[middle] + ordered[~middle]) / 2
-
-
-def mean(values: Sequence[float]) -> float:
-    return sum(values) / len(values)
-
-
 def stdev(values: Sequence[float]) -> float:
     """The sample standard deviation. `statistics.stdev` is exact, and a hundred times slower."""
-    return math.dist(values, [mean(values)] * len(values)) / math.sqrt(len(values) - 1)
+    return math.dist(values, [fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
 
 
 def summarise(values: Sequence[float], processes: int | None) -> Summary:
@@ -57,7 +48,7 @@ def summarise(values: Sequence[float], processes: int | None) -> Summary:
         percentile(ordered, 0.5),
         percentile(ordered, 0.05),
         percentile(ordered, 0.95),
-        mean(ordered),
+        fmean(ordered),
         stdev(ordered) if len(ordered) > 1 else None,
         ordered[0],
         ordered[-1],

@@ -11,7 +11,7 @@ from perfkit.suite.candidates import Candidates, check_name
 from perfkit.suite.model import Benchmark, Candidate, Entry
 from perfkit.suite.schema import SuiteTable
 from perfkit.suite.source import Key, Source
-from perfkit.worker.protocol import PROVIDED_NAMES, Program, Snippet
+from perfkit.worker.protocol import PROVIDED_NAMES, Program, Snippet, Snippets
 
 _PER_CANDIDATE = ("setup", "before", "run", "result", "check", "counters", "rtol", "atol")
 _WORK = ("flops", "bytes", "items", "size")
@@ -105,20 +105,16 @@ class BenchmarkResolver:
         if picked["run"] is None:
             raise self._source.error(self._key("run"), f"has nothing for `{candidate.name}`", "add run.default")
         picked["setup"] = (*candidate.setup, *filter(None, [picked["setup"]]))
-        return Program(
+        spec = Snippets(
             **picked,
             inputs={name: snippet for name in table.inputs if (snippet := self._snippet("inputs", name))},
             expect=self._snippet("expect"),
             work={key: snippet for key in _WORK if (snippet := self._snippet(key))},
-            backend=candidate.backend,
-            device=candidate.device,
-            tf32=candidate.tf32,
-            requires=(*candidate.requires, *table.requires),
             seed=table.seed,
             stateful=table.stateful,
-            timer=table.timer,
-            cache=table.cache,
         )
+        where = candidate.backend, candidate.device, candidate.tf32
+        return Program("snippets", spec, *where, table.timer, table.cache, (*candidate.requires, *table.requires))
 
     def _condition(self, key: str) -> Snippet | None:
         condition = self._snippet(key)

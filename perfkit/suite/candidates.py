@@ -7,13 +7,12 @@ from perfkit._errors import suggest
 from perfkit.suite.model import Candidate
 from perfkit.suite.schema import SuiteTable
 from perfkit.suite.source import Key, Source
+from perfkit.worker.registry import BACKENDS
 
 PREDECLARED = {
-    "python": Candidate("python"),
-    "numpy": Candidate("numpy"),
-    "torch": Candidate("torch", "torch"),
-    "torch-cuda": Candidate("torch-cuda", "torch", "cuda"),
-    "cupy": Candidate("cupy", "cupy", "cuda"),
+    name: Candidate(name, backend, device)
+    for backend, entry in BACKENDS.items()
+    for name, device in entry.candidates.items()
 }
 
 
@@ -45,8 +44,9 @@ class Candidates:
             parent = self._resolve(table.extends, (name, *descendants))
             base = replace(parent, name=name, lineage=(parent.name, *parent.lineage))
         backend = table.backend or base.backend
-        device = table.device or {"cupy": base.device.replace("cpu", "cuda"), "numpy": "cpu"}.get(backend, base.device)
-        if (backend, device == "cpu") in (("numpy", False), ("cupy", True)):
+        usable = list(BACKENDS[backend].candidates.values())
+        device = table.device or (base.device if base.device.partition(":")[0] in usable else usable[0])
+        if device.partition(":")[0] not in usable:
             raise source.error((*key, "device"), f"{backend} cannot run on {device}", "set `backend` to one that can")
         own_setup = [source.snippet((*key, "setup"), table.setup)] if table.setup else []
         return replace(

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,9 @@ class Entry:
 
     candidate: Candidate
     program: Program
+
+    def with_spec(self, **changes: Any) -> "Entry":
+        return Entry(self.candidate, replace(self.program, spec=replace(self.program.spec, **changes)))
 
 
 @dataclass(frozen=True)
@@ -81,19 +84,19 @@ def definition_hash(entry: Entry, helper_hashes: Iterable[str]) -> str:
 
     Stored results are matched through this, so what goes into it for an existing suite must never change.
     """
-    program = entry.program
+    program, spec = entry.program, entry.program.spec
     optional = ("before", "result", "expect", "check", "counters")
     definition = {
-        "run": program.run.text,
-        "setup": [snippet.text for snippet in program.setup],
-        "inputs": [[name, snippet.text] for name, snippet in program.inputs.items()],
-        **{key: snippet.text for key in optional if (snippet := getattr(program, key))},
-        "params": program.params,
-        "seed": program.seed,
+        "run": spec.run.text,
+        "setup": [snippet.text for snippet in spec.setup],
+        "inputs": [[name, snippet.text] for name, snippet in spec.inputs.items()],
+        **{key: snippet.text for key in optional if (snippet := getattr(spec, key))},
+        "params": spec.params,
+        "seed": spec.seed,
         "backend": program.backend,
         "device": program.device.partition(":")[0],
         "tf32": program.tf32,
-        "transfer": program.transfer,
+        "transfer": spec.transfer,
         "env": entry.candidate.env,
         "helpers": sorted(helper_hashes),
     }

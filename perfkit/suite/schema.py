@@ -1,11 +1,17 @@
 """The keys of a suite, and the values that each takes."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from perfkit._quantities import parse_duration, parse_limit, parse_percent
+from perfkit.worker.registry import BACKENDS
+
+if TYPE_CHECKING:
+    BackendName = str
+else:
+    BackendName = Literal[*BACKENDS]
 
 
 def _as_list(value: Any) -> Any:
@@ -97,7 +103,7 @@ class BenchmarkTable(Table):
 
 
 class CandidateTable(Table):
-    backend: Literal["numpy", "torch", "cupy"] | None = None
+    backend: BackendName | None = None
     device: Annotated[str, _matching(_is_device, "a device that can be timed: cpu, cuda or cuda:N")] | None = None
     extends: str | None = None
     setup: str | None = None

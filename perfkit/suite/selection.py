@@ -5,7 +5,6 @@ import itertools
 import math
 import tomllib
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from perfkit._errors import PerfkitError, suggest
@@ -54,7 +53,7 @@ def resolve_conditions(suite: Suite, case: Case, entry: Entry) -> tuple[Entry, b
             place = f"{suite.source.name}:{condition.line}: {condition.key}"
             raise PerfkitError(f"{place}: {type(error).__name__} on {case.name}: {error}") from None
 
-    return Entry(candidate, replace(entry.program, transfer=holds(benchmark.transfer))), holds(benchmark.skip)
+    return entry.with_spec(transfer=holds(benchmark.transfer)), holds(benchmark.skip)
 
 
 def _require_known(flag: str, asked: Iterable[str], offered: Iterable[str]) -> None:
@@ -97,7 +96,7 @@ def _cases(benchmark: Benchmark, grids: list[Grid], selection: Selection) -> lis
 def case_at(benchmark: Benchmark, params: dict[str, Any], candidates: tuple[str, ...] = ()) -> Case:
     entries = {entry.candidate.name: entry for entry in benchmark.entries}
     chosen = [entries[name] for name in dict.fromkeys(candidates or entries) if name in entries]
-    return Case(benchmark, params, tuple(Entry(e.candidate, replace(e.program, params=params)) for e in chosen))
+    return Case(benchmark, params, tuple(entry.with_spec(params=params) for entry in chosen))
 
 
 def _refuse_twins(suite: Suite, cases: list[Case]) -> None:

@@ -1,5 +1,5 @@
 """The processes that run user code.
 
-This package is lent to other interpreters under another name, so it uses relative imports, and needs only
+This package is loaded into other interpreters under another name, so it uses relative imports, and needs only
 the standard library until a suite asks for more.
 """

@@ -5,8 +5,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .store import is_sparse
 
@@ -15,8 +14,7 @@ _DOUBLE_RTOL = 1e-9
 _MAX_DEPTH = 6
 
 
-@dataclass(frozen=True)
-class Tolerance:
+class Tolerance(NamedTuple):
     rtol: float | None = None
     atol: float | None = None
     floor: float = 0.0  # for formats coarser than the dtype that they reach the host in

@@ -3,10 +3,14 @@
 Results recorded apart are compared through these, so changing one means giving it a new name.
 """
 
+import functools
 import math
 import mmap
 import time
 from collections.abc import Callable
+
+from .protocol import TimeControls
+from .session import Session, answers
 
 _CACHE_BYTES = 192 << 10
 _MEMORY_BYTES = 64 << 20
@@ -59,3 +63,11 @@ class Controls:
     def _page_faults(self) -> None:
         with mmap.mmap(-1, 64 * mmap.PAGESIZE) as pages:
             pages[:: mmap.PAGESIZE] = b"\1" * 64
+
+
+_controls = functools.cache(Controls)
+
+
+@answers(TimeControls)
+def _time_controls(session: Session, _: TimeControls) -> dict[str, float]:
+    return _controls().sample()

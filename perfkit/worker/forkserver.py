@@ -9,22 +9,23 @@ import os
 import signal
 import socket
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from . import lending
-from .protocol import Channel, Message
+from . import borrowing, controls, timing, trial  # noqa: F401  (they register their handlers)
+from .protocol import Channel
 from .sampling import Sampler
 from .session import Session
+from .workloads import snippets  # noqa: F401  (so that no child has to import it)
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def serve(launch: Message) -> NoReturn:
+def serve(launch: dict[str, Any]) -> NoReturn:
     _prctl(_PR_SET_PDEATHSIG, 9)
     channel = Channel(socket.socket(fileno=launch["socket"]))
     channel.connection.set_inheritable(False)
-    lending.offer(launch["lent"])
+    borrowing.offer(launch["borrowed"])
     sys.path[:0] = launch["path"]
     gc.disable()  # imports make no garbage, and scanning for it is a fifth of their time
     for name in launch["preload"]:
@@ -46,7 +47,7 @@ def serve(launch: Message) -> NoReturn:
         channel.send(_fork(channel, sampler, descriptors) if descriptors else _reap(int(request)))
 
 
-def _fork(channel: Channel, sampler: Sampler, descriptors: list[int]) -> Message:
+def _fork(channel: Channel, sampler: Sampler, descriptors: list[int]) -> dict[str, Any]:
     connection, log = descriptors
     pid = os.fork()
     if pid == 0:
@@ -62,7 +63,7 @@ def _fork(channel: Channel, sampler: Sampler, descriptors: list[int]) -> Message
     return {"pid": pid}
 
 
-def _reap(pid: int) -> Message:
+def _reap(pid: int) -> dict[str, Any]:
     """Wait for a child that was killed, and say whether anything else still runs below this process."""
     code = None
     with contextlib.suppress(ChildProcessError):

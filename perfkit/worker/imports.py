@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-from .protocol import Message, Place
+from .protocol import Loaded, Place
 
 
 class _TreeFirst:
@@ -97,21 +97,15 @@ def _module_files() -> dict[str, str]:
     return {name: file for name, file in files.items() if isinstance(file, str) and os.path.isabs(file)}
 
 
-def helpers_loaded(place: Place, opened: set[str]) -> list[str]:
-    files = opened | set(_module_files().values())
-    return [name for name in place.helpers if os.path.normpath(os.path.join(place.here, name)) in files]
-
-
-def files_in_tree(place: Place, used: set[str]) -> list[str]:
-    """Bytecode is left out, since it holds the tree's own path."""
-    inside = [path for path in used if path.startswith(f"{place.root}{os.sep}") and os.path.isfile(path)]
-    return [os.path.relpath(path, place.root) for path in inside if not path.endswith(".pyc")]
-
-
-def provenance(place: Place) -> Message:
-    """Which modules came from this side's tree, and which of the project's came from anywhere else."""
+def loaded(place: Place, watch: FileWatch) -> Loaded:
+    """What came from this side's tree, and which of the project's modules came from anywhere else."""
+    used = watch.opened | set(_module_files().values())
+    used_helpers = [name for name in place.helpers if os.path.normpath(os.path.join(place.here, name)) in used]
     if place.root is None:
-        return {"own_modules": [], "strays": {}}
+        return Loaded(helpers=used_helpers)
+    inside = [p for p in watch.opened | watch.libraries if p.startswith(place.root + os.sep) and os.path.isfile(p)]
+    # Bytecode is left out, since it holds the tree's own path.
+    files = [os.path.relpath(path, place.root) for path in inside if not path.endswith(".pyc")]
     helpers = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
     foreign = tuple(root + os.sep for root in place.foreign_roots)
     # An environment may live inside the checkout.
@@ -133,7 +127,7 @@ def provenance(place: Place) -> Message:
             real = os.path.realpath(file)
             if real.startswith(foreign) and "site-packages" not in real:
                 strays[name] = file
-    return {"own_modules": own, "strays": strays}
+    return Loaded(own, files, used_helpers, strays)
 
 
 def _cache_bytecode(name: str, file: str) -> None:

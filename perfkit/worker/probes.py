@@ -9,8 +9,8 @@ import sys
 import tracemalloc
 from collections.abc import Callable
 
-from .lending import borrowed
-from .protocol import Message
+from .borrowing import borrowed
+from .protocol import Software
 
 if sys.platform != "win32":
     import resource
@@ -82,7 +82,7 @@ def shift_heap(seed: int) -> list[bytearray]:
     return [bytearray(size) for size in sizes]
 
 
-def software() -> Message:
+def software(runtime: dict[str, bool | int | str | None], *, may_preload: bool) -> Software:
     with borrowed("threadpoolctl") as threadpoolctl:
         try:
             pools = threadpoolctl.threadpool_info()
@@ -101,10 +101,11 @@ def software() -> Message:
         for name, module in list(sys.modules.items())
         if "." not in name and not name.startswith("_") and name not in sys.stdlib_module_names
     }
-    return {
-        "python": f"{platform.python_implementation()} {platform.python_version()}",
-        "libraries": {name: str(version) for name, version in versions.items() if isinstance(version, str)},
-        "blas": sorted(set(blas)),
-        "thread_counts": threads,
-        "preloadable": [name for name in _PRELOADABLE if name in sys.modules],
-    }
+    return Software(
+        f"{platform.python_implementation()} {platform.python_version()}",
+        {name: str(version) for name, version in versions.items() if isinstance(version, str)},
+        sorted(set(blas)),
+        threads,
+        runtime,
+        [name for name in _PRELOADABLE if name in sys.modules] if may_preload else None,
+    )

@@ -1,27 +1,44 @@
-"""What the parent and a worker say to each other: one JSON object a line, on a socket of their own."""
+"""What the parent and a worker say to each other: typed messages, one JSON line each, on a socket of their own."""
 
 import ast
 import json
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Generic, TypeVar, dataclass_transform
 
-Message = dict[str, Any]
+R = TypeVar("R")
+Scalar = bool | int | float | str | None
 
 # Names that every row's namespace provides.
 PROVIDED_NAMES = ("host", "np", "rng", "xp", "device", "to_device", "to_host", "here", "cuda_kernel")
+# A call this long needs no warm-up, and is not repeated just to get a better estimate of its cost.
+SLOW_CALL = 0.05
+
+_TYPE = "\0type"
+_types: dict[str, type] = {}
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Message:
+    """Every subclass is a frozen dataclass that can cross the channel."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _types[cls.__name__] = dataclass(frozen=True)(cls)
 
 
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._pending = b""
+        self._encode = json.JSONEncoder(default=lambda message: {_TYPE: type(message).__name__, **vars(message)}).encode
+        self._decode = json.JSONDecoder(object_hook=lambda d: _types[d.pop(_TYPE)](**d) if _TYPE in d else d).decode
 
-    def send(self, message: Message) -> None:
-        self.connection.sendall(json.dumps(message).encode() + b"\n")
+    def send(self, message: object) -> None:
+        self.connection.sendall(self._encode(message).encode() + b"\n")
 
-    def receive(self) -> Message:
+    def receive(self) -> Any:
         """The next message. A timeout loses nothing, so the call may be repeated."""
         while b"\n" not in self._pending:
             chunk = self.connection.recv(4096)
@@ -29,12 +46,13 @@ class Channel:
                 raise EOFError
             self._pending += chunk
         line, _, self._pending = self._pending.partition(b"\n")
-        message: Message = json.loads(line)
-        return message
+        return self._decode(line.decode())
 
 
-@dataclass(frozen=True)
-class Snippet:
+# What a row runs.
+
+
+class Snippet(Message):
     key: str  # as in the suite: benchmarks.matmul.run
     text: str
     line: int  # of its first line in the suite's file
@@ -43,14 +61,17 @@ class Snippet:
         return {node.id for node in ast.walk(ast.parse(self.text)) if isinstance(node, ast.Name)}
 
 
-@dataclass(frozen=True)
-class Program:
-    """Everything that one row runs."""
+def names_in(snippets: Iterable[Snippet]) -> set[str]:
+    return set().union(*(snippet.names() for snippet in snippets))
+
+
+class Snippets(Message):
+    """One candidate's part of a TOML benchmark."""
 
     run: Snippet
     params: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, Snippet] = field(default_factory=dict)
-    setup: tuple[Snippet, ...] = ()
+    setup: Sequence[Snippet] = ()
     before: Snippet | None = None
     result: Snippet | None = None
     expect: Snippet | None = None
@@ -59,45 +80,208 @@ class Program:
     work: dict[str, Snippet] = field(default_factory=dict)
     rtol: float | None = None
     atol: float | None = None
-    backend: str = "numpy"
-    device: str = "cpu"
-    tf32: bool = False
-    requires: tuple[str, ...] = ()
     seed: int = 0
     stateful: bool = False
     transfer: bool = False
+
+
+class Program(Message):
+    """A workload, and where and how it is timed."""
+
+    kind: str  # a key of registry.WORKLOADS
+    spec: Any  # what that kind of workload needs to know
+    backend: str = "numpy"
+    device: str = "cpu"
+    tf32: bool = False
     timer: str = "wall"
     cache: str = "warm"
-
-    def snippets(self) -> list[Snippet]:
-        """Those that define the row; declared work only describes it."""
-        optional = (self.before, self.run, self.result, self.expect, self.check, self.counters)
-        return [*self.inputs.values(), *self.setup, *filter(None, optional)]
-
-    @classmethod
-    def from_message(cls, message: Message) -> Self:
-        fields: Message = message | {"setup": tuple(Snippet(**snippet) for snippet in message["setup"])}
-        for key in ("run", "before", "result", "expect", "check", "counters"):
-            fields[key] = message[key] and Snippet(**message[key])
-        for key in ("inputs", "work"):
-            fields[key] = {name: Snippet(**snippet) for name, snippet in message[key].items()}
-        return cls(**fields)
+    requires: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Message):
     """Where a row's code comes from."""
 
     suite_name: str
     here: str
     cwd: str
-    helpers: tuple[str, ...] = ()  # relative to `here`
+    helpers: Sequence[str] = ()  # relative to `here`
     root: str | None = None  # the tree under test, when revisions are compared
-    import_paths: tuple[str, ...] = ()
-    project: tuple[str, ...] = ()  # top-level names that must come from `root`
-    foreign_roots: tuple[str, ...] = ()  # trees that nothing may come from
+    import_paths: Sequence[str] = ()
+    project: Sequence[str] = ()  # top-level names that must come from `root`
+    foreign_roots: Sequence[str] = ()  # trees that nothing may come from
     prefer_installed: bool = False  # the interpreter's own packages are what is under test
 
 
-def names_in(snippets: Iterable[Snippet]) -> set[str]:
-    return set().union(*(snippet.names() for snippet in snippets))
+# Replies.
+
+
+class Traits(Message):
+    """What a backend declares about timing its calls."""
+
+    # Short, because the closer two arms' samples lie in time, the more of the noise they share.
+    sample_seconds: float = 0.0003
+    warmup_seconds: float = 0.005
+    # The arms share a device, which compiles kernels into a cache and pays for each switch between processes.
+    accelerator: bool = False
+
+
+class Device(Message):
+    traits: Traits = Traits()
+    identity: dict[str, str] = field(default_factory=dict)  # how NVML can find it
+
+
+class Loaded(Message):
+    """The code that a process has used so far."""
+
+    own_modules: Sequence[str] = ()  # relative to the side's tree, as are the files
+    own_files: Sequence[str] = ()
+    helpers: Sequence[str] = ()
+    strays: dict[str, str] = field(default_factory=dict)  # the project's modules that came from elsewhere
+
+
+class Failure(Message):
+    """Any request may be answered with this, which ends the row."""
+
+    status: str
+    message: str
+    traceback: str | None
+    loaded: Loaded
+
+
+class Inputs(Message):
+    hashes: dict[str, str]
+    arrays: Sequence[tuple[Sequence[int], str, int]]  # the shape, dtype and bytes of each
+
+
+class Description(Message):
+    counters: dict[str, Scalar] = field(default_factory=dict)
+    work: dict[str, int | float] = field(default_factory=dict)
+    dtype: str | None = None
+
+
+class Checked(Message):
+    seconds: float
+    differs: str | None  # how the output differs from the other arm's
+    description: Description
+
+
+class Cost(Message):
+    seconds: float  # what one call adds to a sample, untimed work included
+    metrics: dict[str, float]
+
+
+class Software(Message):
+    python: str
+    libraries: dict[str, str]
+    blas: Sequence[str]
+    thread_counts: dict[str, int]
+    runtime: dict[str, bool | int | str | None]
+    preloadable: Sequence[str] | None  # None if set-up changed the environment, which an import may have to see
+
+
+class Sample(Message):
+    seconds: float  # for all of its calls, as are the metrics
+    metrics: dict[str, float]
+
+
+class Sampled(Message):
+    metadata: dict[str, int | float | str]  # pyperf's
+    affinity: list[int] | None
+    gc: bool
+    memory: int | None
+    calls_timed_alone: bool
+
+
+# Requests. The type in brackets is that of the reply.
+
+
+class Request(Message, Generic[R]):
+    doing: ClassVar[str] = "set-up"  # names the step if the process dies or hangs in it
+
+
+class Open(Request[None]):
+    program: Program
+    place: Place
+    folder: str  # for what the case's processes hand to each other
+    arm: int
+    threads: int
+    heap_seed: int | None  # only a process that will be timed has one
+
+
+class Probe(Request[Device]):
+    doing = "opening the backend"
+
+
+class PrepareInputs(Request[Inputs]):
+    doing = "making the inputs and `expect`"
+
+
+class SetUp(Request[None]):
+    notes: dict[str, str]  # what earlier processes of this row found
+
+
+class PrepareChecks(Request[None]):
+    doing = "evaluating `expect`"
+
+
+class CheckFirstCall(Request[Checked]):
+    doing = "the first call or its check"
+    keep_output: bool
+    compare_with: int | None  # the index of an arm
+
+
+class Calibrate(Request[Cost]):
+    doing = "calibration"
+    sample_seconds: float
+
+
+class ListSoftware(Request[Software]): ...
+
+
+class ListLoaded(Request[Loaded]): ...
+
+
+class ListNotes(Request[dict[str, str]]):
+    doing = "looking at the inputs"
+
+
+class FirstCall(Request[float]):
+    doing = "the first call"
+
+
+class WarmUp(Request[None]):
+    doing = "warm-up"
+    loops: int
+    seconds: float
+
+
+class StartSampling(Request[None]):
+    """Must be followed by a TakeSample for each warm-up and value, and then by FinishSampling."""
+
+    doing = "starting pyperf"
+    loops: int
+    warmups: int
+    values: int
+    rewarm: bool
+
+
+class TakeSample(Request[Sample]):
+    doing = "a sample"
+
+
+class FinishSampling(Request[Sampled]):
+    doing = "finishing the pyperf run"
+
+
+class CheckAgain(Request[None]):
+    doing = "the check after timing"
+
+
+class Profile(Request[None]):
+    doing = "profiling"
+    seconds: float
+    path: str
+
+
+class TimeControls(Request[dict[str, float]]):
+    doing = "the controls"

@@ -6,9 +6,10 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from .lending import borrowed
-from .protocol import Channel, Message
+from .borrowing import borrowed
+from .protocol import Channel, Sample, StartSampling
 
 
 class Sampler:
@@ -20,24 +21,24 @@ class Sampler:
             self._runner.parse_args(["--in-process", "--processes=1", "--loops=1", "--quiet"])
             pyperf.Run([1.0])  # imports the metadata collector
 
-    def run(self, channel: Channel, sample: Callable[[int], Message], loops: int, warmups: int, values: int) -> Message:
-        """Take one pyperf Run. Each sample is sent at once, and the last gate holds back pyperf's exit work."""
+    def run(self, channel: Channel, sample: Callable[[int], Sample], plan: StartSampling) -> dict[str, Any]:
+        """Take one pyperf Run, and give its metadata. pyperf's exit work waits until no other arm is being timed."""
         arguments = self._runner.args
-        arguments.loops, arguments.warmups, arguments.values = loops, warmups, values
+        arguments.loops, arguments.warmups, arguments.values = plan.loops, plan.warmups, plan.values
         if hasattr(os, "sched_getaffinity"):
             # Left alone, pyperf would move this process to the kernel's isolated CPUs.
             arguments.affinity = ",".join(map(str, os.sched_getaffinity(0)))
-        remaining = warmups + values
+        remaining = plan.warmups + plan.values
         raised: BaseException | None = None
 
-        def wait_for_turn(reply: Message) -> None:
+        def wait_for_turn(reply: Sample | None) -> None:
             channel.send(reply)
             channel.receive()
 
         def time_function(loops: int) -> float:
             nonlocal remaining, raised
-            if remaining == warmups + values:
-                wait_for_turn({})
+            if remaining == plan.warmups + plan.values:
+                wait_for_turn(None)
             try:
                 reply = sample(loops)
             except KeyboardInterrupt as error:  # pyperf would take it for the user's, and exit
@@ -48,14 +49,14 @@ class Sampler:
             if not remaining:
                 epilogue.enter_context(_without_file_probe())
                 epilogue.enter_context(contextlib.redirect_stdout(io.StringIO()))
-            return float(reply["seconds"])
+            return reply.seconds
 
         with borrowed("pyperf"), contextlib.ExitStack() as epilogue:
             try:
                 benchmark = self._runner.bench_time_func("row", time_function)
             except SystemExit as error:
                 raise (raised or error) from None
-        return {"metadata": benchmark.get_metadata()}
+        return dict(benchmark.get_metadata())
 
 
 @contextlib.contextmanager

@@ -81,23 +81,32 @@ def _load_view(root: Any, shape: Any, dtype: Any, offset: int, strides: Any, wri
     return view
 
 
-def save(value: Any, path: str, arrays_folder: str) -> bool:
-    """Whether `value` was plain data, which another process can now load."""
-    os.makedirs(arrays_folder, exist_ok=True)
-    try:
-        with open(path, "wb") as file:
-            pickler = _Pickler(file, protocol=5)
-            pickler.folder = arrays_folder
-            pickler.dump(value)
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError):
-        os.remove(path)
-        return False
-    return True
+class Folder:
+    """The values that one case's processes hand to each other, by name."""
 
+    def __init__(self, path: str) -> None:
+        self._path = path
 
-def load(path: str) -> Any:
-    with open(path, "rb") as file:
-        return pickle.load(file)
+    def save(self, name: str, value: Any, *, shared: bool = False) -> None:
+        """A value that is not plain data is not saved. `shared` arrays are stored once for all cases."""
+        path = os.path.join(self._path, name)
+        arrays = os.path.join(os.path.dirname(self._path) if shared else self._path, "arrays")
+        for folder in (self._path, arrays):
+            os.makedirs(folder, exist_ok=True)
+        try:
+            with open(path, "wb") as file:
+                pickler = _Pickler(file, protocol=5)
+                pickler.folder = arrays
+                pickler.dump(value)
+        except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError):
+            os.remove(path)
+
+    def has(self, name: str) -> bool:
+        return os.path.exists(os.path.join(self._path, name))
+
+    def load(self, name: str) -> Any:
+        with open(os.path.join(self._path, name), "rb") as file:
+            return pickle.load(file)
 
 
 def digest(value: Any) -> str:

@@ -6,7 +6,9 @@ from typing import NamedTuple, cast
 
 from .backends import Backend, Gpu
 from .protocol import Program
-from .snippets import Loop
+
+# Makes that many calls, and gives the seconds until they were done and until they were queued.
+Loop = Callable[[int], tuple[float, float]]
 
 _MAX_LOOPS = 2**24
 _RESOLUTION = max(time.get_clock_info("perf_counter").resolution, 1e-9)
@@ -16,7 +18,7 @@ _HOLD_ATTEMPTS = 4
 _IDLE_WITHIN = 1e-4
 _LATE_SPANS = 5
 
-NOTES = {
+_NOTES = {
     "synchronises": (
         "the snippet waits for the device (or queues more than the driver holds), so the stream could not be held "
         'and this time includes the gaps between launches; `timer = "wall"` suits it better'
@@ -33,13 +35,18 @@ class Timing(NamedTuple):
 class WallTimer:
     """On a GPU the loop has a fence at both ends."""
 
-    def __init__(self, loop: Loop, backend: Gpu, before: Callable[[], None] | None, *, cold: bool) -> None:
+    def __init__(
+        self, loop: Loop, backend: Gpu, before: Callable[[], object] | None, notes: dict[str, str], *, cold: bool
+    ) -> None:
         self._loop, self._backend, self._before, self._cold = loop, backend, before, cold
-        self.findings: set[str] = set()  # keys of NOTES
+        self._notes = notes  # the row's, by code, to which the timer adds
+
+    @property
+    def times_calls_alone(self) -> bool:
+        return bool(self._before or self._cold)
 
     def __call__(self, loops: int) -> Timing:
-        alone = self._before or self._cold
-        spans = [self._span(1) for _ in range(loops)] if alone else [self._span(loops)]
+        spans = [self._span(1) for _ in range(loops)] if self.times_calls_alone else [self._span(loops)]
         return Timing(max(sum(span.seconds for span in spans), _RESOLUTION), sum(span.dispatch for span in spans))
 
     def _prepare(self) -> None:
@@ -64,13 +71,13 @@ class EventTimer(WallTimer):
 
     def _span(self, loops: int) -> Timing:
         hold = _SHORTEST_HOLD + 2 * self._dispatch_per_call * loops
-        for _ in range(0 if "synchronises" in self.findings else _HOLD_ATTEMPTS):
+        for _ in range(0 if "synchronises" in self._notes else _HOLD_ATTEMPTS):
             timing, held = self._between_events(loops, min(hold, _LONGEST_HOLD))
             if held:
                 self._dispatch_per_call = timing.dispatch / loops
                 return timing
             hold = 2 * max(hold, timing.dispatch)
-        self.findings.add("synchronises")
+        self._notes["synchronises"] = _NOTES["synchronises"]
         return self._between_events(loops, 0)[0]
 
     def _between_events(self, loops: int, hold: float) -> tuple[Timing, bool]:
@@ -88,7 +95,7 @@ class EventTimer(WallTimer):
         backend.synchronise()
         self._late_spans = self._late_spans + 1 if time.perf_counter() - ended > _IDLE_WITHIN else 0
         if self._late_spans >= _LATE_SPANS:
-            self.findings.add("other-streams")
+            self._notes["other-streams"] = _NOTES["other-streams"]
         return Timing(seconds, dispatch), held
 
 
@@ -96,13 +103,16 @@ def make_timer(
     program: Program,
     backend: Backend,
     compile_loop: Callable[[Callable[[], None] | None], Loop],
-    before: Callable[[], None] | None,
+    before: Callable[[], object] | None,
+    notes: dict[str, str],
 ) -> WallTimer:
     """A CPU has one clock, and no cache that perfkit flushes."""
     gpu, cold = cast(Gpu, backend), backend.asynchronous and program.cache == "cold"
+    if program.cache == "cold" and not cold:
+        notes["cache-not-flushed"] = '`cache = "cold"` flushes only a GPU\'s cache, so this time is a warm one'
     if backend.asynchronous and program.timer == "device":
-        return EventTimer(compile_loop(None), gpu, before, cold=cold)
-    return WallTimer(compile_loop(backend.synchronise if backend.asynchronous else None), gpu, before, cold=cold)
+        return EventTimer(compile_loop(None), gpu, before, notes, cold=cold)
+    return WallTimer(compile_loop(backend.synchronise if backend.asynchronous else None), gpu, before, notes, cold=cold)
 
 
 def calibrate(

@@ -15,14 +15,14 @@ import torch
 from perfkit.machine.nvml import Watch, attempt
 from perfkit.worker.backends import open_backend
 from perfkit.worker.backends.torch import read_tf32, set_tf32
-from perfkit.worker.protocol import Program, Snippet
+from perfkit.worker.protocol import Program
 
 # As in timers.toml.
 MATMUL, ADD = 3072, 2**26
 
 
 def watch(backend):
-    program = Program(Snippet("run", "pass", 1), backend=backend, device="cuda")
+    program = Program("snippets", None, backend=backend, device="cuda")
     return Watch(pynvml, open_backend(program, threads=1).identity())
 
 

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from perfkit._quantities import format_bytes, format_change, format_rate, format_seconds, plural
+from perfkit.commands.show import RankedRow, Ranking, rank
 from perfkit.judge.comparison import Comparison
-from perfkit.judge.ranking import RankedRow, Ranking, rank, threshold_for
-from perfkit.judge.roofline import roof_for
-from perfkit.judge.scaling import families
 from perfkit.judge.verdict import Judgement
 from perfkit.report import cells
 from perfkit.report.html import plots
 from perfkit.report.html.plots import Axis, Point, Series, axis_over
 from perfkit.results.model import Result, Roof, Row, Status
-from perfkit.routing.model import Calibration
 from perfkit.stats.curves import WINNING_SPEED, Bracket, crossover
 from perfkit.stats.summary import Summary
+from perfkit.tuning.model import Calibration
+from perfkit.tuning.roofline import roof_for
+from perfkit.tuning.scaling import families
 
 _WINS = f"Shaded: from where a candidate beats the reference by {WINNING_SPEED - 1:.0%} at every larger size."
 
@@ -78,7 +78,7 @@ def of_comparison(comparison: Comparison) -> list[Section]:
                 series.setdefault(f"{new.candidate} {side}", []).append((new.work["size"], summary.typical or 0))
         curves.append(_curves(name, series, {}))
     return [
-        _changes("Changes", [(r.row.name, r.judgement, threshold_for(r.row, comparison.threshold)) for r in rows]),
+        _changes("Changes", [(r.row.name, r.judgement, comparison.policy.threshold_for(r.row)) for r in rows]),
         Section("Scaling", "Time per call against size.", curves),
         _rooflines(comparison.new.roofs, rank(comparison.new).rows if comparison.new.roofs else []),
         _samples_section(samples),

@@ -1,24 +1,19 @@
-"""One file a backend. Each is imported only by the rows that use it."""
+"""One file a backend; `registry.BACKENDS` lists them."""
 
 import importlib.util
 
 from ..protocol import Program
+from ..registry import BACKENDS
 from .host import Absent, Backend, Gpu
 
 __all__ = ["Absent", "Backend", "Gpu", "open_backend"]
 
-_INSTALL = {"torch": "pip install torch", "cupy": "pip install cupy-cuda12x (or cupy-cuda13x)"}
-
 
 def open_backend(program: Program, threads: int) -> Backend:
-    if program.backend == "numpy":
+    name = program.backend
+    if name == "numpy":  # the base class, which also works where NumPy is not installed
         return Backend()
-    if importlib.util.find_spec(program.backend) is None:
-        raise Absent(f"{program.backend} is not installed: {_INSTALL[program.backend]}")
-    if program.backend == "torch":
-        from .torch import TorchBackend
-
-        return TorchBackend(program, threads)
-    from .cupy import CupyBackend
-
-    return CupyBackend(program)
+    if importlib.util.find_spec(name) is None:
+        raise Absent(f"{name} is not installed: pip install {BACKENDS[name].package}")
+    backend: Backend = importlib.import_module(f".{name}", __name__).Implementation(program, threads)
+    return backend

@@ -8,8 +8,8 @@ from typing import Any
 
 import cupy
 
-from ..protocol import Message, Program
-from .host import CYCLES_PER_SECOND, FLUSH_FACTOR, Absent, Backend
+from ..protocol import Program
+from .host import CYCLES_PER_SECOND, FLUSH_FACTOR, GPU_TRAITS, Absent, Backend
 from .kernels import Kernel, compiler_version
 
 _SPIN = """
@@ -34,10 +34,11 @@ class _PeakHook(cupy.cuda.MemoryHook):  # type: ignore[misc]
         self.held -= allocation["mem_size"]
 
 
-class CupyBackend(Backend):
+class Implementation(Backend):
     asynchronous = True
+    traits = GPU_TRAITS
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, threads: int) -> None:
         self.device, self.tf32 = program.device, program.tf32
         index = int(program.device.partition(":")[2] or 0)
         try:
@@ -53,7 +54,7 @@ class CupyBackend(Backend):
     def xp(self) -> Any:
         return cupy
 
-    def identity(self) -> Message:
+    def identity(self) -> dict[str, str]:
         return {"bus_id": self._device.pci_bus_id}
 
     def seed(self, seed: int) -> None:
@@ -71,7 +72,7 @@ class CupyBackend(Backend):
         parts = tuple(map(cupy.asarray, (matrix.data, matrix.indices, matrix.indptr)))
         return cupyx.scipy.sparse.csr_matrix(parts, shape=matrix.shape)
 
-    def runtime(self) -> Message:
+    def runtime(self) -> dict[str, Any]:
         name = cupy.cuda.runtime.getDeviceProperties(self._device.id)["name"]
         capability, version = self._device.compute_capability, cupy.cuda.runtime.runtimeGetVersion()
         return {

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..protocol import Message
+from ..protocol import Traits
 from ..store import is_sparse
 
 # Holding a stream needs only roughly the right time, since the timer checks that it was long enough.
 CYCLES_PER_SECOND = 2e9
 # Written before each cold call, in multiples of the L2 cache's size.
 FLUSH_FACTOR = 2
+# A fence costs tens of microseconds, and a GPU's clock takes a while to rise.
+GPU_TRAITS = Traits(sample_seconds=0.003, warmup_seconds=0.1, accelerator=True)
 
 
 class Absent(Exception):
@@ -22,12 +24,13 @@ class Backend:
     device = "cpu"
     asynchronous = False
     tf32 = False
+    traits = Traits()
 
     @property
     def xp(self) -> Any:
         return sys.modules["numpy"]
 
-    def identity(self) -> Message:
+    def identity(self) -> dict[str, str]:
         """Which device this is."""
         return {}
 
@@ -36,6 +39,11 @@ class Backend:
 
     def synchronise(self) -> None:
         """Wait for all work queued on this backend's device."""
+
+    def wait_for(self, value: Any) -> Any:
+        """The value of a call, once the work behind it is done."""
+        self.synchronise()
+        return value
 
     def to_device(self, value: Any) -> Any:
         if isinstance(value, tuple):
@@ -77,11 +85,14 @@ class Backend:
         own = "cuda:0" if self.device == "cuda" else self.device
         return next((device for device in map(_device_of, parts_of(result)) if device not in (None, own)), None)
 
-    def uses_gpu_unfenced(self) -> bool:
+    def notes(self) -> dict[str, str]:
+        """Doubts about what the row did with this backend, by code."""
         torch = sys.modules.get("torch")
-        return not self.asynchronous and bool(torch and torch.cuda.is_initialized())
+        if self.device == "cpu" and torch and torch.cuda.is_initialized():
+            return {"unfenced": 'this CPU row used CUDA, which nothing waits for; give its candidate `device = "cuda"`'}
+        return {}
 
-    def runtime(self) -> Message:
+    def runtime(self) -> dict[str, Any]:
         """The versions and settings that decide which kernels run."""
         return {}
 

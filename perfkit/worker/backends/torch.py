@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from ..protocol import Message, Program
-from .host import CYCLES_PER_SECOND, FLUSH_FACTOR, Absent, Backend
+from ..protocol import Program
+from .host import CYCLES_PER_SECOND, FLUSH_FACTOR, GPU_TRAITS, Absent, Backend
 
 
-class TorchBackend(Backend):
+class Implementation(Backend):
     def __init__(self, program: Program, threads: int) -> None:
         self.device = program.device
         self.asynchronous = program.device != "cpu"
@@ -28,7 +28,7 @@ class TorchBackend(Backend):
                 raise Absent(f"torch finds {torch.cuda.device_count()} CUDA devices, and so no {program.device}")
             torch.cuda.set_device(index)
             self._device = torch.device("cuda", index)
-            self.tf32 = program.tf32
+            self.tf32, self.traits = program.tf32, GPU_TRAITS
             set_tf32(program.tf32)
         else:
             self._device = torch.device("cpu")
@@ -37,7 +37,7 @@ class TorchBackend(Backend):
     def xp(self) -> Any:
         return torch
 
-    def identity(self) -> Message:
+    def identity(self) -> dict[str, str]:
         if not self.asynchronous:
             return {}
         return {"uuid": f"GPU-{torch.cuda.get_device_properties(self._device).uuid}"}
@@ -63,7 +63,7 @@ class TorchBackend(Backend):
         with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta"
             return torch.sparse_csr_tensor(*parts, size=matrix.shape, check_invariants=False)
 
-    def runtime(self) -> Message:
+    def runtime(self) -> dict[str, Any]:
         facts = {
             "interop_threads": torch.get_num_interop_threads(),
             "deterministic": torch.are_deterministic_algorithms_enabled(),

@@ -1,1 +1,0 @@
-"""Measuring the machine: noise, roofs, cost models and crossovers."""

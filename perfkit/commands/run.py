@@ -1,0 +1,44 @@
+"""`run`: measure a suite."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from perfkit.commands.recording import blank_result, new_recording, settle, thread_counts
+from perfkit.commands.saving import Saver
+from perfkit.measure.engine import Engine
+from perfkit.measure.progress import Observer
+from perfkit.measure.solo import lone_side
+from perfkit.processes.workspace import Workspace
+from perfkit.results.model import Result, Settings
+from perfkit.sides import git
+from perfkit.suite.loading import bundled_suites
+from perfkit.suite.model import Suite
+from perfkit.suite.selection import select
+from perfkit.tuning.store import roofs_for
+
+
+def run_suite(
+    suite: Suite,
+    settings: Settings,
+    observer: Observer,
+    output: Path | None = None,
+    *,
+    overwrite: bool = False,
+    direct: Callable[[Engine, Result], None] | None = None,
+) -> Result:
+    """`direct` sees the engine and the empty result before anything is measured."""
+    cases = select(suite, settings.selection)
+    settings = settle(settings, suite)
+    result = blank_result(suite, settings, new_recording(settings))
+    project = Path.cwd() if suite.origin in bundled_suites() else suite.folder
+    result.commit, result.dirty = git.commit_of(project, "HEAD"), git.is_dirty(project)
+    result.roofs = roofs_for(result.machine, thread_counts(cases, settings))
+    saver = Saver({output: result} if output else {}, observer)
+    with Workspace() as workspace:
+        engine = Engine(suite, cases, [lone_side(suite, result)], settings, workspace, observer)
+        if direct:
+            direct(engine, result)
+        saver.claim(overwrite=overwrite)
+        with saver.finishing():
+            engine.run(saver.save)
+    return result

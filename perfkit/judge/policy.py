@@ -1,0 +1,62 @@
+"""The rules of judging: the threshold, the error rate, and when a run may stop.
+
+The engine and the reports use the same policy, so a run stops on the verdict that is later printed.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from perfkit.results.model import Result, Row, Settings, Status
+
+DEFAULT_THRESHOLD = 0.05
+# The chance of any false alarm in a run. It is below the promised 5%, since timings are not normally distributed.
+ALPHA = 0.04
+
+BLOCKS_WITH_NOTHING_TO_JUDGE = 10
+_MAX_BLOCKS, _MAX_BLOCKS_WITH_BUDGET = 40, 320
+# A checkpoint is a number of blocks after which the verdicts are tested. Each test is a chance of a false alarm,
+# so each gets a share of ALPHA.
+_CHECKPOINTS = {5: 0.20, 7: 0.16, 10: 0.14, 14: 0.12, 20: 0.10, 28: 0.08, 40: 0.08}
+_CHECKPOINTS |= dict.fromkeys([56, 80, 112, 160, 224, 320], 0.01)
+# The rest is for a run that the budget or an interrupt ends between two checkpoints.
+_UNPLANNED_SHARE = 1 - sum(_CHECKPOINTS.values())
+
+
+@dataclass(frozen=True)
+class Policy:
+    threshold: float | None = None  # None leaves it to each row's suite
+    comparisons: int = 1  # how many share the error rate
+    blocks: int | None = None  # a fixed number, which means a single test at the end
+    budgeted: bool = False
+
+    @classmethod
+    def for_run(cls, settings: Settings) -> Self:
+        return cls(settings.threshold, 1, 1 if settings.smoke else settings.blocks, bool(settings.budget))
+
+    @classmethod
+    def for_result(cls, result: Result, threshold: float | None, comparisons: int) -> Self:
+        return cls(threshold, max(1, result.comparisons, comparisons), result.settings.blocks)
+
+    def threshold_for(self, row: Row) -> float:
+        return next(value for value in (self.threshold, row.threshold, DEFAULT_THRESHOLD) if value is not None)
+
+    def alpha_at(self, blocks: int) -> float:
+        return ALPHA * (1.0 if self.blocks else _CHECKPOINTS.get(blocks, _UNPLANNED_SHARE)) / self.comparisons
+
+    def is_checkpoint(self, blocks: int) -> bool:
+        return blocks in _CHECKPOINTS
+
+    def block_limit(self, *, judged: bool) -> int:
+        most = _MAX_BLOCKS_WITH_BUDGET if self.budgeted else _MAX_BLOCKS
+        return self.blocks or (most if judged else BLOCKS_WITH_NOTHING_TO_JUDGE)
+
+    def next_stop(self, blocks: int, *, judged: bool) -> int:
+        """The number of blocks at which a case may next turn out to be done."""
+        limit = self.block_limit(judged=judged)
+        return min([limit, *(count for count in _CHECKPOINTS if count > blocks and judged and not self.blocks)])
+
+
+def reference_of(rows: Iterable[Row]) -> Row | None:
+    """What the others are judged against: the first that is not skipped. One that is still to be measured counts."""
+    return next((row for row in rows if row.status is not Status.SKIPPED or row.unmeasured), None)

@@ -1,0 +1,131 @@
+"""The parent's handle on one worker process."""
+
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from perfkit.machine.platforms import abilities
+from perfkit.results.model import Status
+from perfkit.worker import protocol
+from perfkit.worker.protocol import Channel, Failure, Loaded, R, Request
+
+_POLL_SECONDS = 0.25
+_LOG_LIMIT = 1 << 20
+_LOG_TAIL = 4000
+WORKER_FOLDER = os.path.dirname(protocol.__file__)
+
+
+class RowEnded(Exception):
+    """A row cannot go on. The run does."""
+
+    def __init__(
+        self, status: Status, code: str, message: str, traceback: str | None = None, loaded: Loaded | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.traceback, self.loaded = status, code, traceback, loaded or Loaded()
+
+
+class Worker:
+    def __init__(self, pid: int, connection: socket.socket, log: Path, reap: Callable[[], int | None]) -> None:
+        """`reap` waits for the killed process, and gives its exit code."""
+        self.pid, self.channel = pid, Channel(connection)
+        self.timeout = 0.0
+        self.may_freeze = True
+        self._log, self._reap = log, reap
+        self._by_signal = abilities().signal_groups
+        self._closed = False
+        self._exit_code: int | None = None
+
+    def ask(self, request: Request[R], extra_seconds: float = 0.0) -> R:
+        """`extra_seconds` is the time that the request is meant to take, which does not count towards the timeout."""
+        if self._closed:
+            raise RowEnded(Status.FAILED, "crash", f"the process had ended before {request.doing}")
+        with contextlib.suppress(OSError):  # a dead worker shows as the end of its replies
+            self.channel.send(request)
+        reply: R = self.await_reply(request.doing, extra_seconds)
+        return reply
+
+    def await_reply(self, doing: str, extra_seconds: float = 0.0) -> Any:
+        # Counted in slices, so that time during which this process was itself suspended does not count.
+        waited, step = 0.0, min(_POLL_SECONDS, self.timeout)
+        self.channel.connection.settimeout(step)
+        while True:
+            try:
+                reply = self.channel.receive()
+            except TimeoutError:
+                waited += step
+                if waited >= self.timeout + extra_seconds:
+                    self.close()
+                    message = f"timed out after {self.timeout:g} s in {doing}; raise `timeout` or --timeout"
+                    raise RowEnded(Status.FAILED, "timeout", message) from None
+                if self._log.stat().st_size > _LOG_LIMIT:
+                    os.truncate(self._log, 0)
+            except (EOFError, OSError, ValueError):
+                raise self._crash(doing) from None
+            else:
+                if not isinstance(reply, Failure):
+                    return reply
+                status = Status(reply.status)
+                code = {Status.SKIPPED: "absent", Status.WRONG: "wrong-result"}.get(status, "exception")
+                raise RowEnded(status, code, reply.message, reply.traceback, reply.loaded)
+
+    def _crash(self, doing: str) -> RowEnded:
+        with open(self._log, "rb") as log:
+            log.seek(max(0, self._log.stat().st_size - _LOG_TAIL))
+            lines = log.read().decode(errors="replace").partition("\nExtension modules:")[0].splitlines()
+        tail = "\n".join(line for line in lines if WORKER_FOLDER not in line).strip()[-_LOG_TAIL // 2 :]
+        self.close()
+        code = self._exit_code
+        if code is None or code >= 0:
+            how = "exited" if code is None else f"exited with status {code}"
+        else:
+            name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+            how = f"was killed by {name}" + (", perhaps for lack of memory," if name == "SIGKILL" else "")
+        return RowEnded(Status.FAILED, "crash", f"the process {how} in {doing}", tail or None)
+
+    def freeze(self) -> None:
+        """Stop every thread, since an idle BLAS thread spins."""
+        if self.may_freeze:
+            self._control("SIGSTOP", psutil.Process.suspend)
+
+    def thaw(self) -> None:
+        if self.may_freeze:
+            self._control("SIGCONT", psutil.Process.resume)
+
+    def _control(self, signal_name: str, equivalent: Callable[[psutil.Process], None]) -> None:
+        if self._closed:
+            return
+        with contextlib.suppress(OSError, psutil.Error):
+            if self._by_signal:
+                os.killpg(self.pid, getattr(signal, signal_name))
+            else:
+                equivalent(psutil.Process(self.pid))
+
+    def close(self) -> None:
+        """Kill it, and wait until it is gone, so that its exit cannot overlap a sample."""
+        if self._closed:
+            return
+        if not abilities().fork:  # there is no fork server to inherit what it started
+            kill_descendants(self.pid, sparing=set())
+        self._control("SIGKILL", psutil.Process.kill)
+        self._closed = True
+        self._exit_code = self._reap()
+        self.channel.connection.close()
+        with contextlib.suppress(OSError):
+            self._log.unlink()
+
+
+def kill_descendants(pid: int, sparing: set[int]) -> None:
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children():
+            if child.pid not in sparing:
+                with contextlib.suppress(psutil.Error):
+                    for process in (child, *child.children(recursive=True)):
+                        with contextlib.suppress(psutil.Error):
+                            process.kill()

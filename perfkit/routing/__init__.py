@@ -1,1 +1,0 @@
-"""The calibration store, cost models, and the choice of a backend."""

@@ -1,0 +1,1 @@
+"""The versions under test: git, private trees, builds, and proof of which code ran."""

@@ -1,0 +1,105 @@
+"""What a side of `ab` names: a git revision, a directory, an interpreter, or the working tree."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from perfkit._errors import PerfkitError, suggest
+from perfkit.sides import git
+
+Kind = Literal["git", "dir", "python", "working tree"]
+_KINDS: dict[Kind, str] = {"git": "a git revision", "dir": "a directory", "python": "an interpreter"}
+
+
+@dataclass(frozen=True)
+class Revision:
+    kind: Kind
+    label: str
+    path: Path  # the repository, the directory or the interpreter
+    commit: str | None = None
+
+
+def working_root() -> Path:
+    return git.top_level(Path.cwd()) or Path.cwd().resolve()
+
+
+def resolve(text: str | None) -> Revision:
+    """None is the working tree."""
+    root = working_root()
+    if text is None:
+        return Revision("working tree", "working tree", root, git.commit_of(root, "HEAD"))
+    prefix, colon, rest = text.partition(":")
+    kinds = [kind for kind in _KINDS if colon and kind == prefix] or list(_KINDS)
+    name = rest if len(kinds) == 1 else text
+    found = {kind: revision for kind in kinds if name and (revision := _as(kind, name, root))}
+    if "python" in found and "dir" in found:
+        del found["dir"]  # a virtual environment is never a source tree
+    if len(found) > 1:
+        meanings = " and ".join(_KINDS[kind] for kind in found)
+        raise PerfkitError(f"`{name}` is both {meanings}", "write " + " or ".join(f"{k}:{name}" for k in found))
+    if not found:
+        wanted = " or ".join(_KINDS[kind] for kind in kinds)
+        raise PerfkitError(f"`{name}` is not {wanted}", _how_to_get(name, root) if "git" in kinds else None)
+    (revision,) = found.values()
+    if revision.kind == "python":
+        _check_interpreter(revision)
+    return revision
+
+
+def _as(kind: Kind, name: str, root: Path) -> Revision | None:
+    path = Path(name).expanduser()
+    if kind == "git":
+        commit = git.commit_of(root, name)
+        return Revision(kind, name, root, commit) if commit else None
+    if kind == "dir":
+        return Revision(kind, name, path.resolve()) if path.is_dir() else None
+    options = [path / "bin/python", path / "Scripts/python.exe"] if _is_environment(path) else [path]
+    if re.fullmatch(r"(python|pypy)[\d.]*t?", name) and (on_path := shutil.which(name)):
+        options.append(Path(on_path))
+    # Not resolved: following the link would leave the virtual environment.
+    usable = (option.absolute() for option in options if option.is_file() and os.access(option, os.X_OK))
+    return next((Revision(kind, name, option) for option in usable), None)
+
+
+def _is_environment(path: Path) -> bool:
+    return (path / "pyvenv.cfg").is_file() or (path / "conda-meta").is_dir()
+
+
+def _check_interpreter(revision: Revision) -> None:
+    command = [str(revision.path), "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=60, stdin=subprocess.DEVNULL)
+        version = tuple(map(int, answer.stdout.split()[-1].split(".")))
+    except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
+        raise PerfkitError(f"{revision.label} does not run as a Python interpreter") from None
+    if version < (3, 11):
+        raise PerfkitError(f"{revision.label} is Python {version[0]}.{version[1]}", "a side needs 3.11 or later")
+
+
+def _how_to_get(name: str, root: Path) -> str:
+    if git.top_level(root) is None:
+        return "this folder is not in a git repository"
+    known, remotes = git.references(root), git.remotes(root)
+    for remote in remotes:
+        if f"{remote}/{name}" in known:
+            return f"did you mean `{remote}/{name}`?"
+    if not git.is_shallow(root):
+        return suggest(name, ["HEAD", *known])
+    start = re.split("[~^]", name)[0]
+    usual = "origin" if "origin" in remotes or not remotes else remotes[0]
+    remote = next((remote for remote in remotes if start.startswith(f"{remote}/")), usual)
+    if git.commit_of(root, start):
+        command = f"git fetch --unshallow {remote}"
+    else:
+        branch, depth = start.removeprefix(f"{remote}/"), "--depth=1" if start == name else "--unshallow"
+        target = f"refs/remotes/{start}" if branch != start else start
+        is_hash = re.fullmatch("[0-9a-f]{7,64}", start)
+        whole = len(start) >= 40
+        command = f"git fetch {depth} {remote} {start if is_hash else f'{branch}:{target}'}"
+        if is_hash and not whole:  # a server takes only whole hashes
+            command = f"git fetch --unshallow {remote} '+refs/heads/*:refs/remotes/{remote}/*'"
+    return f"this clone is shallow, so fetch it first: {command}"

@@ -1,0 +1,1 @@
+"""Calibration, cost models, the choice of a backend, and the roofline."""

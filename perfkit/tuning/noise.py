@@ -1,0 +1,58 @@
+"""What this machine can resolve, from runs of one piece of code against itself."""
+
+import itertools
+import math
+import time
+from statistics import median
+
+from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
+from perfkit.results.model import Result, Row, Status
+from perfkit.stats.blocks import typical_log_ratio
+from perfkit.stats.intervals import t_quantile
+from perfkit.stats.summary import stdev
+from perfkit.tuning.model import Detectable, Noise
+
+# The figures are for a suite of this many rows, and for finding a change four times in five.
+ROWS = 10
+_POWER_QUANTILE = 0.84
+_REPORTED_BLOCKS = (5, 10, 20, 40)
+
+
+def estimate_noise(runs: list[Result]) -> Noise:
+    """Each run has two identical candidates on each of the same cases."""
+    ratios: dict[str, list[float]] = {}
+    levels: dict[str, list[float]] = {}
+    for run in runs:
+        rows: list[Row] = [row for row in run.rows if row.status is Status.OK]
+        for first, twin in zip(rows[::2], rows[1::2], strict=True):
+            pairs = zip(first.processes, twin.processes, strict=True)
+            ratios.setdefault(first.case, []).extend(typical_log_ratio(a.values, b.values) for a, b in pairs)
+            levels.setdefault(first.case, []).append(first.summary().median or 0)
+    deviation = median([stdev(values) for values in ratios.values()])
+    block_seconds = sum(run.recordings[0].seconds or 0 for run in runs) / sum(map(len, ratios.values()))
+    detectable = [Detectable(n, n * block_seconds, _detectable(deviation, n)) for n in _REPORTED_BLOCKS]
+    drift = max(max(values) / min(values) - 1 for values in levels.values())
+    return Noise(
+        deviation,
+        detectable,
+        drift,
+        timer_resolution(),
+        threshold=_rounded_up(detectable[1].change),
+        separate_threshold=max(DEFAULT_THRESHOLD, _rounded_up(2 * drift)),
+    )
+
+
+def _detectable(deviation: float, blocks: int) -> float:
+    critical = t_quantile(Policy(comparisons=ROWS).alpha_at(blocks), blocks - 1)
+    return math.expm1((critical + _POWER_QUANTILE) * deviation / math.sqrt(blocks))
+
+
+def _rounded_up(fraction: float) -> float:
+    return max(1, math.ceil(fraction * 100)) / 100
+
+
+def timer_resolution() -> float:
+    """The smallest step that the clock is seen to take."""
+    readings = [time.perf_counter() for _ in range(10_000)]
+    steps = (after - before for before, after in itertools.pairwise(readings) if after > before)
+    return min(steps, default=time.get_clock_info("perf_counter").resolution)

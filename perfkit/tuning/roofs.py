@@ -1,0 +1,46 @@
+"""Peak rates and bandwidths, from large products and from copies that fit each level of cache."""
+
+from perfkit.results.model import Bandwidth, Roof, Row, Status
+from perfkit.tuning.operations import Params
+
+_MAIN_MEMORY = "main memory"
+_SMALLEST_STREAM, _LARGEST_STREAM = 128 << 20, 1 << 30
+# What a copy uses of a GPU's L2 cache, and the least that any recent one has.
+_GPU_STREAMS = {"L2": 4 << 20, _MAIN_MEMORY: 1 << 30}
+
+
+def copy_cases(caches: dict[str, int]) -> list[tuple[str, Params]]:
+    """Source and target together fill half of a private cache, or a quarter of a large one that others share."""
+    sizes = {level: size // (4 if size > 4 << 20 else 2) for level, size in caches.items()}
+    sizes[_MAIN_MEMORY] = min(_LARGEST_STREAM, max([_SMALLEST_STREAM, *(6 * size for size in caches.values())]))
+    return [
+        ("copy", {"on": on, "level": level, "kib": size >> 10})
+        for on, levels in (("cpu", sizes), ("cuda", _GPU_STREAMS))
+        for level, size in levels.items()
+    ]
+
+
+def _best_rates(rows: list[Row], benchmark: str, work: str, parameter: str) -> dict[str, float]:
+    """For each value of a parameter. At the fast end of the samples, since a roof is the undisturbed rate."""
+    rates: dict[str, float] = {}
+    for row in rows:
+        if row.benchmark == benchmark and (seconds := row.summary().p5):
+            key = row.params.get(parameter, "")
+            rates[key] = max(rates.get(key, 0), row.work[work] / seconds)
+    return rates
+
+
+def find_roofs(rows: list[Row], caches: dict[str, int], threads: int) -> list[Roof]:
+    ok = [row for row in rows if row.status is Status.OK]
+    devices = dict.fromkeys(row.device for row in ok)
+    return [_roof([row for row in ok if row.device == device], caches, threads) for device in devices]
+
+
+def _roof(rows: list[Row], caches: dict[str, int], threads: int) -> Roof:
+    peaks, copies = _best_rates(rows, "peak", "flops", "dtype"), _best_rates(rows, "copy", "bytes", "level")
+    if rows[0].device == "cpu":
+        return Roof("cpu", threads, peaks, [Bandwidth(level, caches.get(level), r) for level, r in copies.items()])
+    l2 = next((size for row in rows if isinstance(size := row.runtime.get("l2_cache"), int)), _GPU_STREAMS["L2"])
+    bandwidths = [Bandwidth(level, l2 if level == "L2" else None, rate) for level, rate in copies.items()]
+    upload, download = (_best_rates(rows, name, "bytes", "").get("") for name in ("upload", "download"))
+    return Roof("cuda:0", threads, peaks, bandwidths, upload, download)

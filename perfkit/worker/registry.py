@@ -1,0 +1,21 @@
+"""The backends and the kinds of workload. Each is a module, imported only by the rows that use it."""
+
+from typing import NamedTuple
+
+
+class BackendEntry(NamedTuple):
+    candidates: dict[str, str]  # the predeclared ones, and the device of each
+    package: str  # what pip installs
+
+
+# backends/NAME.py defines `Implementation`, a subclass of `Backend`.
+BACKENDS = {
+    "numpy": BackendEntry({"python": "cpu", "numpy": "cpu"}, "numpy"),
+    "torch": BackendEntry({"torch": "cpu", "torch-cuda": "cuda"}, "torch"),
+    "cupy": BackendEntry({"cupy": "cuda"}, "cupy-cuda12x (or cupy-cuda13x)"),
+}
+
+# The module under workloads/ defines `Implementation`, a subclass of `Workload`.
+WORKLOADS = {
+    "snippets": "snippets",
+}

@@ -1,0 +1,37 @@
+"""Pointing an error back at the suite."""
+
+import linecache
+import os
+import traceback
+
+from .protocol import Snippet
+
+_by_filename: dict[str, Snippet] = {}
+
+
+def filename_for(snippet: Snippet) -> str:
+    name = f"<{snippet.key}>"
+    _by_filename[name] = snippet
+    # Decorators that read a function's source, such as Triton's, look here.
+    linecache.cache[name] = (len(snippet.text), None, (snippet.text + "\n").splitlines(True), name)
+    return name
+
+
+def describe(error: BaseException, suite_name: str) -> tuple[str, str]:
+    """One line that places an error in the suite, and its traceback without the worker's own frames."""
+    cause = "".join(traceback.format_exception_only(error)).strip()
+    place, lines = "", ["Traceback (most recent call last):"]
+    for frame in traceback.extract_tb(error.__traceback__):
+        if snippet := _by_filename.get(frame.filename):
+            line = snippet.line + (frame.lineno or 1) - 1
+            place = f"{suite_name}:{line}: {snippet.key}: "
+            lines.append(f'  File "{suite_name}", line {line}, in {snippet.key}')
+            if isinstance(error, AssertionError) and not error.args:
+                cause = f"AssertionError: {frame.line}"
+        elif not place or frame.filename.startswith((os.path.dirname(__file__), "<frozen")):
+            continue
+        else:
+            lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}')
+        if frame.line:
+            lines.append(f"    {frame.line}")
+    return (place + " ".join(cause.split()))[:500], "\n".join([*lines[:1], *lines[1:][-40:], cause[:2000]])

@@ -1,0 +1,132 @@
+"""Compiling a suite's snippets into a single call and into a timed loop."""
+
+import ast
+import builtins
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from types import CodeType
+from typing import Any
+
+from ..protocol import Snippet, names_in
+from ..timers import Loop
+from ..tracebacks import filename_for
+
+Namespace = dict[str, Any]
+
+_LOOP = """
+def timed(_pk_loops, _pk_names, _pk_clock, _pk_fence):
+    {prologue}
+    _pk_fence()
+    _pk_start = _pk_clock()
+    for _pk_step in _pk_loops:
+        pass
+    _pk_stop = _pk_queued = _pk_clock()
+    {fence}
+    {epilogue}
+    return _pk_stop - _pk_start, _pk_queued - _pk_start
+"""
+_INTROSPECTION = {"globals", "locals", "vars", "eval", "exec", "dir"}
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
+
+
+def compile_statements(snippet: Snippet) -> CodeType:
+    return compile(snippet.text, filename_for(snippet), "exec")
+
+
+def execute(snippet: Snippet, namespace: Namespace) -> None:
+    exec(compile_statements(snippet), namespace)
+
+
+def evaluate(snippet: Snippet, namespace: Namespace) -> Any:
+    return eval(compile(snippet.text, filename_for(snippet), "eval"), namespace)
+
+
+def compile_call(snippet: Snippet, namespace: Namespace) -> Callable[[], Any]:
+    """One call of `run`, which gives the value of its last statement if that is an expression."""
+    tree = ast.parse(snippet.text)
+    last = tree.body[-1] if tree.body else None
+    if not isinstance(last, ast.Expr):
+        whole = compile_statements(snippet)
+        return lambda: exec(whole, namespace)
+    tree.body.pop()
+    leading = compile(tree, filename_for(snippet), "exec")
+    value = compile(ast.Expression(last.value), filename_for(snippet), "eval")
+
+    def call() -> Any:
+        exec(leading, namespace)
+        return eval(value, namespace)
+
+    return call
+
+
+def compile_loop(
+    run: Snippet, others: Iterable[Snippet], namespace: Namespace, fence: Callable[[], None] | None
+) -> Loop:
+    """A function that times `loops` calls, with the snippet inlined as timeit does it.
+
+    Variables are fast locals, as in timeit, and return to the namespace after the loop. Those that a function
+    from another snippet can see stay global.
+    """
+    assigned = _assigned_names(run)
+    watched, rebound = _names_seen_by_functions(run, list(others), assigned)
+    shared = assigned & (watched | rebound)
+    moved = sorted(assigned - shared)
+    copied = sorted((run.names() - assigned - rebound) & namespace.keys())
+    prologue = [f"global {name}" for name in shared]
+    prologue += [f"{name} = _pk_names[{name!r}]" for name in copied]
+    prologue += [f"if {name!r} in _pk_names: {name} = _pk_names.pop({name!r})" for name in moved]
+    epilogue = [f"try: _pk_names[{name!r}] = {name}\n    except NameError: pass" for name in moved]
+    tree = ast.parse(
+        _LOOP.format(
+            prologue="\n    ".join(prologue),
+            fence="_pk_fence(); _pk_stop = _pk_clock()" if fence else "",
+            epilogue="\n    ".join(epilogue),
+        )
+    )
+    loop = next(node for node in ast.walk(tree) if isinstance(node, ast.For))
+    loop.body = ast.parse(run.text).body or loop.body
+    defined: Namespace = {}
+    exec(compile(tree, filename_for(run), "exec"), namespace, defined)
+    timed, synchronise = defined["timed"], fence or (lambda: None)
+    return lambda loops: timed(itertools.repeat(None, loops), namespace, time.perf_counter, synchronise)
+
+
+def _assigned_names(snippet: Snippet) -> set[str]:
+    tree = ast.parse("def scope(): pass")
+    scope = tree.body[0]
+    assert isinstance(scope, ast.FunctionDef)
+    scope.body += ast.parse(snippet.text).body
+    code = next(c for c in compile(tree, "", "exec").co_consts if isinstance(c, CodeType))
+    return {name for name in (*code.co_varnames, *code.co_cellvars) if name.isidentifier()}
+
+
+def _names_seen_by_functions(run: Snippet, others: list[Snippet], assigned: set[str]) -> tuple[set[str], set[str]]:
+    """The names that code outside the loop may read while it runs, and those that it may rebind."""
+    if names_in([run, *others]) & _INTROSPECTION:
+        return assigned, assigned | run.names()
+    watched = assigned & vars(builtins).keys()
+    rebound: set[str] = set()
+    for snippet in (run, *others):
+        for node in ast.walk(ast.parse(snippet.text)):
+            if isinstance(node, ast.Global):
+                rebound.update(node.names)
+            elif isinstance(node, _SCOPES) and snippet is not run:
+                watched.update(_global_reads(node))
+    return watched, rebound
+
+
+def _global_reads(scope: ast.AST) -> set[str]:
+    """The global names that a function's code, or any code nested in it, mentions."""
+    wrapped = ast.Expr(scope) if isinstance(scope, ast.expr) else scope
+    assert isinstance(wrapped, ast.stmt)
+    try:
+        pending = [compile(ast.fix_missing_locations(ast.Module([wrapped], [])), "", "exec")]
+    except SyntaxError:  # it has a `nonlocal`, and is covered with the function around it
+        return set()
+    names: set[str] = set()
+    while pending:
+        code = pending.pop()
+        names.update(code.co_names)
+        pending += (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return names

@@ -1,0 +1,105 @@
+"""A case's inputs: made once on the host, and handed to every arm."""
+
+import contextlib
+import random
+import sys
+from pathlib import Path
+from typing import Any
+
+from .. import checks, store
+from ..backends import Absent, Backend
+from ..backends.host import parts_of
+from ..imports import helper_modules
+from ..protocol import Inputs, Place, Snippets, names_in
+from . import compiling
+from .compiling import Namespace
+
+
+class Host(dict[str, Any]):
+    """The inputs as they were on the host: `host["x"]`, or `host.x`."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(values)
+        self.__dict__.update(values)
+
+
+def _is_array(value: Any) -> bool:
+    return store.is_sparse(value) or type(value).__module__ == "numpy"
+
+
+def _describe(array: Any) -> tuple[list[int], str, int]:
+    parts = (
+        [getattr(array.tocsr(), name) for name in ("data", "indices", "indptr")] if store.is_sparse(array) else [array]
+    )
+    return list(map(int, array.shape)), array.dtype.name, sum(part.nbytes for part in parts)
+
+
+class CaseData:
+    """A case's inputs and expected result, which its processes share through files."""
+
+    def __init__(self, spec: Snippets, place: Place, folder: str) -> None:
+        self._spec, self._place, self.files = spec, place, store.Folder(folder)
+        optional = (spec.before, spec.run, spec.result, spec.expect, spec.check, spec.counters)
+        self.names = names_in([*spec.inputs.values(), *spec.setup, *filter(None, optional), *spec.work.values()])
+
+    def namespace(self, backend: Backend) -> Namespace:
+        """The parameters and the provided names, with every random generator seeded."""
+        spec, here = self._spec, Path(self._place.here)
+        namespace: Namespace = {
+            "__name__": "__perfkit__",
+            "device": backend.device,
+            "to_device": backend.to_device,
+            "to_host": backend.to_host,
+            "here": here,
+            "cuda_kernel": lambda path, name, options=(): backend.cuda_kernel(here / path, name, options),
+        }
+        try:
+            import numpy as np
+        except ModuleNotFoundError:
+            if self.names & {"np", "rng", "xp"}:
+                raise Absent("numpy is not installed in this interpreter: pip install numpy") from None
+        else:
+            namespace |= {"np": np, "xp": backend.xp, "rng": np.random.default_rng(spec.seed)}
+            np.random.seed(spec.seed % 2**32)
+        random.seed(spec.seed)
+        return namespace | helper_modules(self._place, self.names) | spec.params
+
+    def prepare(self) -> Inputs:
+        """Evaluate the inputs and `expect`, store them, and describe the inputs."""
+        namespace = self._evaluate()
+        values = {name: namespace[name] for name in self._spec.inputs}
+        state = namespace["rng"].bit_generator.state if "rng" in namespace else None
+        hashes = {name: store.digest(checks.plain(value, Backend().to_host)) for name, value in values.items()}
+        self.files.save("inputs", (values, state), shared=True)
+        if self._spec.expect:
+            # An `expect` that uses a name from `setup` is left for each row to evaluate.
+            with contextlib.suppress(NameError):
+                self.files.save("expected", self.evaluate_expected(namespace, values))
+        moved = parts_of(tuple(value for name, value in values.items() if not name.startswith("_")))
+        return Inputs(hashes, [_describe(part) for part in moved if getattr(part, "ndim", 0) and _is_array(part)])
+
+    def _evaluate(self) -> Namespace:
+        namespace = self.namespace(Backend())
+        for name, snippet in self._spec.inputs.items():
+            namespace[name] = compiling.evaluate(snippet, namespace)
+        return namespace
+
+    def host_inputs(self, rng: Any = None) -> Host:
+        """A private copy of the inputs. `rng` is advanced past the numbers that they drew."""
+        if not self._spec.inputs:
+            return Host({})
+        if self.files.has("inputs"):
+            values, state = self.files.load("inputs")
+        else:  # not plain data, so each process makes its own from the same seed
+            namespace = self._evaluate()
+            values = {name: namespace[name] for name in self._spec.inputs}
+            state = namespace["rng"].bit_generator.state if "rng" in namespace else None
+        if rng is not None and state:
+            rng.bit_generator.state = state
+        return Host(values)
+
+    def evaluate_expected(self, namespace: Namespace, inputs: dict[str, Any]) -> Any:
+        assert self._spec.expect
+        wide = Host(checks.widen(dict(inputs)))
+        on_host = {"host": wide, "xp": sys.modules.get("numpy")}
+        return compiling.evaluate(self._spec.expect, namespace | wide | on_host)

@@ -1,0 +1,148 @@
+"""A benchmark made of a TOML suite's snippets, which share one namespace."""
+
+import functools
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from .. import checks, store
+from ..backends import Backend
+from ..backends.host import parts_of
+from ..protocol import Description, Inputs, Open, Snippet, Snippets
+from ..timers import Loop
+from . import Workload, Wrong, compiling
+from .inputs import CaseData
+
+
+class Implementation(Workload):
+    def __init__(self, job: Open) -> None:
+        super().__init__(job)
+        spec: Snippets = job.program.spec
+        self._spec, self._data = spec, CaseData(spec, job.place, job.folder)
+        self.checks_repeat = not spec.stateful and bool(spec.expect or spec.check)
+        self.tolerance = checks.Tolerance(spec.rtol, spec.atol)
+        self._after_check: compiling.Namespace = {}
+        self._first_checksums: dict[str, int] = {}
+        self._changed_inputs: set[str] = set()
+
+    def prepare_inputs(self) -> Inputs:
+        return self._data.prepare()
+
+    def set_up(self, backend: Backend) -> None:
+        spec, data, self._backend = self._spec, self._data, backend
+        self._namespace = namespace = data.namespace(backend)
+        backend.seed(spec.seed)
+        for name, value in data.host_inputs(namespace.get("rng")).items():
+            namespace[name] = value if name.startswith("_") else backend.to_device(value)
+        if "host" in data.names or spec.transfer:
+            namespace["host"] = data.host_inputs()
+        for snippet in spec.setup:
+            compiling.execute(snippet, namespace)
+        self._run = self._with_upload(spec.run) if spec.transfer else spec.run
+        self._call = compiling.compile_call(self._run, namespace)
+        if spec.before:
+            self.before = functools.partial(exec, compiling.compile_statements(spec.before), namespace)
+
+    def _with_upload(self, run: Snippet) -> Snippet:
+        self._namespace |= {"_pk_upload": self._backend.to_device, "_pk_host": self._namespace["host"]}
+        names = [name for name in self._spec.inputs if not name.startswith("_")]
+        upload = "; ".join(f"{name} = _pk_upload(_pk_host[{name!r}])" for name in names)
+        return Snippet(run.key, f"{upload}\n{run.text}", run.line - 1)
+
+    def call(self) -> Any:
+        return self._call()
+
+    def loop(self, fence: Callable[[], None] | None) -> Loop:
+        others = [*self._spec.setup, *filter(None, [self._spec.before])]
+        return compiling.compile_loop(self._run, others, self._namespace, fence)
+
+    def result(self, value: Any) -> Any:
+        return compiling.evaluate(self._spec.result, self._namespace) if self._spec.result else value
+
+    def prepare_checks(self) -> None:
+        # An `expect` that needs this row's `setup` is evaluated before any call can change what it reads.
+        if self._spec.expect and not self._data.files.has("expected"):
+            expected = self._data.evaluate_expected(self._namespace, self._data.host_inputs())
+            self._data.files.save(f"expected-{self.job.arm}", self._comparable(expected))
+        self._first_checksums = self._input_checksums()
+
+    def _plain(self, value: Any) -> Any:
+        return checks.plain(value, self._backend.to_host)
+
+    def _comparable(self, expected: Any) -> Any:
+        data = self._plain(expected)
+        if data is None and expected is not None:  # it would equal anything else that cannot be looked into
+            raise TypeError(f"`expect` gives a {type(expected).__name__}, which cannot be compared; use `check`")
+        return data
+
+    def verify(self, result: Any) -> bool:
+        spec, files = self._spec, self._data.files
+        if spec.expect:
+            expected = files.load("expected" if files.has("expected") else f"expected-{self.job.arm}")
+            tolerance = self.tolerance._replace(floor=self._backend.rtol_floor(result))
+            if found := checks.mismatch(self._plain(result), self._comparable(expected), tolerance):
+                raise Wrong(found)
+        if spec.check:
+            host = self._data.host_inputs()
+            seen = self._namespace | host | {"host": host, "result": self._backend.to_host(result)}
+            scope = dict(seen)
+            try:
+                compiling.execute(spec.check, scope)
+            except (NameError, ImportError, MemoryError):
+                raise  # the check itself could not run
+            except Exception as error:
+                raise Wrong from error
+            self._after_check = {name: v for name, v in scope.items() if name not in seen or seen[name] is not v}
+        return bool(spec.expect or (spec.check and not self.job.place.root and not self.job.place.prefer_installed))
+
+    def _input_checksums(self) -> dict[str, int]:
+        """Of the inputs that nothing is meant to change."""
+        if self._spec.stateful or self._spec.transfer:
+            return {}
+        reset = self._spec.before.names() if self._spec.before else set()
+        watched = [name for name in self._spec.inputs if name not in reset and name in self._namespace]
+        return {name: store.checksum(self._plain(self._namespace[name])) for name in watched}
+
+    def notes(self) -> dict[str, str]:
+        now = self._input_checksums() if self._first_checksums else {}
+        self._changed_inputs.update(name for name, first in self._first_checksums.items() if now.get(name) != first)
+        message = (
+            f"the calls changed {', '.join(sorted(self._changed_inputs))}, so later calls may do other work than the "
+            "first; restore it in `before`, or set `stateful = true` if that is meant"
+        )
+        return {"inputs-changed": message} if self._changed_inputs else {}
+
+    def describe(self, result: Any) -> Description:
+        spec = self._spec
+        counters: dict[str, Any] = {}
+        if spec.counters:
+            scope = self._namespace | {"result": self._backend.to_host(result)} | self._after_check
+            found = compiling.evaluate(spec.counters, scope)
+            if not isinstance(found, dict):
+                raise TypeError(f"{spec.counters.key} must give a dict, not {type(found).__name__}")
+            counters = {str(name): _scalar(value) for name, value in found.items()}
+        scope = counters | self._namespace | self._after_check
+        if any(snippet.names() & spec.inputs.keys() for snippet in spec.work.values()):
+            scope |= self._data.host_inputs()
+        work = {}
+        for name, snippet in spec.work.items():
+            amount = _scalar(compiling.evaluate(snippet, scope))
+            if not isinstance(amount, int | float) or amount < 0:
+                raise ValueError(f"{snippet.key} must give a number that is not negative, not {amount!r}")
+            work[name] = amount
+        values = parts_of((result, *(self._namespace.get(name) for name in spec.inputs)))
+        dtypes = (str(getattr(value, "dtype", "")).removeprefix("torch.") for value in values)
+        return Description(counters, work, next((dtype for dtype in dtypes if "float" in dtype), None))
+
+
+def _scalar(value: Any) -> int | float | str | None:
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, bool) or value is None:
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value) if math.isfinite(value) else None
+    return str(value)[:200]
