@@ -20,6 +20,7 @@ def ab(
         Path | None, typer.Option("--output", "-o", metavar="DIR", help="Where base.json and new.json go.")
     ] = None,
     build: options.Build = None,
+    rebuild: options.Rebuild = False,
     import_path: options.ImportPath = None,
     force: options.Force = False,
     format: options.FormatOption = options.Format.TABLE,
@@ -38,7 +39,7 @@ def ab(
         output.print_listing(loaded, settings, format)
         return
     unasked, folder = not folder, folder or fresh_path(loaded.name, "")
-    contest = Contest(base, new, build, import_path or ())
+    contest = Contest(base, new, build, import_path or (), rebuild)
     with output.measuring(format, folder) as observer:
         results = run_ab(loaded, contest, settings, observer, folder, overwrite=force, hide_from_git=unasked)
     output.print_results(results, format)

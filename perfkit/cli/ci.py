@@ -20,6 +20,7 @@ def ci(
         Path, typer.Option("--output", "-o", metavar="DIR", help="For results and reports, which replace earlier ones.")
     ] = Path("perfkit-results/ci"),
     build: options.Build = None,
+    rebuild: options.Rebuild = False,
     import_path: options.ImportPath = None,
     gate: options.Gate = False,
     gate_on: options.GateOn = None,
@@ -41,7 +42,7 @@ def ci(
                 path = folder / "new.json"
                 comparison = check(loaded, settings, observer, baselines_folder, path, overwrite=True)
             else:
-                contest = Contest(find_base(base), None, build, import_path or ())
+                contest = Contest(find_base(base), None, build, import_path or (), rebuild)
                 results = run_ab(loaded, contest, settings, observer, folder, overwrite=True)
                 if settings.selection.shard and all(row.status is Status.SKIPPED for r in results for row in r.rows):
                     output.say("this shard has nothing to measure")

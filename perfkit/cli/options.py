@@ -48,6 +48,7 @@ SuiteOption = Annotated[
     str | None, typer.Option("--suite", help="A TOML file or a bundled name; by default perfkit.toml.")
 ]
 Build = Annotated[str | None, typer.Option(metavar="COMMAND", help="Builds each tree in place, at its top.")]
+Rebuild = Annotated[bool, typer.Option("--rebuild", help="Ignore cached builds.")]
 ImportPath = Annotated[
     list[str] | None, typer.Option(metavar="DIR", help="Another folder of each tree to import from.")
 ]
@@ -61,7 +62,9 @@ Params = Annotated[list[str] | None, _selecting(metavar="NAME=A,B", help="Use th
 List = Annotated[bool, _selecting("--list", help="Print the selected rows, and run nothing.")]
 Threshold = Annotated[str | None, _judging(metavar="PERCENT", help="The smallest change that matters; by default 5%.")]
 Gate = Annotated[bool, _judging("--gate", help="Exit 1 if a row is slower, broken or removed.")]
-GateOn = Annotated[str | None, _judging(metavar="VERDICTS", help="Gate on these instead, such as slower,faster.")]
+GateOn = Annotated[
+    str | None, _judging(metavar="WORDS", help="Gate on these instead, such as slower,memory or strict.")
+]
 AcrossMachines = Annotated[bool, _judging("--across-machines", help="Accept results from unlike hardware.")]
 
 
@@ -97,6 +100,12 @@ def _read_settings(
     timeout: Annotated[
         str | None, _measuring(metavar="TIME", help="The limit on one set-up or sample; by default 60s.")
     ] = None,
+    soak: Annotated[
+        str | None, _measuring(metavar="TIME", help="How long to watch for waits and rare costs; by default 0.2s.")
+    ] = None,
+    jobs: Annotated[
+        int, _measuring(min=1, metavar="N", help="Measure this many cases at a time, on separate cores.")
+    ] = 1,
     smoke: Annotated[bool, _measuring("--smoke", help="Run and check every row once.")] = False,
     threshold: Threshold = None,
 ) -> Settings:
@@ -114,6 +123,8 @@ def _read_settings(
         timeout=parsed("--timeout", timeout, parse_limit),
         threshold=read_threshold(threshold),
         smoke=smoke,
+        soak=parsed("--soak", soak, parse_duration),
+        jobs=jobs,
     )
 
 

@@ -30,6 +30,7 @@ class Contest:
     new: str | None = None  # the working tree
     build: str | None = None
     import_paths: Sequence[str] = ()
+    rebuild: bool = False
 
 
 def run_ab(
@@ -74,7 +75,7 @@ def stage_sides(
     observer: Observer,
 ) -> list[Side]:
     """Any number of revisions, ready for the engine, which judges each against the first."""
-    staged = stage(suite, chosen, contest.build, contest.import_paths, workspace, observer.say)
+    staged = stage(suite, chosen, contest.build, contest.import_paths, workspace, observer.say, rebuild=contest.rebuild)
     sides, scrub = [], Scrubber()
     for result, revision, place in zip(results, chosen, staged.places, strict=True):
         result.label, result.commit = scrub(revision.label), revision.commit

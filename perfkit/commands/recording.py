@@ -14,6 +14,7 @@ from perfkit.results.privacy import Scrubber
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Case, Suite
 
+METHOD = 2
 RESULTS_FOLDER = Path("perfkit-results")
 
 
@@ -37,7 +38,9 @@ def blank_result(suite: Suite, settings: Settings, recording: Recording) -> Resu
     machine, scrub = identify(), Scrubber()
     machine["environment"] = {name: scrub(value) for name, value in machine["environment"].items()}
     record = SuiteRecord(suite.name, _public_source(suite), suite.source.text, suite.helpers)
-    return Result(version=__version__, suite=record, machine=machine, settings=settings, recordings=[recording])
+    return Result(
+        version=__version__, method=METHOD, suite=record, machine=machine, settings=settings, recordings=[recording]
+    )
 
 
 def _public_source(suite: Suite) -> str:

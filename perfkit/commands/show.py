@@ -8,6 +8,7 @@ from perfkit.judge.doubts import clock_doubts, counter_doubts, doubts_about
 from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import Policy, reference_of
 from perfkit.judge.verdict import Judgement, notes_to_dicts
+from perfkit.results.metrics import KINDS
 from perfkit.results.model import Note, Result, Roof, Row, Status
 from perfkit.stats.summary import Summary, overlap
 from perfkit.tuning.roofline import Placement, place
@@ -47,6 +48,7 @@ class RankedRow:
             "timer": row.timer,
             "cache": row.cache,
             "runtime": row.runtime,
+            "metrics": {name: asdict(metric) for name in KINDS if (metric := row.metric(name))},
             "reference": self.reference,
             **self.judgement.to_dict(),
         }

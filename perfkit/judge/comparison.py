@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit.judge.differences import differences
 from perfkit.judge.doubts import counter_doubts, doubts_about, resource_doubts
+from perfkit.judge.metrics import MetricChange, judge_metrics
 from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import Policy
 from perfkit.judge.ranges import judge_by_ranges
@@ -29,8 +30,12 @@ _ABSENT = {"status": None, **Summary()._asdict()}
 
 
 def side_to_dict(row: Row, summary: Summary) -> dict[str, Any]:
-    figures = {KINDS[name].key: row.figure(name) for name in ("memory", "device_memory", "faults", "dispatch")}
+    figures = {
+        KINDS[name].key: row.figure(name) for name in ("memory", "device_memory", "faults", "dispatch", "watched")
+    }
     cold = row.figure("cold") if row.status is Status.OK else None
+    if tracked := row.metric("tracked"):
+        figures |= {"tracked": tracked.value}
     return {"status": row.status.value, **summary._asdict(), "cold": cold, "counters": row.counters, **figures}
 
 
@@ -41,6 +46,16 @@ class ComparedRow:
     base_summary: Summary
     new_summary: Summary
     judgement: Judgement
+    metrics: dict[str, MetricChange] = field(default_factory=dict)
+
+    @property
+    def outputs_differ(self) -> bool:
+        return any(note.code == "outputs-differ" for note in self.judgement.notes)
+
+    @property
+    def fails(self) -> bool:
+        """On the new side, whatever the base side did."""
+        return self.new is not None and self.new.status in (Status.FAILED, Status.WRONG)
 
     @property
     def row(self) -> Row:
@@ -60,6 +75,7 @@ class ComparedRow:
             "base": side_to_dict(self.base, self.base_summary) if self.base else _ABSENT,
             "new": side_to_dict(self.new, self.new_summary) if self.new else _ABSENT,
             **self.judgement.to_dict(),
+            "metrics": {name: asdict(change) for name, change in self.metrics.items()},
         }
 
 
@@ -140,6 +156,7 @@ class _RowJudge:
 
     def compare(self, base: Row | None, new: Row | None) -> ComparedRow:
         old, now = (row.summary() if row else Summary() for row in (base, new))
+        metrics = {}
         if base is None or new is None:
             judgement = Judgement(Verdict.REMOVED if base else Verdict.ADDED)
         elif base.status is not Status.OK or new.status is not Status.OK:
@@ -147,7 +164,9 @@ class _RowJudge:
         elif reasons := self._incomparable(base, new):
             judgement = Judgement(Verdict.INCOMPARABLE, notes=reasons)
         else:
-            judgement = self._judge_times(base, new, old, now)
+            same_method = self._base.method == self._new.method
+            metrics = judge_metrics(base, new, self.policy, paired=self.paired, same_method=same_method)
+            judgement = self._judge_times(base, new, old, now) if new.is_timed else _by_metric(metrics)
             judgement.overlap = overlap(old, now)
             judgement.notes += [
                 *_input_doubts(base, new),
@@ -156,7 +175,7 @@ class _RowJudge:
             ]
         doubts = [doubts_about(row, summary) if row else [] for row, summary in ((base, old), (new, now))]
         judgement.notes += _attribute(*doubts)
-        return ComparedRow(base, new, old, now, judgement)
+        return ComparedRow(base, new, old, now, judgement, metrics)
 
     def _judge_times(self, base: Row, new: Row, old: Summary, now: Summary) -> Judgement:
         threshold = self.policy.threshold_for(new)
@@ -181,6 +200,13 @@ class _RowJudge:
             message = f"the machines differ in {', '.join(unlike)}; --across-machines compares them all the same"
             notes.append(Note("machine-differs", message))
         return notes
+
+
+def _by_metric(metrics: dict[str, MetricChange]) -> Judgement:
+    """A memory benchmark has that metric's verdict. A tracked value is shown, and never judged."""
+    if memory := metrics.get("memory"):
+        return Judgement(memory.verdict)
+    return Judgement(Verdict.SKIPPED, notes=[Note("not-a-time", "a tracked value is shown, and never judged")])
 
 
 def _by_status(base: Row, new: Row) -> Verdict:

@@ -41,8 +41,10 @@ class Policy:
     def threshold_for(self, row: Row) -> float:
         return next(value for value in (self.threshold, row.threshold, DEFAULT_THRESHOLD) if value is not None)
 
-    def alpha_at(self, blocks: int) -> float:
-        return ALPHA * (1.0 if self.blocks else _CHECKPOINTS.get(blocks, _UNPLANNED_SHARE)) / self.comparisons
+    def alpha_at(self, blocks: int | None) -> float:
+        """None is for a test that has no part in stopping the run."""
+        share = 1.0 if self.blocks or blocks is None else _CHECKPOINTS.get(blocks, _UNPLANNED_SHARE)
+        return ALPHA * share / self.comparisons
 
     def is_checkpoint(self, blocks: int) -> bool:
         return blocks in _CHECKPOINTS

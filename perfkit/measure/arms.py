@@ -15,7 +15,7 @@ from perfkit.results.model import NOT_MEASURED, Block, Note, Row, Settings, Stat
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Entry, Suite, definition_hash
 from perfkit.suite.selection import resolve_conditions
-from perfkit.worker.protocol import Loaded, Open, SetUp, Traits
+from perfkit.worker.protocol import Loaded, Manner, Open, SetUp, Traits
 
 DEFAULT_TIMEOUT = 60.0
 UNREACHED = Note(NOT_MEASURED, "the run was interrupted before it reached this row")
@@ -33,6 +33,7 @@ class Arm:
     gpu: Watch | None = None
     traits: Traits = field(default_factory=Traits)
     findings: dict[str, str] = field(default_factory=dict)  # the workers' notes, by code
+    manner: Manner = field(default_factory=lambda: Manner(None, False))
     cold: float | None = None  # with an empty kernel cache
     cost: float = 0.0  # wall seconds that one call adds to a sample
     loops: int = 1
@@ -59,7 +60,7 @@ class Arm:
         self.row.add_note(code, self.side.scrub(message))
 
     def set_up(self, worker: Worker) -> None:
-        worker.ask(SetUp(self.findings))
+        self.manner = worker.ask(SetUp(self.findings))
 
     def learn(self, findings: dict[str, str]) -> None:
         self.findings |= findings

@@ -134,7 +134,9 @@ class BlockRun:
             if arm.cost < pace.warmup_seconds:
                 worker.ask(protocol.WarmUp(arm.loops, pace.warmup_seconds), pace.warmup_seconds)
             # The first launch after another process had the GPU pays for the switch.
-            rewarm = arm.loops > 1 or (arm.traits.accelerator and arm.cost < protocol.SLOW_CALL)
+            rewarm = (arm.loops > 1 and not arm.manner.calls_per_sample) or (
+                arm.traits.accelerator and arm.cost < protocol.SLOW_CALL
+            )
             worker.ask(protocol.StartSampling(arm.loops, pace.warmups, len(self._schedule), rewarm))
             worker.freeze()
 
@@ -173,6 +175,7 @@ class BlockRun:
             arm.side.result.pyperf_metadata = public_pyperf_metadata(reply.metadata)
             if self._index == 0 or arm.check_cost < CHEAP_CHECK:
                 self._check_again(arm, worker)
+            worker.ask(protocol.TearDown())
             worker.close()
 
     def _check_again(self, arm: Arm, worker: Worker) -> None:
@@ -210,6 +213,7 @@ class BlockRun:
             arms=[arm.label for arm in self._arms],
             rounds=" ".join(",".join(map(str, order)) for order in self._rounds_run),
             controls={name: median([sample[name] for sample in samples]) for name in (samples[0] if samples else ())},
+            control_floors={name: min(sample[name] for sample in samples) for name in (samples[0] if samples else ())},
         )
         for side in {id(arm.side): arm.side for arm in self._run.arms}.values():
             side.result.blocks.setdefault(self._run.case.name, []).append(block)

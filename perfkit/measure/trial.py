@@ -15,8 +15,8 @@ from perfkit.measure.arms import Arm, CaseRun
 from perfkit.processes import kernel_caches
 from perfkit.processes.pool import Pool
 from perfkit.processes.workers import RowEnded, Worker
-from perfkit.results.metrics import KINDS, Metric
-from perfkit.results.model import ArrayShape, Settings
+from perfkit.results.metrics import Metric
+from perfkit.results.model import ArrayShape, Settings, Status
 from perfkit.suite.model import Suite, definition_hash
 from perfkit.worker import protocol
 
@@ -50,20 +50,23 @@ class Trials:
     def hold(self, run: CaseRun) -> None:
         self.probe(run)
         self._prepare_inputs(run)
-        for arm in run.live:
+        for arm in (tried := run.live):
             run.choose_baselines()
             try:
                 self._try_with_preloads(run, arm)
             except RowEnded as reason:
                 arm.end(reason)
         run.choose_baselines()
-        for arm in run.live:
+        for arm in tried:
             # Both sides ran one suite, even if their code led them to different helpers.
             helpers = set().union(*(other.helpers for other in run.arms if other.entry is arm.entry))
-            arm.row.definition = definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers])
-            if not self._settings.smoke:
-                arm.loops = arm.scripted_loops or pacing.loops_for(
-                    arm.cost, arm.baseline.cost if arm.baseline else None, run.traits
+            if arm.live or arm.row.status is Status.OK:
+                arm.row.definition = definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers])
+            if arm.live and not self._settings.smoke:
+                arm.loops = (
+                    arm.manner.calls_per_sample
+                    or arm.scripted_loops
+                    or pacing.loops_for(arm.cost, arm.baseline.cost if arm.baseline else None, run.traits)
                 )
 
     def _prepare_inputs(self, run: CaseRun) -> None:
@@ -108,8 +111,20 @@ class Trials:
         _record_software(arm, software)
 
     def _try_arm(self, run: CaseRun, arm: Arm, worker: Worker) -> protocol.Software:
-        table, row = run.case.benchmark.table, arm.row
         arm.set_up(worker)
+        if (figures := worker.ask(protocol.ReadFigures())) is None:
+            figures = self._try_calls(run, arm, worker)
+        else:  # it has no time, so this is all that there is to measure
+            arm.live, arm.row.status, arm.row.notes = False, Status.OK, []
+        arm.row.metrics |= {name: Metric(**vars(figure)) for name, figure in figures.items()}
+        software = worker.ask(protocol.ListSoftware())
+        arm.vouch_for(worker.ask(protocol.ListLoaded()))
+        arm.learn(worker.ask(protocol.ListNotes()))
+        worker.ask(protocol.TearDown())
+        return software
+
+    def _try_calls(self, run: CaseRun, arm: Arm, worker: Worker) -> protocol.Figures:
+        table, row = run.case.benchmark.table, arm.row
         worker.ask(protocol.PrepareChecks())
         keep_output = len(run.live) > 1 and not table.random and not table.expect
         baseline = arm.baseline if arm.baseline and arm.baseline.live else None
@@ -123,14 +138,11 @@ class Trials:
             other = "the base side" if arm.side.result.side else baseline.row.candidate
             arm.note("outputs-differ", f"against {other}, {first.differs}; if by design, set `random = true`")
         arm.cost = arm.cold = max(first.seconds, 1e-9)
-        if not self._settings.smoke:
-            cost = worker.ask(protocol.Calibrate(run.traits.sample_seconds))
-            arm.cost = cost.seconds
-            row.metrics |= {name: Metric(KINDS[name].unit, value) for name, value in cost.metrics.items()}
-        software = worker.ask(protocol.ListSoftware())
-        arm.vouch_for(worker.ask(protocol.ListLoaded()))
-        arm.learn(worker.ask(protocol.ListNotes()))
-        return software
+        if self._settings.smoke:
+            return {}
+        cost = worker.ask(protocol.Calibrate(run.traits.sample_seconds))
+        arm.cost = cost.seconds
+        return cost.metrics
 
 
 def _record_software(arm: Arm, software: protocol.Software) -> None:

@@ -37,7 +37,7 @@ def to_document(result: Result) -> dict[str, Any]:
             process |= {name: process["metrics"].pop(name, None) for name in _PROCESS_METRICS}
             if not process["metrics"]:
                 del process["metrics"]
-        if row.status is not Status.OK:
+        if row.status is not Status.OK or not row.processes:
             continue  # pyperf has no place for these, so their samples stay with the row
         runs = []
         for process in stored["processes"]:
@@ -71,7 +71,7 @@ def read(document: dict[str, Any]) -> Result:
     runs_by_name = {benchmark["metadata"]["name"]: benchmark["runs"] for benchmark in document["benchmarks"]}
     for index, row in enumerate(own["rows"]):
         _gather_metrics(row)
-        if row["status"] != Status.OK:
+        if row["status"] != Status.OK or (not row["processes"] and row.get("metrics")):
             continue
         name = f"{row['case']}/{row['candidate']}"
         runs = runs_by_name.get(name)

@@ -46,6 +46,7 @@ class Process:
     loops: int = 1
     block: int = 0
     recording: int = 0
+    template: int | None = None  # processes that were forked after one set-up are not independent
     metrics: dict[str, float] = field(default_factory=dict)  # those that each process measures
     gpu: GpuState | None = None
 
@@ -106,6 +107,11 @@ class Row:
         return any(note.code == NOT_MEASURED for note in self.notes)
 
     @property
+    def is_timed(self) -> bool:
+        """Some benchmarks measure only memory, or a figure of their own."""
+        return bool(self.processes or self.reported)
+
+    @property
     def on_gpu(self) -> bool:
         return self.device not in (None, "cpu")
 
@@ -124,6 +130,8 @@ class Row:
     def summary(self) -> Summary:
         if self.status is not Status.OK:
             return Summary(samples=0, processes=0)
+        if not self.is_timed:
+            return Summary()
         return self.reported or summarise(
             list(chain.from_iterable([p.values for p in self.processes])), len(self.processes)
         )
@@ -143,6 +151,7 @@ class Block:
     arms: list[str] = field(default_factory=list)  # in the order in which they started
     rounds: str = ""  # a word a round, of indices into `arms`: "0,1 1,0"
     controls: dict[str, float] = field(default_factory=dict)  # median seconds
+    control_floors: dict[str, float] = field(default_factory=dict)  # the seconds of each one's fastest sample
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +179,8 @@ class Settings:
     threshold: float | None = None
     smoke: bool = False
     seed: int | None = None  # of the schedule
+    soak: float | None = None
+    jobs: int = 1
 
 
 @dataclass(slots=True)
@@ -215,10 +226,12 @@ class Result:
 
     tool: str = "perfkit"
     version: str | None = None
+    method: int = 1  # raised when perfkit changes what a figure means
     suite: SuiteRecord = field(default_factory=SuiteRecord)
     machine: dict[str, Any] = field(default_factory=dict)
     commit: str | None = None
     dirty: bool | None = None
+    edits: str | None = None  # a hash of the uncommitted changes
     side: str | None = None
     label: str | None = None
     build: str | None = None

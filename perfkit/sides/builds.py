@@ -20,7 +20,9 @@ _KEPT_BUILDS = 12
 _SHOWN_OUTPUT = 3000
 
 
-def build(revision: Revision, tree: Path, command: str, workspace: Workspace, say: Callable[[str], None]) -> None:
+def build(
+    revision: Revision, tree: Path, command: str, workspace: Workspace, say: Callable[[str], None], *, rebuild: bool
+) -> None:
     """Replace `tree` with its built form. The build runs in the cache, since it may record its own path."""
     content = revision.commit if revision.kind == "git" else trees.digest(tree)
     key = hashlib.sha256(f"{content}\0{command}\0{sys.executable}\0{sys.version}".encode()).hexdigest()[:20]
@@ -28,7 +30,7 @@ def build(revision: Revision, tree: Path, command: str, workspace: Workspace, sa
     cache.mkdir(parents=True, exist_ok=True)
     built, done = cache / key, cache / f"{key}.done"
     with FileLock(cache / "lock"):
-        if done.exists() and built.is_dir():
+        if done.exists() and built.is_dir() and not rebuild:
             say(f"using the cached build of {revision.label}")
         else:
             say(f"building {revision.label}: {command}")

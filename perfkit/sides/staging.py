@@ -30,6 +30,8 @@ def stage(
     extra_paths: Sequence[str],
     workspace: Workspace,
     say: Callable[[str], None],
+    *,
+    rebuild: bool = False,
 ) -> Stage:
     root = working_root()
     originals = [root, *(revision.path for revision in revisions if revision.kind == "dir")]
@@ -48,7 +50,7 @@ def stage(
         trees.copy_tree(revision, tree, with_built_files=not build)
         digests.append(trees.digest(tree, without=[*own_files, *generated]))
         if build:
-            builds.build(revision, tree, build, workspace, say)
+            builds.build(revision, tree, build, workspace, say, rebuild=rebuild)
         if revision.kind != "dir":
             notes += _copy_generated(generated, root, tree, revision)
         if inside:

@@ -99,6 +99,7 @@ class BenchmarkTable(Table):
     threads: Annotated[int, Field(ge=1)] = 1
     warmups: Annotated[int, Field(ge=0)] | None = None
     warmup_time: Annotated[float, BeforeValidator(parse_duration)] | None = None
+    soak: Annotated[float, BeforeValidator(parse_duration)] | None = None
     threshold: Annotated[float, BeforeValidator(parse_percent)] | None = None
 
 

@@ -76,7 +76,8 @@ class Source:
         snippet = Snippet(".".join(self._as_written(key)), body, line + opens + len(text) - len(body))
         try:
             with warnings.catch_warnings(action="ignore"):
-                compile(body, snippet.key, "eval" if expression else "exec", dont_inherit=True)
+                flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if "run" in key[1:] else 0
+                compile(body, snippet.key, "eval" if expression else "exec", flags, dont_inherit=True)
                 if "run" in key[1:] and "*" in body:
                     _refuse_star_import(body)
         except SyntaxError as error:

@@ -11,7 +11,7 @@ import socket
 import sys
 from typing import Any, NoReturn
 
-from . import borrowing, controls, timing, trial  # noqa: F401  (they register their handlers)
+from . import borrowing, controls, profiling, timing, trial  # noqa: F401  (they register their handlers)
 from .protocol import Channel
 from .sampling import Sampler
 from .session import Session

@@ -96,6 +96,7 @@ class Program(Message):
     timer: str = "wall"
     cache: str = "warm"
     requires: Sequence[str] = ()
+    shared: str = ""  # programs with one key fork from a process that has loaded what they have in common
 
 
 class Place(Message):
@@ -153,6 +154,15 @@ class Inputs(Message):
     arrays: Sequence[tuple[Sequence[int], str, int]]  # the shape, dtype and bytes of each
 
 
+class Figure(Message):
+    unit: str
+    value: float
+    error: float = 0.0  # how far off it may be
+
+
+Figures = dict[str, Figure]  # by the name of the metric
+
+
 class Description(Message):
     counters: dict[str, Scalar] = field(default_factory=dict)
     work: dict[str, int | float] = field(default_factory=dict)
@@ -167,7 +177,7 @@ class Checked(Message):
 
 class Cost(Message):
     seconds: float  # what one call adds to a sample, untimed work included
-    metrics: dict[str, float]
+    metrics: Figures
 
 
 class Software(Message):
@@ -216,8 +226,29 @@ class PrepareInputs(Request[Inputs]):
     doing = "making the inputs and `expect`"
 
 
-class SetUp(Request[None]):
+class Share(Request[None]):
+    doing = "the imports"
+
+
+class Manner(Message):
+    """How a row's calls have to be sampled."""
+
+    calls_per_sample: int | None
+    starts_processes: bool
+
+
+class SetUp(Request[Manner]):
+    """Must be followed by TearDown."""
+
     notes: dict[str, str]  # what earlier processes of this row found
+
+
+class TearDown(Request[None]):
+    doing = "tearing down"
+
+
+class ReadFigures(Request[Figures | None]):
+    doing = "the benchmark"
 
 
 class PrepareChecks(Request[None]):

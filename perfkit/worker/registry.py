@@ -6,6 +6,7 @@ from typing import NamedTuple
 class BackendEntry(NamedTuple):
     candidates: dict[str, str]  # the predeclared ones, and the device of each
     package: str  # what pip installs
+    returns_futures: bool = False  # if so, its module also defines `waiter_for(value)`
 
 
 # backends/NAME.py defines `Implementation`, a subclass of `Backend`.
@@ -18,4 +19,8 @@ BACKENDS = {
 # The module under workloads/ defines `Implementation`, a subclass of `Workload`.
 WORKLOADS = {
     "snippets": "snippets",
+    "fresh": "fresh",
+    "command": "command",
+    "asv": "asv",
+    "pytest": "pytest",
 }

@@ -1,14 +1,30 @@
 """A row's process: what it holds, and the loop that answers the parent's requests."""
 
+import functools
+import inspect
 import time
 from collections.abc import Callable
 from typing import Any
 
 from . import imports, probes, tracebacks
-from .backends import Absent, Backend, open_backend
-from .protocol import Channel, Failure, ListLoaded, ListNotes, Loaded, Open, Place, R, Request, SetUp
+from .backends import Absent, Backend, open_backend, waiter_for
+from .protocol import (
+    Channel,
+    Failure,
+    ListLoaded,
+    ListNotes,
+    Loaded,
+    Manner,
+    Open,
+    Place,
+    R,
+    Request,
+    SetUp,
+    Share,
+    TearDown,
+)
 from .sampling import Sampler
-from .timers import WallTimer, make_timer
+from .timers import AWAIT, Finish, Timing, WallTimer, make_timer
 from .workloads import Workload, Wrong, open_workload
 
 _handlers: dict[type, Callable[["Session", Any], object]] = {}
@@ -23,7 +39,6 @@ class Session:
     job: Open
     workload: Workload
     backend: Backend
-    timer: WallTimer
     environment: imports.EnvironmentWatch
 
     def __init__(self, channel: Channel, sampler: Sampler) -> None:
@@ -31,11 +46,12 @@ class Session:
         self.place = Place("", "", "")
         self.files = imports.FileWatch()
         self.notes: dict[str, str] = {}  # by code
+        self.finish: Finish = None  # known from the first call's value
         self.padding: list[bytearray] = []
 
     def serve(self) -> None:
-        while True:
-            request = self.channel.receive()
+        """Until a TearDown, which the caller answers."""
+        while not isinstance(request := self.channel.receive(), TearDown):
             try:
                 reply = _handlers[type(request)](self, request)
             except BaseException as error:
@@ -51,14 +67,38 @@ class Session:
             message, traceback = tracebacks.describe(cause or error, self.place.suite_name)
         return Failure(status, message, traceback, imports.loaded(self.place, self.files))
 
+    def reply_and_serve(self, reply: object) -> None:
+        """For a workload that must stay in the middle of its own code while the row is measured, as a test does."""
+        self.channel.send(reply)
+        self.serve()
+
+    def prepare_call(self) -> None:
+        for step in (self.workload.before_sample, self.workload.before):
+            if step:
+                step()
+        self.backend.synchronise()
+
     def call(self) -> tuple[Any, float]:
         """One call's value, and the time that it took."""
-        if self.workload.before:
-            self.workload.before()
-        self.backend.synchronise()
+        self.prepare_call()
         start = time.perf_counter()
-        value = self.backend.wait_for(self.workload.call())
+        value = self.finished_call()
         return value, time.perf_counter() - start
+
+    def finished_call(self) -> Any:
+        value = self.workload.call()
+        self.finish = AWAIT if inspect.isawaitable(value) else waiter_for(value)
+        return self.backend.wait_for(self.finish(value) if self.finish else value)
+
+    @functools.cached_property
+    def timer(self) -> WallTimer:
+        loop = functools.partial(self.workload.loop, finish=self.finish)
+        return make_timer(self.job.program, self.backend, loop, self.workload.before, self.notes)
+
+    def sample(self, loops: int) -> Timing:
+        if self.workload.before_sample:
+            self.workload.before_sample()
+        return self.timer(loops)
 
     def result(self, value: Any) -> Any:
         result = self.workload.result(value)
@@ -80,13 +120,19 @@ def _open(session: Session, job: Open) -> None:
     session.workload = open_workload(job)
 
 
-@answers(SetUp)
+@answers(Share)
+def _share(session: Session, _: Share) -> None:
+    session.workload.share(lambda: session.reply_and_serve(None))
+
+
+@answers(SetUp)  # type: ignore[arg-type]
 def _set_up(session: Session, request: SetUp) -> None:
+    """What this returns or raises in the end answers TearDown."""
     session.notes |= request.notes
-    session.backend = open_backend(session.job.program, session.job.threads)
-    session.workload.set_up(session.backend)
-    workload = session.workload
-    session.timer = make_timer(session.job.program, session.backend, workload.loop, workload.before, session.notes)
+    session.backend, workload = open_backend(session.job.program, session.job.threads), session.workload
+    workload.hold(
+        session.backend, lambda: session.reply_and_serve(Manner(workload.calls_per_sample, workload.starts_processes))
+    )
 
 
 @answers(ListLoaded)

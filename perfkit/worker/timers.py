@@ -1,14 +1,17 @@
 """Timing a batch of calls: by the wall clock, or by events on a GPU."""
 
+import functools
 import time
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from .backends import Backend, Gpu
 from .protocol import Program
 
 # Makes that many calls, and gives the seconds until they were done and until they were queued.
 Loop = Callable[[int], tuple[float, float]]
+# What the timed span does with each call's value to have its work done: nothing, AWAIT, or a library's way to wait.
+Finish = Callable[[Any], Any] | None
 
 _MAX_LOOPS = 2**24
 _RESOLUTION = max(time.get_clock_info("perf_counter").resolution, 1e-9)
@@ -25,6 +28,22 @@ _NOTES = {
     ),
     "other-streams": 'work went on after the end event, on a stream that events do not time; use `timer = "wall"`',
 }
+
+
+@functools.cache
+def _event_loop() -> Any:
+    import asyncio
+
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    return loop
+
+
+def run_to_end(awaitable: Any) -> Any:
+    """On the one event loop of this process."""
+    return _event_loop().run_until_complete(awaitable)
+
+
+AWAIT = run_to_end
 
 
 class Timing(NamedTuple):

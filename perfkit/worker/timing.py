@@ -1,11 +1,10 @@
 """The requests of a timed process: its first call, warm-up, samples and last check."""
 
-import cProfile
 import gc
 import time
 
 from . import probes
-from .protocol import CheckAgain, FirstCall, Profile, Sample, Sampled, StartSampling, WarmUp
+from .protocol import CheckAgain, FirstCall, Sample, Sampled, StartSampling, WarmUp
 from .session import Session, answers
 
 
@@ -18,7 +17,7 @@ def _first_call(session: Session, _: FirstCall) -> float:
 def _warm_up(session: Session, request: WarmUp) -> None:
     start = time.perf_counter()
     while time.perf_counter() - start < request.seconds:
-        session.timer(request.loops)
+        session.sample(request.loops)
 
 
 @answers(StartSampling)  # type: ignore[arg-type]
@@ -26,6 +25,8 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
     """The sampler answers this request and each TakeSample, so what is returned answers FinishSampling."""
 
     def sample(loops: int) -> Sample:
+        if session.workload.before_sample:
+            session.workload.before_sample()
         if request.rewarm:
             session.timer(1)
         before = probes.page_faults()
@@ -42,16 +43,3 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
 def _check_again(session: Session, _: CheckAgain) -> None:
     if session.workload.checks_repeat:
         session.workload.verify(session.result(session.call()[0]))
-
-
-@answers(Profile)
-def _profile(session: Session, request: Profile) -> None:
-    """Of the timed statements alone."""
-    profiler, end = cProfile.Profile(), time.monotonic() + request.seconds
-    while time.monotonic() < end:
-        if session.workload.before:
-            session.workload.before()
-        session.backend.synchronise()
-        with profiler:
-            session.backend.wait_for(session.workload.call())
-    profiler.dump_stats(request.path)

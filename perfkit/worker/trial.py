@@ -30,6 +30,11 @@ def _prepare_inputs(session: Session, _: protocol.PrepareInputs) -> protocol.Inp
     return session.workload.prepare_inputs()
 
 
+@answers(protocol.ReadFigures)
+def _read_figures(session: Session, _: protocol.ReadFigures) -> protocol.Figures | None:
+    return session.workload.figures()
+
+
 @answers(protocol.PrepareChecks)
 def _prepare_checks(session: Session, _: protocol.PrepareChecks) -> None:
     session.workload.prepare_checks()
@@ -64,16 +69,18 @@ def _calibrate(session: Session, request: protocol.Calibrate) -> protocol.Cost:
     def one_call() -> None:
         nonlocal cost
         start = time.perf_counter()
-        session.timer(1)
+        session.sample(1)
         cost = time.perf_counter() - start
 
     memory = probes.resident_growth(one_call)
     if cost < protocol.SLOW_CALL:
-        cost = timers.calibrate(session.timer, request.sample_seconds)
-        traced = probes.traced_peak(lambda: session.timer(1))
+        cost = timers.calibrate(session.sample, request.sample_seconds)
+        traced = probes.traced_peak(lambda: session.sample(1))
         memory = max(traced, memory if memory and memory > _RESIDENT_NOISE else 0)
-    figures = {"memory": memory, "device_memory": session.backend.peak_memory(lambda: session.timer(1))}
-    return protocol.Cost(cost, {name: figure for name, figure in figures.items() if figure is not None})
+    figures = {"memory": memory, "device_memory": session.backend.peak_memory(lambda: session.sample(1))}
+    return protocol.Cost(
+        cost, {name: protocol.Figure("bytes", figure) for name, figure in figures.items() if figure is not None}
+    )
 
 
 @answers(protocol.ListSoftware)

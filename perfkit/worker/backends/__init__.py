@@ -1,12 +1,15 @@
 """One file a backend; `registry.BACKENDS` lists them."""
 
 import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
 
 from ..protocol import Program
 from ..registry import BACKENDS
 from .host import Absent, Backend, Gpu
 
-__all__ = ["Absent", "Backend", "Gpu", "open_backend"]
+__all__ = ["Absent", "Backend", "Gpu", "open_backend", "waiter_for"]
 
 
 def open_backend(program: Program, threads: int) -> Backend:
@@ -17,3 +20,13 @@ def open_backend(program: Program, threads: int) -> Backend:
         raise Absent(f"{name} is not installed: pip install {BACKENDS[name].package}")
     backend: Backend = importlib.import_module(f".{name}", __name__).Implementation(program, threads)
     return backend
+
+
+def waiter_for(value: Any) -> Callable[[Any], Any] | None:
+    """How to wait for a value that a library is still computing, whichever candidate it came from."""
+    for name, entry in BACKENDS.items():
+        if entry.returns_futures and name in sys.modules:
+            waiter: Callable[[Any], Any] | None = importlib.import_module(f".{name}", __name__).waiter_for(value)
+            if waiter:
+                return waiter
+    return None

@@ -6,9 +6,10 @@ from typing import Any
 
 from ..backends import Backend
 from ..checks import Tolerance
-from ..protocol import Description, Inputs, Open
+from ..protocol import Description, Figures, Inputs, Open, Snippet
 from ..registry import WORKLOADS
-from ..timers import Loop
+from ..timers import Finish, Loop
+from .compiling import compile_loop
 
 
 class Wrong(Exception):
@@ -16,16 +17,30 @@ class Wrong(Exception):
 
 
 class Workload:
-    """A kind of benchmark implements `set_up`, `call` and `loop`. The other methods have defaults."""
+    """A kind of benchmark implements `set_up` and `call`. Everything else has a default."""
 
-    # Untimed work before every call. Each call is then timed alone.
+    # Untimed work before every call, each of which is then timed alone, and before every sample.
     before: Callable[[], object] | None = None
+    before_sample: Callable[[], object] | None = None
+    # A number of calls in each sample that perfkit must keep to.
+    calls_per_sample: int | None = None
+    # Each call runs in a new process, so there is no first call and no state to watch.
+    starts_processes = False
     # Whether the result may be checked again after timing.
     checks_repeat = False
     tolerance = Tolerance()
 
     def __init__(self, job: Open) -> None:
         self.job = job
+
+    def share(self, serve: Callable[[], None]) -> None:
+        """Load what all programs with this `shared` key need, and call `serve`, which forks their processes."""
+        serve()
+
+    def hold(self, backend: Backend, serve: Callable[[], None]) -> None:
+        """Set up, call `serve`, during which the row is measured, and tear down."""
+        self.set_up(backend)
+        serve()
 
     def prepare_inputs(self) -> Inputs:
         """Make what all arms of the case share, in a process of its own."""
@@ -37,9 +52,13 @@ class Workload:
     def call(self) -> Any:
         raise NotImplementedError
 
-    def loop(self, fence: Callable[[], None] | None) -> Loop:
+    def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
         """A function that times many calls, with `fence` at both ends."""
-        raise NotImplementedError
+        return compile_loop(Snippet("call", "call()", 1), (), {"call": self.call}, fence, finish)
+
+    def figures(self) -> Figures | None:
+        """What a benchmark gives that measures something other than time. It is then never called."""
+        return None
 
     def result(self, value: Any) -> Any:
         """The result of the call that gave `value`."""

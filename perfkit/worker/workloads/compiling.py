@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import inspect
 import itertools
 import time
 from collections.abc import Callable, Iterable
@@ -9,13 +10,13 @@ from types import CodeType
 from typing import Any
 
 from ..protocol import Snippet, names_in
-from ..timers import Loop
+from ..timers import AWAIT, Finish, Loop, run_to_end
 from ..tracebacks import filename_for
 
 Namespace = dict[str, Any]
 
 _LOOP = """
-def timed(_pk_loops, _pk_names, _pk_clock, _pk_fence):
+{kind} timed(_pk_loops, _pk_names, _pk_clock, _pk_fence, _pk_finish):
     {prologue}
     _pk_fence()
     _pk_start = _pk_clock()
@@ -44,24 +45,24 @@ def evaluate(snippet: Snippet, namespace: Namespace) -> Any:
 
 def compile_call(snippet: Snippet, namespace: Namespace) -> Callable[[], Any]:
     """One call of `run`, which gives the value of its last statement if that is an expression."""
-    tree = ast.parse(snippet.text)
-    last = tree.body[-1] if tree.body else None
-    if not isinstance(last, ast.Expr):
-        whole = compile_statements(snippet)
-        return lambda: exec(whole, namespace)
-    tree.body.pop()
-    leading = compile(tree, filename_for(snippet), "exec")
-    value = compile(ast.Expression(last.value), filename_for(snippet), "eval")
+    tree, name = ast.parse(snippet.text), filename_for(snippet)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else ast.Expr(ast.Constant(None))
+    assert isinstance(last, ast.Expr)
+    leading = compile(tree, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    value = compile(ast.fix_missing_locations(ast.Expression(last.value)), name, "eval", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+
+    def evaluate_part(code: CodeType) -> Any:
+        return run_to_end(eval(code, namespace)) if code.co_flags & inspect.CO_COROUTINE else eval(code, namespace)
 
     def call() -> Any:
-        exec(leading, namespace)
-        return eval(value, namespace)
+        evaluate_part(leading)
+        return evaluate_part(value)
 
     return call
 
 
 def compile_loop(
-    run: Snippet, others: Iterable[Snippet], namespace: Namespace, fence: Callable[[], None] | None
+    run: Snippet, others: Iterable[Snippet], namespace: Namespace, fence: Callable[[], None] | None, finish: Finish
 ) -> Loop:
     """A function that times `loops` calls, with the snippet inlined as timeit does it.
 
@@ -77,25 +78,38 @@ def compile_loop(
     prologue += [f"{name} = _pk_names[{name!r}]" for name in copied]
     prologue += [f"if {name!r} in _pk_names: {name} = _pk_names.pop({name!r})" for name in moved]
     epilogue = [f"try: _pk_names[{name!r}] = {name}\n    except NameError: pass" for name in moved]
+    body = ast.parse(run.text).body
+    if finish and body and isinstance(last := body[-1], ast.Expr):
+        value = last.value
+        finished = ast.Await(value) if finish is AWAIT else ast.Call(ast.Name("_pk_finish", ast.Load()), [value], [])
+        last.value = ast.fix_missing_locations(ast.copy_location(finished, value))
+    awaits = (
+        finish is AWAIT or compile(run.text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT).co_flags & inspect.CO_COROUTINE
+    )
     tree = ast.parse(
         _LOOP.format(
+            kind="async def" if awaits else "def",
             prologue="\n    ".join(prologue),
             fence="_pk_fence(); _pk_stop = _pk_clock()" if fence else "",
             epilogue="\n    ".join(epilogue),
         )
     )
     loop = next(node for node in ast.walk(tree) if isinstance(node, ast.For))
-    loop.body = ast.parse(run.text).body or loop.body
+    loop.body = body or loop.body
     defined: Namespace = {}
     exec(compile(tree, filename_for(run), "exec"), namespace, defined)
     timed, synchronise = defined["timed"], fence or (lambda: None)
-    return lambda loops: timed(itertools.repeat(None, loops), namespace, time.perf_counter, synchronise)
+
+    def start(loops: int) -> Any:
+        return timed(itertools.repeat(None, loops), namespace, time.perf_counter, synchronise, finish)
+
+    return (lambda loops: run_to_end(start(loops))) if awaits else start
 
 
 def _assigned_names(snippet: Snippet) -> set[str]:
-    tree = ast.parse("def scope(): pass")
+    tree = ast.parse("async def scope(): pass")
     scope = tree.body[0]
-    assert isinstance(scope, ast.FunctionDef)
+    assert isinstance(scope, ast.AsyncFunctionDef)
     scope.body += ast.parse(snippet.text).body
     code = next(c for c in compile(tree, "", "exec").co_consts if isinstance(c, CodeType))
     return {name for name in (*code.co_varnames, *code.co_cellvars) if name.isidentifier()}

@@ -10,7 +10,7 @@ from .. import checks, store
 from ..backends import Backend
 from ..backends.host import parts_of
 from ..protocol import Description, Inputs, Open, Snippet, Snippets
-from ..timers import Loop
+from ..timers import Finish, Loop
 from . import Workload, Wrong, compiling
 from .inputs import CaseData
 
@@ -53,9 +53,9 @@ class Implementation(Workload):
     def call(self) -> Any:
         return self._call()
 
-    def loop(self, fence: Callable[[], None] | None) -> Loop:
+    def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
         others = [*self._spec.setup, *filter(None, [self._spec.before])]
-        return compiling.compile_loop(self._run, others, self._namespace, fence)
+        return compiling.compile_loop(self._run, others, self._namespace, fence, finish)
 
     def result(self, value: Any) -> Any:
         return compiling.evaluate(self._spec.result, self._namespace) if self._spec.result else value
