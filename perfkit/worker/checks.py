@@ -3,8 +3,11 @@
 import math
 import numbers
 import operator
+import os
+import re
 import sys
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .store import is_sparse
@@ -58,6 +61,31 @@ def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
     names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
     shown = [name for name in names if not name.startswith("_")] or [n for n in names if not n.startswith("__")]
     return plain({name: getattr(value, name, None) for name in shown}, to_host, depth) if shown else None
+
+
+def without_temporary_paths(value: Any, roots: Iterable[str | None]) -> Any:
+    """A value from `plain`, with the paths that differ from run to run masked: `roots`, and tempfile's names."""
+    folder = tempfile.gettempdir()
+    trees = sorted({form for root in roots if root for form in (root, os.path.realpath(root))}, key=len, reverse=True)
+    # tempfile puts eight random characters between any prefix and suffix, and pytest numbers its folders.
+    inside = r"(?:pytest-of-[\w.-]+.pytest-\d+|[\w.-]*[a-z0-9_]{8}[\w-]*)"
+    named = (re.escape(form + os.sep) + inside for form in (folder, os.path.realpath(folder)))
+    pattern = re.compile("|".join([*map(re.escape, trees), *named, r"\btmp[a-z0-9_]{8}"]))
+
+    def masked(item: Any) -> Any:
+        if isinstance(item, str | os.PathLike):
+            return pattern.sub("<temporary>", os.fsdecode(item))
+        if isinstance(item, bytes):
+            return re.sub(os.fsencode(pattern.pattern), b"<temporary>", item)
+        if type(item) is dict:
+            table = {masked(key): masked(entry) for key, entry in item.items()}
+            # If keys became equal, the entries are compared in order.
+            return table if len(table) == len(item) else masked(list(item.items()))
+        if type(item) in (list, tuple, set, frozenset) and not set(map(type, item)) <= {int, float}:
+            return type(item)(map(masked, item))
+        return item
+
+    return masked(value)
 
 
 def _all_simple(items: Any) -> bool:

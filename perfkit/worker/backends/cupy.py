@@ -35,10 +35,11 @@ class _PeakHook(cupy.cuda.MemoryHook):  # type: ignore[misc]
 
 
 class Implementation(Backend):
-    asynchronous = True
+    asynchronous = has_events = True
     traits = GPU_TRAITS
 
     def __init__(self, program: Program, threads: int) -> None:
+        super().__init__()
         self.device, self.tf32 = program.device, program.tf32
         index = int(program.device.partition(":")[2] or 0)
         try:
@@ -49,6 +50,7 @@ class Implementation(Backend):
             raise Absent(f"cupy finds {count} CUDA devices, and so no {program.device}")
         self._device = cupy.cuda.Device(index)
         self._device.use()
+        self._stream, self._memory_limit = cupy.cuda.get_current_stream(), cupy.get_default_memory_pool().get_limit()
 
     @property
     def xp(self) -> Any:
@@ -58,10 +60,25 @@ class Implementation(Backend):
         return {"bus_id": self._device.pci_bus_id}
 
     def seed(self, seed: int) -> None:
-        cupy.random.seed(seed)
+        # Making a generator loads cuRAND. CuPy makes one when it is first needed, and takes its seed from here.
+        cupy.random.reset_states()
+        os.environ["CUPY_SEED"] = str(seed % 2**64)
 
     def synchronise(self) -> None:
         self._device.synchronize()
+
+    def reset(self) -> None:
+        vars(self).pop("_flush_buffer", None)
+        super().reset()
+        self._device.use()
+        self._stream.use()
+        cupy.fft.config.clear_plan_cache()
+        pool, pinned = cupy.get_default_memory_pool(), cupy.get_default_pinned_memory_pool()
+        cupy.cuda.set_allocator(pool.malloc)
+        cupy.cuda.set_pinned_memory_allocator(pinned.malloc)
+        pool.set_limit(self._memory_limit)
+        pool.free_all_blocks()
+        pinned.free_all_blocks()
 
     def _move_array(self, array: Any) -> Any:
         return cupy.asarray(array)

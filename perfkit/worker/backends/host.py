@@ -1,5 +1,6 @@
 """The NumPy backend, which is also the interface that the others refine."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ CYCLES_PER_SECOND = 2e9
 FLUSH_FACTOR = 2
 # A fence costs tens of microseconds, and a GPU's clock takes a while to rise.
 GPU_TRAITS = Traits(sample_seconds=0.003, warmup_seconds=0.1, accelerator=True)
+# Every allocator aligns at least this well, so an input that is aligned worse was made so on purpose.
+_ALLOCATOR_ALIGNMENT = 16
 
 
 class Absent(Exception):
@@ -22,9 +25,13 @@ class Absent(Exception):
 
 class Backend:
     device = "cpu"
-    asynchronous = False
+    asynchronous = False  # a call may return before its work is done, so a timed span needs a fence
+    has_events = False  # it implements `Gpu`
     tf32 = False
     traits = Traits()
+
+    def __init__(self) -> None:
+        self._conversions: dict[str, str] = {}  # by the name of the input
 
     @property
     def xp(self) -> Any:
@@ -40,10 +47,46 @@ class Backend:
     def synchronise(self) -> None:
         """Wait for all work queued on this backend's device."""
 
+    def reset(self) -> None:
+        """Between two cases in one process: free the memory pools, and undo what a set-up may have changed.
+
+        If this raises, as it does after a CUDA error that spoils the context, the process must not be used again.
+        """
+        self._conversions.clear()
+        gc.collect()  # a snippet's functions and its namespace refer to each other, and keep its arrays alive
+        self.synchronise()
+
     def wait_for(self, value: Any) -> Any:
         """The value of a call, once the work behind it is done."""
         self.synchronise()
         return value
+
+    def place_input(self, name: str, value: Any) -> Any:
+        """`to_device` for a case's input, which also notes whatever did not arrive as it was written."""
+        placed = self.to_device(value)
+        pairs = zip(parts_of(value), parts_of(placed), strict=True)
+        if changes := dict.fromkeys(change for pair in pairs for change in self._changes(*pair)):
+            self._conversions[name] = " and ".join(changes)
+        return placed
+
+    def _changes(self, written: Any, placed: Any) -> Iterator[str]:
+        if is_sparse(written):
+            if written.format != "csr":
+                yield f"was converted from {written.format.upper()} to CSR"
+        elif placed is not written:
+            if type(written).__name__ != "ndarray":
+                yield f"is no longer a {type(written).__name__}"
+            if (dtype := str(placed.dtype).removeprefix("torch.")) != written.dtype.name:
+                yield f"was converted from {written.dtype.name} to {dtype}"
+            steps = zip(written.shape, written.strides, self._strides(placed), strict=True)
+            if written.size and any(length > 1 and old != new * written.itemsize for length, old, new in steps):
+                yield "was copied into another layout"
+            if written.ctypes.data % _ALLOCATOR_ALIGNMENT:
+                yield "was moved to an aligned address"
+
+    def _strides(self, placed: Any) -> Sequence[int]:
+        """In elements."""
+        return [stride // placed.itemsize for stride in placed.strides]
 
     def to_device(self, value: Any) -> Any:
         if isinstance(value, tuple):
@@ -87,10 +130,13 @@ class Backend:
 
     def notes(self) -> dict[str, str]:
         """Doubts about what the row did with this backend, by code."""
-        torch = sys.modules.get("torch")
+        notes, torch = {}, sys.modules.get("torch")
         if self.device == "cpu" and torch and torch.cuda.is_initialized():
-            return {"unfenced": 'this CPU row used CUDA, which nothing waits for; give its candidate `device = "cuda"`'}
-        return {}
+            notes["unfenced"] = 'this CPU row used CUDA, which nothing waits for; give its candidate `device = "cuda"`'
+        if self._conversions:
+            changes = "; ".join(f"`{name}` {change}" for name, change in self._conversions.items())
+            notes["input-converted"] = f"{changes}; an input whose name begins with `_` arrives as it was written"
+        return notes
 
     def runtime(self) -> dict[str, Any]:
         """The versions and settings that decide which kernels run."""
@@ -124,8 +170,11 @@ class Gpu(Protocol):
 def _device_of(value: Any) -> str | None:
     """None for what has no device, such as a number that was read back."""
     np, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    if type(value).__module__.partition(".")[0] in ("cupy", "cupyx") and hasattr(value, "device"):
-        return f"cuda:{value.device.id}"
+    if cupy := sys.modules.get("cupy"):
+        # CuPy's sparse matrices raise NotImplementedError for `device`, so the array of their entries is asked.
+        array = getattr(value, "data", None) if type(value).__module__.startswith("cupyx.") else value
+        if isinstance(array, cupy.ndarray):
+            return f"cuda:{array.device.id}"
     if torch and isinstance(value, torch.Tensor):
         return str(value.device)
     return "cpu" if (np and isinstance(value, np.ndarray) and value.ndim) or is_sparse(value) else None

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -14,14 +15,24 @@ import torch
 from ..protocol import Program
 from .host import CYCLES_PER_SECOND, FLUSH_FACTOR, GPU_TRAITS, Absent, Backend
 
+# Older versions give neither a device's UUID nor the size of its L2 cache.
+_OLDEST_FOR_CUDA = "2.5"
+_FLAGS = {
+    torch.backends.cudnn: ("enabled", "benchmark", "deterministic"),
+    torch.backends.cuda.matmul: ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction"),
+}
+
 
 class Implementation(Backend):
     def __init__(self, program: Program, threads: int) -> None:
+        super().__init__()
         self.device = program.device
-        self.asynchronous = program.device != "cpu"
+        self.asynchronous = self.has_events = program.device != "cpu"
         torch.set_num_threads(threads)
         if self.asynchronous:
             index = int(program.device.partition(":")[2] or 0)
+            if torch.__version__ < _OLDEST_FOR_CUDA:  # torch's own kind of string, which compares as a version
+                raise Absent(f"CUDA rows need torch {_OLDEST_FOR_CUDA} or later, and this is {torch.__version__}")
             if not torch.cuda.is_available():
                 raise Absent("torch finds no CUDA device")
             if index >= torch.cuda.device_count():
@@ -32,6 +43,7 @@ class Implementation(Backend):
             set_tf32(program.tf32)
         else:
             self._device = torch.device("cpu")
+        self._settings = _current_settings()
 
     @property
     def xp(self) -> Any:
@@ -52,11 +64,38 @@ class Implementation(Backend):
         if self.asynchronous:
             torch.cuda.synchronize(self._device)
 
+    def reset(self) -> None:
+        vars(self).pop("_flush_buffer", None)
+        if "torch._dynamo" in sys.modules:  # or a second size would be compiled for dynamic shapes
+            torch.compiler.reset()
+        super().reset()
+        if torch.is_inference_mode_enabled():
+            raise RuntimeError("a set-up left torch in inference mode")
+        for restore in self._settings:
+            restore()
+        torch.set_default_device(None)
+        if self.asynchronous:
+            set_tf32(self.tf32)
+            torch.cuda.set_device(self._device)
+            torch.cuda.set_stream(torch.cuda.default_stream(self._device))
+            torch.cuda.empty_cache()
+
     def _move_array(self, array: Any) -> Any:
-        if not array.flags.writeable or any(stride < 0 for stride in array.strides):
+        # torch has no negative strides, and counts them in whole elements.
+        if any(stride < 0 or stride % array.itemsize for stride in array.strides):
             array = array.copy()
+        if not (array.flags.c_contiguous or array.flags.f_contiguous):
+            # `to` would close the gaps, so all the memory from the first element to the last is moved.
+            from numpy.lib.stride_tricks import as_strided
+
+            steps = [stride // array.itemsize for stride in array.strides]
+            span = 1 + sum((length - 1) * step for length, step in zip(array.shape, steps, strict=True))
+            return self._move_array(as_strided(array, (span,), (array.itemsize,))).as_strided(array.shape, steps)
         # A copy even on the CPU, so that the tensor has the alignment that torch gives its own.
-        return torch.from_numpy(array).to(self._device, copy=True)
+        return torch.from_numpy(array if array.flags.writeable else array.copy("K")).to(self._device, copy=True)
+
+    def _strides(self, placed: Any) -> Sequence[int]:
+        return list(placed.stride())
 
     def _move_sparse(self, matrix: Any) -> Any:
         parts = map(self._move_array, (matrix.indptr, matrix.indices, matrix.data))
@@ -76,7 +115,7 @@ class Implementation(Backend):
             "compute_capability": f"{properties.major}.{properties.minor}",
             "l2_cache": properties.L2_cache_size,
             "cuda_runtime": torch.version.cuda,
-            "cudnn": torch.backends.cudnn.version(),
+            "cudnn": _cudnn_version(),
             "compiler": self._compiler(),
             **read_tf32(),
         }
@@ -134,11 +173,37 @@ class Implementation(Backend):
             stream = torch.cuda.current_stream(self._device)
             if not stream.cuda_stream:  # the default stream, which the two libraries share
                 return contextlib.nullcontext()
-            adopt = getattr(cupy.cuda.Stream, "from_external", None)  # since CuPy 14
-            return adopt(stream) if adopt else cupy.cuda.ExternalStream(stream.cuda_stream)
+            if not hasattr(cupy.cuda.Stream, "from_external"):  # before CuPy 14
+                return cupy.cuda.ExternalStream(stream.cuda_stream)
+            # Every torch has `cuda_stream`, but its streams have `__cuda_stream__` only from 2.10.
+            return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream.cuda_stream)))
 
         cupy.cuda.Device(self._device.index).use()
         return Kernel(path, name, options, as_argument, on_stream)
+
+
+def _current_settings() -> list[Callable[[], object]]:
+    """Calls that put torch's global switches back as they are now."""
+    cuda, partial = torch.backends.cuda, functools.partial
+    attention = ("flash", "mem_efficient", "math", "cudnn")
+    return [
+        partial(torch.set_grad_enabled, torch.is_grad_enabled()),
+        partial(torch.set_default_dtype, torch.get_default_dtype()),
+        partial(torch.set_num_threads, torch.get_num_threads()),
+        # The public function also imports the compiler, which takes seconds.
+        partial(torch._C._set_deterministic_algorithms, torch.are_deterministic_algorithms_enabled()),
+        *(partial(torch.set_autocast_enabled, kind, torch.is_autocast_enabled(kind)) for kind in ("cpu", "cuda")),
+        *(partial(getattr(cuda, f"enable_{name}_sdp"), getattr(cuda, f"{name}_sdp_enabled")()) for name in attention),
+        *(partial(setattr, owner, name, getattr(owner, name)) for owner, names in _FLAGS.items() for name in names),
+    ]
+
+
+def _cudnn_version() -> int | None:
+    try:
+        version: int | None = torch.backends.cudnn.version()
+    except RuntimeError:  # a cuDNN that does not fit this torch or GPU, which matters only to rows that use it
+        return None
+    return version
 
 
 def set_tf32(allowed: bool) -> None:

@@ -23,7 +23,7 @@ L2_BYTES = 1000
 class _Timeline:
     now = 0.0
     busy_until = side_stream_until = 0.0
-    cached = False
+    cached = spoilt = False
 
 
 def work(seconds, when_cold=0.0):
@@ -36,11 +36,50 @@ def work_on_another_stream(seconds):
     _Timeline.side_stream_until = max(_Timeline.now, _Timeline.side_stream_until) + seconds
 
 
+def spoil_context():
+    """As after a kernel's illegal access: the launch succeeds, and every later wait in this process fails."""
+    _Timeline.spoilt = True
+
+
 def _wait_for(moment):
     _Timeline.now = max(_Timeline.now, moment) + FENCE
 
 
 time.perf_counter = lambda: _Timeline.now
+
+
+@functools.cache
+def _open_context(pid):
+    """Once in a process. It takes CONTEXT_SECONDS of real time, and adds a line to the file CONTEXT_LOG."""
+    time.sleep(float(os.environ.get("CONTEXT_SECONDS", "0")))
+    if log := os.environ.get("CONTEXT_LOG"):
+        with open(log, "a") as file:
+            print(pid, file=file)
+
+
+class Stream:
+    def use(self):
+        Stream.current = self
+
+
+Stream().use()
+
+
+class _Pool:
+    limit = held = 0  # like CuPy's, it holds on to what was freed
+    malloc = None
+
+    def get_limit(self):
+        return self.limit
+
+    def set_limit(self, size):
+        self.limit = size
+
+    def free_all_blocks(self):
+        self.held = 0
+
+
+get_default_memory_pool, get_default_pinned_memory_pool = functools.cache(_Pool), functools.cache(_Pool)
 
 
 class Device:
@@ -50,9 +89,11 @@ class Device:
         self.id, self.attributes = id, {"L2CacheSize": L2_BYTES}
 
     def use(self):
-        pass
+        _open_context(os.getpid())
 
     def synchronize(self):
+        if _Timeline.spoilt:
+            raise RuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
         if self.id == int(os.environ.get("BUSY_DEVICE", "0")):
             _wait_for(max(_Timeline.busy_until, _Timeline.side_stream_until))
 
@@ -82,6 +123,7 @@ class MemoryHook:
 def allocate(size):
     if size > 2**36:
         raise MemoryError(f"Out of memory allocating {size} bytes")
+    get_default_memory_pool().held += size
     if MemoryHook.active:
         MemoryHook.active.malloc_postprocess(mem_size=size)
         MemoryHook.active.free_postprocess(mem_size=size)
@@ -144,8 +186,13 @@ def RawModule(code, options, name_expressions):
     return SimpleNamespace(get_function=functools.partial(HostKernel, code, options))
 
 
-asarray, linalg, random = _lift(numpy.array), _Lifted(numpy.linalg), SimpleNamespace(seed=lambda seed: None)
+asarray, linalg, random = _lift(numpy.array), _Lifted(numpy.linalg), SimpleNamespace(reset_states=lambda: None)
+fft = SimpleNamespace(config=SimpleNamespace(clear_plan_cache=lambda: None))
 cuda = SimpleNamespace(
+    Stream=Stream,
+    get_current_stream=lambda: Stream.current,
+    set_allocator=lambda allocator: None,
+    set_pinned_memory_allocator=lambda allocator: None,
     Device=Device,
     Event=Event,
     MemoryHook=MemoryHook,

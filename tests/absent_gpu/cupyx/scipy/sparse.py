@@ -7,7 +7,16 @@ class csr_matrix:
         self._host, self.shape = scipy.sparse.csr_matrix(parts, shape=shape), shape
         self.data, self.indices, self.indptr = parts
 
+    @property
+    def device(self):
+        raise NotImplementedError  # as CuPy's does
+
+    def get(self):
+        return self._host
+
     def __matmul__(self, other):
+        if not other.flags.f_contiguous:  # CuPy copies it into Fortran order
+            cupy.allocate(other.nbytes)
         return cupy.asarray(self._host @ other)
 
     def diagonal(self):
