@@ -95,7 +95,7 @@ class Pool:
             "path": launch.path,
             "fork": fork,
             "socket": theirs.fileno(),
-            "borrowed": {name: _origin(name) for name in ("pyperf", "threadpoolctl")},
+            "borrowed": {name: _origin(name) for name in ("pyperf", "threadpoolctl", "asv_runner", "pympler")},
         }
         script = Path(protocol.__file__).with_name("boot.py")
         log = next(self._logs)
