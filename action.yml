@@ -3,8 +3,8 @@ description: Measure a change against its base, and report whether it got slower
 
 inputs:
   suite:
-    description: A TOML suite, or a bundled suite's name.
-    default: perfkit.toml
+    description: A TOML suite, an asv.conf.json, a folder of asv or pytest benchmarks, or a bundled suite's name. By default perfkit.toml, or else the project's asv.conf.json.
+    default: ""
   base:
     description: The revision to compare with. By default that of the pull request, merge queue or push.
     default: ""
@@ -42,12 +42,14 @@ runs:
     - name: Install perfkit
       shell: bash
       continue-on-error: ${{ inputs.gate != 'true' }}
+      working-directory: ${{ inputs.working-directory }}
       env:
         PYTHON: ${{ inputs.python }}
       run: '"$PYTHON" -m pip install --quiet "$GITHUB_ACTION_PATH"'
 
     # Inputs travel as variables, so that none is ever read as shell code.
     - name: Measure
+      id: measure
       shell: bash
       continue-on-error: ${{ inputs.gate != 'true' }}
       working-directory: ${{ inputs.working-directory }}
@@ -62,9 +64,11 @@ runs:
         BUILD: ${{ inputs.build }}
         SHARD: ${{ inputs.shard }}
       run: |
+        # The upload refuses a path with . or .. in it. On Windows, `pwd -W` gives the form with a drive letter.
+        echo "results=$(pwd -W 2>/dev/null || pwd)/perfkit-results/ci" >> "${GITHUB_OUTPUT:-/dev/null}"
         [ "$GATE" = true ] || GATE=
         [ "$BASELINE" = true ] || BASELINE=
-        "$PYTHON" -P -m perfkit ci "--suite=$SUITE" --output=perfkit-results/ci ${GATE:+--gate} ${BASELINE:+--baseline} \
+        "$PYTHON" -P -m perfkit ci --output=perfkit-results/ci ${SUITE:+"--suite=$SUITE"} ${GATE:+--gate} ${BASELINE:+--baseline} \
           ${BASE:+"--base=$BASE"} ${THRESHOLD:+"--threshold=$THRESHOLD"} ${BUDGET:+"--budget=$BUDGET"} \
           ${BUILD:+"--build=$BUILD"} ${SHARD:+"--shard=$SHARD"}
 
@@ -74,4 +78,4 @@ runs:
       uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ github.workspace }}/${{ inputs.working-directory != '.' && format('{0}/', inputs.working-directory) || '' }}perfkit-results/ci
+        path: ${{ steps.measure.outputs.results }}

@@ -7,11 +7,14 @@ import json
 import os
 import sys
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import format_bytes
+
+LOCK_SUFFIX = ".perfkit-lock"
 
 
 def read_text(path: str | Path, limit: int) -> str:
@@ -94,6 +97,29 @@ def claim_output(path: Path, *, overwrite: bool) -> None:
         partial.unlink()
     except OSError as error:
         raise PerfkitError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def reserved_output(path: Path, *, overwrite: bool) -> Iterator[None]:
+    """Claim `path`, and refuse it to every other run until this one is over, even to one with --force."""
+    from filelock import FileLock, Timeout
+
+    claim_output(path, overwrite=True)
+    target = path.resolve()
+    marker = target.with_name(f".{target.name}{LOCK_SUFFIX}")
+    lock = FileLock(marker)
+    try:
+        with contextlib.suppress(NotImplementedError):  # some network file systems have no locks
+            lock.acquire(blocking=False)
+    except Timeout:
+        raise PerfkitError(f"{path}: another perfkit run is writing it", "choose another name, or wait") from None
+    try:
+        claim_output(path, overwrite=overwrite)
+        yield
+    finally:
+        lock.release()
+        with contextlib.suppress(OSError):
+            marker.unlink()
 
 
 def _partial(target: Path) -> Path:

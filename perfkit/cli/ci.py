@@ -1,9 +1,11 @@
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from perfkit._errors import PerfkitError
+from perfkit._files import reserved_output
 from perfkit.cli import options, output
 from perfkit.cli.baseline import DEFAULT_FOLDER, Folder
 from perfkit.results.model import Settings, Status
@@ -34,7 +36,9 @@ def ci(
     from perfkit.report.pages import comparison_page
 
     failing = output.read_gate(gate, gate_on)
+    reserved = contextlib.ExitStack()
     try:
+        reserved.enter_context(reserved_output(folder / "report.json", overwrite=True))
         publishing.withdraw(folder)
         loaded = output.open_suite(suite)
         with output.measuring(options.Format.TABLE, folder) as observer:
@@ -55,4 +59,6 @@ def ci(
         output.say(f"error: {error}")
         publishing.publish_failure(str(error))
         raise typer.Exit(output.EXIT_UNABLE if failing else 0) from None
+    finally:
+        reserved.close()
     output.exit_by_gate(comparison, failing)

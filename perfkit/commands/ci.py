@@ -9,16 +9,21 @@ from perfkit._errors import PerfkitError
 from perfkit.sides import git
 from perfkit.sides.revisions import working_root
 
+# The first is set only where GitLab checks out a trial merge, which holds the target branch's latest changes too.
+_GITLAB_BASES = ("CI_MERGE_REQUEST_TARGET_BRANCH_SHA", "CI_MERGE_REQUEST_DIFF_BASE_SHA", "CI_COMMIT_BEFORE_SHA")
+
 
 def find_base(asked: str | None) -> str:
     """A side for `ab`. Whatever a shallow clone lacks is fetched from origin."""
     root = working_root()
     if asked and asked.startswith(("dir:", "python:")):
         return asked
+    if git.top_level(root) is None:
+        raise PerfkitError(git.refusal(root) or "this folder is not in a git repository, so there is no base")
     event = _github_event()
     if asked or "pull_request" not in event:
         pushed = event.get("merge_group", {}).get("base_sha") or event.get("before")
-        name = asked or pushed or os.environ.get("CI_MERGE_REQUEST_DIFF_BASE_SHA") or ""
+        name = asked or pushed or next(filter(None, map(os.environ.get, _GITLAB_BASES)), "")
         if not name.strip("0"):  # the first push of a branch has zeros
             raise PerfkitError(
                 "this job has no pull request, merge request or earlier push", "name a revision with --base"

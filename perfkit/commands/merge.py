@@ -1,9 +1,10 @@
 """`merge`: join result files, or the folders that `ab` writes."""
 
+import contextlib
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
-from perfkit._files import claim_output
+from perfkit._files import reserved_output
 from perfkit.commands.rerunning import load_own
 from perfkit.results import file
 from perfkit.results.merging import Allowances, merge
@@ -17,8 +18,9 @@ def merge_files(paths: list[Path], output: Path, allow: Allowances, *, overwrite
         raise PerfkitError("files and folders cannot be merged together", "give results of `run`, or folders of `ab`")
     names = ("base.json", "new.json") if all(folders) else ("",)
     merged = [merge([(str(path / name), load_own(path / name, "merged")) for path in paths], allow) for name in names]
-    for name in names:
-        claim_output(output / name, overwrite=overwrite)
-    for name, result in zip(names, merged, strict=True):
-        file.save(result, output / name)
+    with contextlib.ExitStack() as held:
+        for name in names:
+            held.enter_context(reserved_output(output / name, overwrite=overwrite))
+        for name, result in zip(names, merged, strict=True):
+            file.save(result, output / name)
     return merged

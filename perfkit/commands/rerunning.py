@@ -1,6 +1,6 @@
 """`run --resume` and `replay`: measuring again from what a result holds."""
 
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
@@ -12,6 +12,7 @@ from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
 from perfkit.results import file
 from perfkit.results.loading import load
+from perfkit.results.masking import learn, mask, mask_document, restore
 from perfkit.results.model import Result, Settings
 from perfkit.suite.loading import bundled_suites, parse_suite
 from perfkit.suite.model import Suite
@@ -38,13 +39,15 @@ def resume(suite: Suite, asked: Settings, observer: Observer, path: Path, earlie
     def refuse(reason: str) -> PerfkitError:
         return PerfkitError(f"{path}: cannot be resumed, since {reason}", "start again with --force instead")
 
+    learn(suite.source.text)
     if earlier.side or len(earlier.recordings) != 1:
         raise refuse("it comes from `ab` or `merge`")
-    if (earlier.suite.text, earlier.suite.helpers) != (suite.source.text, suite.helpers):
+    if (mask(earlier.suite.text or ""), earlier.suite.helpers) != (mask(suite.source.text), suite.helpers):
         raise refuse("the suite or a helper has changed")
     given = {f.name: value for f in fields(asked) if (value := getattr(asked, f.name)) != getattr(Settings(), f.name)}
-    for name, value in given.items():
-        if name not in _MAY_CHANGE and value != getattr(earlier.settings, name):
+    now, then = mask_document([asdict(asked), asdict(earlier.settings)])
+    for name in given:
+        if name not in _MAY_CHANGE and now[name] != then[name]:
             raise refuse(f"it was started with other flags ({name.replace('_', '-')})")
     if earlier.complete:
         observer.say(f"{path} is already complete")
@@ -55,12 +58,21 @@ def resume(suite: Suite, asked: Settings, observer: Observer, path: Path, earlie
             raise refuse("it was started on another machine")
         if result.commit != earlier.commit:
             raise refuse("it was started at another commit")
+        # Older results have no hash of their edits.
+        if result.edits != earlier.edits and (earlier.edits or (earlier.commit and not earlier.dirty)):
+            raise refuse("files have been edited since it was started")
         result.machine, result.recordings = result.machine | earlier.machine, earlier.recordings
         result.pyperf_metadata = earlier.pyperf_metadata
         result.add_note("resumed", "this run was interrupted and resumed, so its blocks come from several sittings")
         engine.resume(earlier)
 
-    return run_suite(suite, replace(earlier.settings, **given), observer, path, overwrite=True, direct=take_over)
+    settings = restored_settings(replace(earlier.settings, **given))
+    return run_suite(suite, settings, observer, path, overwrite=True, direct=take_over)
+
+
+def restored_settings(stored: Settings) -> Settings:
+    """--param may have held a secret."""
+    return replace(stored, selection=replace(stored.selection, params=restore(stored.selection.params)))
 
 
 def stored_suite(original: Result, here: Path | None) -> Suite:
@@ -68,8 +80,9 @@ def stored_suite(original: Result, here: Path | None) -> Suite:
     source, bundled = original.suite.source or "perfkit.toml", bundled_suites()
     path = bundled.get(source, Path(source))
     folder = here or (path.parent if path.parent.is_dir() else Path())
+    text = restore(original.suite.text or "")
     try:
-        return parse_suite(original.suite.text or "", path.name, folder.resolve(), source)
+        return parse_suite(text, path.name, folder.resolve(), source)
     except PerfkitError as error:
         raise PerfkitError(str(error), "--here names the folder that the suite was in") from None
 
@@ -78,7 +91,7 @@ def replay(original: Result, suite: Suite, observer: Observer, output: Path, *, 
     for name, digest in suite.helpers.items():
         if original.suite.helpers.get(name) != digest:
             observer.say(f"warning: the helper {name} is not the one that was measured")
-    settings = original.settings
+    settings = restored_settings(original.settings)
     if not set(settings.cpus or ()) <= set(allowed_cpus()):
         settings = replace(settings, cpus=None)
     result = run_suite(suite, settings, observer, output, overwrite=overwrite, direct=lambda e, _: e.repeat(original))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
-from perfkit._files import claim_output
+from perfkit._files import claim_output, reserved_output
 from perfkit.measure.progress import Observer
 from perfkit.results import file
 from perfkit.results.model import Result
@@ -36,6 +36,13 @@ class Saver:
     def claim(self, *, overwrite: bool) -> None:
         for path in self._targets:
             claim_output(path, overwrite=overwrite)
+
+    @contextlib.contextmanager
+    def reserving(self, *, overwrite: bool) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            for path in self._targets:
+                held.enter_context(reserved_output(path, overwrite=overwrite))
+            yield
 
     def save(self) -> None:
         """The first save must work. If a later one fails, the run goes on and tries again."""

@@ -12,6 +12,7 @@ from perfkit.machine.cpus import allowed_cpus, cpu_quota, read_line
 
 _CPU = "/sys/devices/system/cpu"
 _BUSY_SHARE, _STOLEN_SHARE = 0.25, 0.005
+_TURBO_SWITCHES = {"intel_pstate/no_turbo": ("0", "1"), "cpufreq/boost": ("1", "0")}  # what means on, and off
 
 # A state in words, and whether it adds noise; None where the machine does not say.
 Reading = tuple[str, bool] | None
@@ -33,6 +34,16 @@ def _governor() -> Reading:
 def _switch(path: str, on: str = "1") -> Reading:
     value = read_line(f"{_CPU}/{path}")
     return None if value is None else ("on", True) if value == on else ("off", False)
+
+
+def _turbo() -> Reading:
+    return next(filter(None, (_switch(path, on) for path, (on, _) in _TURBO_SWITCHES.items())), None)
+
+
+def _turbo_remedy() -> str:
+    """Each frequency driver has its own switch, and a virtual machine has none."""
+    remedies = (f"write {off} to {_CPU}/{path}" for path, (_, off) in _TURBO_SWITCHES.items() if _switch(path))
+    return next(remedies, "turn it off in the firmware, or on the host")
 
 
 def _load() -> Reading:
@@ -67,12 +78,9 @@ def _gpu_neighbours() -> Reading:
     return f"{count} computing", count > 0
 
 
-_PROBES: dict[str, tuple[Callable[[], Reading], str]] = {
+_PROBES: dict[str, tuple[Callable[[], Reading], str | Callable[[], str]]] = {
     "governor": (_governor, "run `cpupower frequency-set -g performance`"),
-    "turbo": (
-        lambda: _switch("intel_pstate/no_turbo", on="0") or _switch("cpufreq/boost"),
-        f"write 1 to {_CPU}/intel_pstate/no_turbo, or 0 to {_CPU}/cpufreq/boost",
-    ),
+    "turbo": (_turbo, _turbo_remedy),
     "SMT": (lambda: _switch("smt/active"), f"keep the sibling CPU idle, or write off to {_CPU}/smt/control"),
     "load": (_load, "stop other work, or give perfkit idle CPUs with --cpus"),
     "quota": (_quota, "lift the container's CPU limit, or use fewer threads than it allows"),
@@ -86,5 +94,5 @@ def sources_of_noise() -> list[Source]:
     sources = []
     for name, (probe, remedy) in _PROBES.items():
         state, noisy = nvml.attempt(probe) or (None, None)
-        sources.append(Source(name, state, noisy, remedy))
+        sources.append(Source(name, state, noisy, remedy() if callable(remedy) else remedy))
     return sources

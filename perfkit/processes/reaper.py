@@ -1,7 +1,7 @@
 """A small process that outlives the parent just long enough to clean up after it, even after `kill -9`.
 
 It reads lines on standard input: `+PID` and `-PID` as workers come and go. At the end of the input it kills
-the workers that are left, and removes the scratch folder named on its command line.
+the workers that are left, with all that they started, and removes the scratch folder named on its command line.
 """
 
 import contextlib
@@ -11,13 +11,18 @@ import signal
 import sys
 import time
 
+_MAX_PASSES = 20
 
-def main(scratch: str) -> None:
+
+def main(scratch: str, libraries: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     alive: set[int] = set()
     for line in sys.stdin:
         (alive.add if line[0] == "+" else alive.discard)(int(line[1:]))
+    if alive:
+        sys.path.append(libraries)
+        _kill_descendants(alive)
     for pid in alive:
         with contextlib.suppress(OSError):
             if sys.platform == "win32":
@@ -29,5 +34,23 @@ def main(scratch: str) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _kill_descendants(workers: set[int]) -> None:
+    """A daemon has left its worker's group, but the fork server inherits it, and lingers until it has been found."""
+    import psutil
+
+    killed: set[psutil.Process] = set()
+    for _ in range(_MAX_PASSES):  # one may fork while the others are being killed
+        found: set[psutil.Process] = set()
+        for pid in workers:
+            with contextlib.suppress(psutil.Error):
+                found.update(psutil.Process(pid).children(recursive=True))
+        if found <= killed:
+            return
+        for process in found - killed:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        killed |= found
+
+
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

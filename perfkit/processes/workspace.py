@@ -1,6 +1,7 @@
 """A run's scratch folder and its processes, neither of which outlives it."""
 
 import contextlib
+import errno
 import signal
 import subprocess
 import sys
@@ -8,7 +9,12 @@ import tempfile
 from pathlib import Path
 from typing import Self
 
+import psutil
+
+from perfkit._errors import PerfkitError
 from perfkit.processes.interrupts import catch_signals
+
+_ROOM = 1 << 20
 
 
 class Workspace:
@@ -16,7 +22,7 @@ class Workspace:
         self.folder = Path(tempfile.mkdtemp(prefix="perfkit-")).resolve()
         script = Path(__file__).with_name("reaper.py")
         self._reaper = subprocess.Popen(
-            [sys.executable, "-I", "-S", script, self.folder],
+            [sys.executable, "-I", "-S", script, self.folder, Path(psutil.__file__).parents[1]],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -40,9 +46,23 @@ class Workspace:
         self._handlers = catch_signals()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        # Git, a compiler and a copy each fail in their own words on a full disk, and few of them name it.
+        is_cause = type(error) is PerfkitError or isinstance(error, OSError)
+        is_full = is_cause and not self._has_room()
         assert self._reaper.stdin
         self._reaper.stdin.close()
         self._reaper.wait()
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        if is_full:
+            hint = f"free some space there, or set TMPDIR to a larger folder. What failed: {error}"
+            raise PerfkitError(f"the temporary folder {self.folder.parent} is full", hint) from None
+
+    def _has_room(self) -> bool:
+        """By writing, since a quota or a lack of inodes does not show in the free space."""
+        try:
+            (self.folder / "room").write_bytes(bytes(_ROOM))
+        except OSError as error:
+            return error.errno not in (errno.ENOSPC, errno.EDQUOT)
+        return True

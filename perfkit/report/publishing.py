@@ -6,6 +6,7 @@ from pathlib import Path
 from perfkit._files import write_atomically
 from perfkit.report import markdown
 from perfkit.report.pages import Page
+from perfkit.results.masking import mask
 
 _FILES = {"report.json": "json", "report.html": "html", "report.md": "markdown"}
 _MAX_MESSAGE = 4000
@@ -26,7 +27,7 @@ def publish(page: Page, folder: Path) -> None:
 
 def publish_failure(message: str) -> None:
     """The build goes on, so the failure has to show somewhere."""
-    message = message[:_MAX_MESSAGE]
+    message = mask(message)[:_MAX_MESSAGE]
     _add_to_step_summary(f"### perfkit could not measure this change\n\n{markdown.code_block(message)}\n")
     if os.environ.get("GITHUB_ACTIONS"):
         print("::warning title=perfkit::it could not measure this change; the step summary says why")

@@ -1,4 +1,4 @@
-"""Keeping people's names and paths out of a file that they will upload."""
+"""Keeping people's names, paths and secrets out of a file that they will upload."""
 
 import contextlib
 import getpass
@@ -8,6 +8,8 @@ import socket
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+from perfkit.results import masking
 
 # These identify nobody, and are ordinary words in error messages.
 _ANONYMOUS = {"root", "user", "admin", "runner", "localhost", "test", "python", "build"}
@@ -38,6 +40,7 @@ class Scrubber:
                 self._rules.append((re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"), label))
 
     def __call__(self, text: str) -> str:
+        text = masking.mask(text)  # first, since a secret may hold a name that the rules would change
         for pattern, replacement in self._rules:
             text = pattern.sub(replacement, text)
         return text.encode(errors="replace").decode()

@@ -1,23 +1,37 @@
 """Reading a git repository. Measuring never writes to it."""
 
+import functools
 import os
+import shutil
 import subprocess
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
 
 _SUBMODULE_MODE = "160000"
+_SHOWN_LINES = 8
+# Git sets these for its hooks. They would lead a command in a private copy back to the user's repository.
+_LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
 
-def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
+def private_environment(folder: Path) -> dict[str, str]:
+    """One in which git finds no repository outside `folder`."""
+    kept = {name: value for name, value in os.environ.items() if name not in _LOCATING}
+    return kept | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
+
+
+def _git(folder: Path, *arguments: str, environment: dict[str, str] | None = None, text: str = "") -> str:
     command = ["git", "--no-optional-locks", "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"]
-    environment = os.environ | ({"GIT_INDEX_FILE": str(index)} if index else {})
     try:
-        done = subprocess.run([*command, *arguments], cwd=folder, env=environment, capture_output=True)
+        done = subprocess.run(
+            [*command, *arguments], cwd=folder, env=environment, input=os.fsencode(text), capture_output=True
+        )
     except OSError as error:
         raise PerfkitError(f"cannot run git: {error.strerror}") from None
     if done.returncode:
-        raise PerfkitError(f"git {arguments[0]} failed: {os.fsdecode(done.stderr).strip()}")
+        lines = os.fsdecode(done.stderr).expandtabs(2).strip().splitlines()  # there may be one for every file
+        raise PerfkitError(f"git {arguments[0]} failed: " + "\n".join(lines[:_SHOWN_LINES]))
     return os.fsdecode(done.stdout)
 
 
@@ -31,6 +45,16 @@ def _answer(folder: Path, *arguments: str) -> str | None:
 def top_level(folder: Path) -> Path | None:
     top = _answer(folder, "rev-parse", "--show-toplevel")
     return Path(top).resolve() if top else None
+
+
+def refusal(folder: Path) -> str | None:
+    """Why git will not read the repository that holds `folder`, such as its belonging to another user."""
+    if any((above / ".git").exists() for above in (folder.resolve(), *folder.resolve().parents)):
+        try:
+            _git(folder, "rev-parse", "--git-dir")
+        except PerfkitError as error:
+            return str(error)
+    return None
 
 
 def commit_of(folder: Path, revision: str) -> str | None:
@@ -74,21 +98,85 @@ def fetch(folder: Path, *revisions: str, whole_history: bool = False) -> str | N
 
 
 def list_files(root: Path, *which: str) -> list[str]:
-    return [name for name in _git(root, "ls-files", "-z", *which).split("\0") if name]
+    return _entries(root, "ls-files", "-z", *which)
 
 
-def export(root: Path, commit: str, destination: Path) -> None:
-    """A commit's files, through an index of our own: `git archive` would drop those marked export-ignore."""
-    destination.mkdir(parents=True, exist_ok=True)
-    index = destination.with_name(destination.name + ".perfkit-index")
-    _git(root, "read-tree", commit, index=index)
-    _git(root, "checkout-index", "--all", f"--prefix={destination}{os.sep}", index=index)
-    index.unlink(missing_ok=True)
-    for entry in _git(root, "ls-tree", "-r", "-z", commit).split("\0"):
+def _entries(root: Path, *arguments: str) -> list[str]:
+    return _git(root, *arguments).split("\0")[:-1]
+
+
+def changed_files(root: Path) -> list[str]:
+    """The tracked files and submodules that differ from HEAD."""
+    return [line[3:] for line in _entries(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")]
+
+
+def indexed_files(root: Path) -> dict[str, str | None]:
+    """The mode and blob of each tracked file, or None where the working tree may hold something else."""
+    files: dict[str, str | None] = {}
+    for entry in list_files(root, "--stage", "-v"):
         details, _, name = entry.partition("\t")
-        if details.startswith(_SUBMODULE_MODE) and (root / name / ".git").exists():
-            wanted = details.split()[2]
+        state, mode, blob, _ = details.split()
+        files[name] = f"{mode} {blob}" if state == "H" and mode != _SUBMODULE_MODE else None
+    return files | dict.fromkeys(list_files(root, "--modified"))
+
+
+@functools.lru_cache(maxsize=1)
+def _tree_entries(root: Path, commit: str) -> list[tuple[str, str, str]]:
+    """The name, mode and object of each."""
+    entries = (entry.split(" ", 2) for entry in _entries(root, "ls-tree", "-r", "-z", commit))
+    return [(name, mode, blob) for mode, _, rest in entries for blob, name in [rest.split("\t", 1)]]
+
+
+def _submodules(root: Path, commit: str) -> Iterator[tuple[str, str]]:
+    """Those that are checked out, each with the commit of it that `commit` needs."""
+    for name, mode, wanted in _tree_entries(root, commit):
+        if mode == _SUBMODULE_MODE and (root / name / ".git").exists():
             if commit_of(root / name, wanted) is None:
                 hint = f"fetch it with `git -C {name} fetch origin {wanted}`"
                 raise PerfkitError(f"the submodule {name} lacks the commit that {commit[:10]} needs", hint)
-            export(root / name, wanted, destination / name)
+            yield name, wanted
+
+
+def committed_files(root: Path, commit: str) -> dict[str, str]:
+    """The mode and blob of each."""
+    files = {name: f"{mode} {blob}" for name, mode, blob in _tree_entries(root, commit) if mode != _SUBMODULE_MODE}
+    for name, wanted in _submodules(root, commit):
+        files |= {f"{name}/{inner}": blob for inner, blob in committed_files(root / name, wanted).items()}
+    return files
+
+
+def export(root: Path, commit: str, names: Iterable[str], destination: Path) -> None:
+    """Some files of a commit, through an index of our own: `git archive` would drop those marked export-ignore."""
+    destination.mkdir(parents=True, exist_ok=True)
+    rest = list(names)
+    for name, wanted in _submodules(root, commit):
+        inner = [file.removeprefix(f"{name}/") for file in rest if file.startswith(f"{name}/")]
+        export(root / name, wanted, inner, destination / name)
+        rest = [file for file in rest if not file.startswith(f"{name}/")]
+    index = destination.with_name(destination.name + ".perfkit-index")
+    with_index = functools.partial(_git, root, environment=os.environ | {"GIT_INDEX_FILE": str(index)})
+    with_index("read-tree", commit)
+    with_index("checkout-index", f"--prefix={destination}{os.sep}", "-z", "--stdin", text="\0".join(rest))
+    index.unlink(missing_ok=True)
+
+
+def lend_history(root: Path, commit: str, copy: Path) -> None:
+    """Make `copy` a repository at `commit`, for builds that ask git for their version.
+
+    It has its own references and index, and only reads the objects of `root`, so no command in it reaches the user's.
+    """
+    own = functools.partial(_git, copy, environment=private_environment(copy))
+    asked = ("--show-object-format", "--git-path", "objects", "--git-path", "shallow")
+    hashing, objects, shallow = _git(root, "rev-parse", *asked).splitlines()
+    copy.mkdir(parents=True, exist_ok=True)
+    own("init", "--quiet", "--template=", f"--object-format={hashing}")
+    (copy / ".git/objects/info/alternates").write_bytes(os.fsencode((root / objects).resolve()) + b"\n")
+    if (root / shallow).exists():
+        shutil.copyfile(root / shallow, copy / ".git/shallow")
+    known = _git(root, "for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags", "refs/remotes")
+    own("update-ref", "--no-deref", "--stdin", text=f"{known}update HEAD {commit}\n")
+    own("config", "submodule.active", ".")
+    own("read-tree", commit)
+    own("update-index", "-q", "--refresh")
+    for name, wanted in _submodules(root, commit):
+        lend_history(root / name, wanted, copy / name)

@@ -82,8 +82,10 @@ def _check_interpreter(revision: Revision) -> None:
 
 def _how_to_get(name: str, root: Path) -> str:
     if git.top_level(root) is None:
-        return "this folder is not in a git repository"
+        return git.refusal(root) or "this folder is not in a git repository"
     known, remotes = git.references(root), git.remotes(root)
+    if not known and not git.commit_of(root, "HEAD"):
+        return "this repository has no commit yet, so commit the code that you want to compare with"
     for remote in remotes:
         if f"{remote}/{name}" in known:
             return f"did you mean `{remote}/{name}`?"

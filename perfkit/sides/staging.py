@@ -1,6 +1,6 @@
 """Laying out the sides of a comparison: each its own tree, with the working tree's helpers."""
 
-import shutil
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,8 +8,11 @@ from pathlib import Path
 from perfkit._errors import PerfkitError
 from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Note
-from perfkit.sides import builds, trees
+from perfkit.sides import contents, git, trees
+from perfkit.sides.builds import Builder
+from perfkit.sides.loans import Loans
 from perfkit.sides.revisions import Revision, working_root
+from perfkit.sides.trees import within
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
 from perfkit.worker.protocol import Place
@@ -35,29 +38,34 @@ def stage(
 ) -> Stage:
     root = working_root()
     originals = [root, *(revision.path for revision in revisions if revision.kind == "dir")]
-    inside = None if suite.origin in bundled_suites() else _within(suite.folder, originals)
-    own_files = [inside / name for name in (Path(suite.source.name).name, *suite.helpers)] if inside else []
+    inside = None if suite.origin in bundled_suites() else within(suite.folder, originals)
     # Names of one length, so that the sides' paths take the same memory.
     copies = {
         index: workspace.folder / f"{index:03}" for index, revision in enumerate(revisions) if revision.kind != "python"
     }
     if build and not copies:
         raise PerfkitError("--build has nothing to build, since both sides are interpreters")
-    generated = trees.generated_files(root)
+    if any(revision.kind == "working tree" for revision in revisions) and (refusal := git.refusal(root)):
+        say(f"warning: this folder is taken for the whole working tree, since {refusal}")
+    loans = Loans(suite, root)
+    copier = trees.Copier(originals, say)
+    builder = Builder(build, copier, workspace, say, rebuild=rebuild) if build else None
+    own_files = [(inside / name).as_posix() for name in (Path(suite.source.name).name, *suite.helpers) if inside]
     notes, digests = [], []
     for index, tree in copies.items():
         revision = revisions[index]
-        trees.copy_tree(revision, tree, with_built_files=not build)
-        digests.append(trees.digest(tree, without=[*own_files, *generated]))
-        if build:
-            builds.build(revision, tree, build, workspace, say, rebuild=rebuild)
-        if revision.kind != "dir":
-            notes += _copy_generated(generated, root, tree, revision)
+        files = contents.of_revision(revision, with_built_files=not build)
+        digests.append(contents.digest(files, without=[*own_files, *loans.generated]))
+        if builder:
+            builder.build(revision, files, tree)
+        else:
+            copier.copy(revision, files, tree, share=True)
+        notes += loans.lend(revision, files, tree)
         if inside:
-            _copy_helpers(suite, tree / inside)
+            _copy_helpers(suite, tree, inside)
     if len(digests) == len(revisions) > 1 and len(set(digests)) == 1:
         notes.append(Note("identical-sides", "both sides are identical: no file differs between them"))
-    cwd = _within(Path.cwd().resolve(), originals) or Path()
+    cwd = within(Path.cwd().resolve(), originals) or Path()
     folders = _import_folders(root, inside, cwd, extra_paths)
     project = _project_names([*copies.values()], folders, inside, suite)
 
@@ -81,28 +89,11 @@ def stage(
     return Stage(list(map(place, range(len(revisions)))), notes)
 
 
-def _within(folder: Path, roots: Sequence[Path]) -> Path | None:
-    """Its path from the innermost of `roots` that holds it."""
-    relative = [folder.relative_to(root) for root in roots if folder.is_relative_to(root)]
-    return min(relative, key=lambda path: len(path.parts), default=None)
-
-
-def _copy_generated(generated: list[Path], root: Path, tree: Path, revision: Revision) -> list[Note]:
-    missing = [name for name in generated if (tree / name).parent.is_dir() and not (tree / name).exists()]
-    for name in missing:
-        trees.copy_file(root / name, tree / name)
-    message = (
-        f"{revision.label} has no {', '.join(map(str, missing))}, so it borrowed the working tree's generated copy"
-    )
-    return [Note("generated-files", message)] if missing else []
-
-
-def _copy_helpers(suite: Suite, here: Path) -> None:
-    here.mkdir(parents=True, exist_ok=True)
+def _copy_helpers(suite: Suite, tree: Path, inside: Path) -> None:
+    (tree / inside).mkdir(parents=True, exist_ok=True)
     for name in suite.helpers:
-        (here / name).parent.mkdir(parents=True, exist_ok=True)
-        (here / name).unlink(missing_ok=True)
-        shutil.copyfile(suite.folder / name, here / name)
+        if trees.make_room(tree, inside / name):
+            trees.copy_file(os.path.realpath(suite.folder / name), str(tree / inside / name))
 
 
 def _import_folders(root: Path, inside: Path | None, cwd: Path, extra: Sequence[str]) -> list[Path]:
@@ -120,4 +111,4 @@ def _project_names(copies: list[Path], folders: list[Path], inside: Path | None,
     """What either side could supply. Anything of these names from elsewhere is somebody else's copy."""
     searched = [tree / folder for tree in copies for folder in (*folders, *([inside] if inside else []))]
     names = set().union(*(trees.importable_names(f) | trees.namespace_packages(f) for f in searched))
-    return tuple(sorted(names - {Path(helper).stem for helper in suite.helpers}))
+    return tuple(sorted(names - {helper.removesuffix(".py") for helper in suite.helpers}))

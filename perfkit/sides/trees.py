@@ -1,119 +1,106 @@
 """Private copies of the trees under test, so that nothing runs in the user's checkout or writes to it."""
 
-import hashlib
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from perfkit.sides import git
+from perfkit.sides.contents import LARGE, LINK, MODULE, Contents, is_left_out
 from perfkit.sides.revisions import Revision
 
-# Data this large is linked rather than copied. Compiled libraries never are: they find their peers by real path.
-_LINK_ABOVE = 32 << 20
-_LEFT_OUT = {
-    ".git", ".hg", ".mypy_cache", ".nox", ".pytest_cache", ".ruff_cache", ".tox", "__pycache__", "node_modules",
-    "perfkit-results",
-}  # fmt: skip
-_MODULE = re.compile(r"(\w+)(\.py|(\.[\w-]+)?\.(so|pyd))")
-# What packaging tools write at install time. They say nothing of speed, and a checkout cannot import without them.
-_GENERATED = re.compile(r"(_*(git_|scm_|build_)?version(_info|_meson)?_*|_+build_?info_*|__config__|__about__)\.py")
+# From this many files on, a tree takes long enough to report on, and to be worth sharing with other sides.
+_MANY = 5000
+_REPORT_EVERY = 25_000
+# Programs may rewrite data in place, which through a hard link would reach the other sides. They leave these alone.
+_READ_ONLY = re.compile(r"\.(py[ix]?|pxd|[ch](pp|c|xx)?|cuh?|f(90)?|rs|go|java|[jt]sx?|css|html|md|rst|png|jpg|svg)$")
 
 
-def copy_tree(revision: Revision, destination: Path, *, with_built_files: bool) -> None:
-    """`with_built_files` adds what git ignores inside packages, such as extensions that were built in place."""
-    root = revision.path
-    if revision.kind == "git":
-        assert revision.commit
-        git.export(root, revision.commit, destination)
-        return
-    destination.mkdir(parents=True)
-    if revision.kind == "dir" or git.top_level(root) is None:
-        names: Iterable[Path] = walk(root)
-    else:
-        names = [*_working_files(root), *(_ignored_code(root) if with_built_files else ())]
-    for name in names:
-        copy_file(root / name, destination / name)
+@dataclass
+class Copier:
+    """Makes the trees of one run. A large tree gets hard links to the source files that an earlier one has too."""
+
+    originals: Sequence[Path]  # the user's folders that the sides stand in for
+    say: Callable[[str], None]
+    _earlier: tuple[Path, Contents] | None = field(default=None, init=False)
+
+    def copy(self, revision: Revision, contents: Contents, tree: Path, *, share: bool) -> None:
+        """Only a tree that stays as it is may `share`."""
+        tree.mkdir(parents=True)
+        for folder in {name.rpartition("/")[0] for name in contents}:
+            (tree / folder).mkdir(parents=True, exist_ok=True)
+        names, is_large = list(contents), len(contents) >= _MANY
+        for start in range(0, len(names), _REPORT_EVERY):
+            if is_large:
+                self.say(f"copying {revision.label}: {start:,} of {len(names):,} files")
+            batch = names[start : start + _REPORT_EVERY]
+            if share and is_large:
+                batch = [name for name in batch if not self._link_to_earlier(name, contents[name], tree)]
+            if revision.kind == "git":
+                assert revision.commit
+                git.export(revision.path, revision.commit, batch, tree)
+            else:
+                for name in batch:
+                    copy_file(f"{revision.path}/{name}", f"{tree}/{name}")
+        for name, content in contents.items():
+            if content.startswith(LINK) and (tree / name).is_symlink():
+                self._redirect(name, revision.path, tree)
+        if share:
+            self._earlier = tree, contents
+
+    def _link_to_earlier(self, name: str, content: str, tree: Path) -> bool:
+        is_shareable = _READ_ONLY.search(name) and not content.startswith(LINK)
+        if not (is_shareable and self._earlier and self._earlier[1].get(name) == content):
+            return False
+        try:
+            os.link(f"{self._earlier[0]}/{name}", f"{tree}/{name}")
+        except OSError:  # this file system has no hard links
+            return False
+        return True
+
+    def _redirect(self, name: str, root: Path, tree: Path) -> None:
+        """A link into the project must lead into this copy, and any other to where it led from the original."""
+        link = tree / name
+        target = Path(os.path.normpath((root / name).parent / os.readlink(link)))
+        inside = within(target, self.originals) or within(target.resolve(), self.originals)
+        if inside and not any(is_left_out(root / folder) for folder in (inside, *inside.parents)[:-1]):
+            target = Path(os.path.relpath(tree / inside, link.parent))
+        link.unlink()
+        link.symlink_to(target)
 
 
-def copy_file(source: Path, target: Path) -> None:
-    if not (source.is_file() or source.is_symlink()):
-        return  # deleted but still in the index, or a socket
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)
-    is_data = not source.is_symlink() and ".so" not in source.suffixes and sys.platform != "win32"
-    if is_data and source.stat().st_size > _LINK_ABOVE:
-        target.symlink_to(source)
+def within(path: Path, roots: Iterable[Path]) -> Path | None:
+    """Its path from the innermost of `roots` that holds it."""
+    relative = [path.relative_to(root) for root in roots if path.is_relative_to(root)]
+    return min(relative, key=lambda path: len(path.parts), default=None)
+
+
+def copy_file(source: str, target: str) -> None:
+    """Large data is linked instead. Compiled libraries never are: they find their peers by real path."""
+    if os.lstat(source).st_size > LARGE and ".so" not in Path(source).suffixes and sys.platform != "win32":
+        os.symlink(source, target)
     else:
         shutil.copy2(source, target, follow_symlinks=False)
 
 
-def walk(root: Path) -> Iterator[Path]:
-    """The files below `root`, without caches and virtual environments."""
-    for folder, subfolders, files in os.walk(root):
-        here = Path(folder)
-        links = [name for name in subfolders if (here / name).is_symlink()]
-        subfolders[:] = sorted(name for name in subfolders if not _is_left_out(here / name))
-        yield from (here.relative_to(root) / name for name in sorted(files + links) if name != ".git")
-
-
-def _is_left_out(folder: Path) -> bool:
-    return folder.name in _LEFT_OUT or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
-
-
-def _working_files(root: Path) -> Iterator[Path]:
-    untracked = git.list_files(root, "--others", "--exclude-standard")
-    folders = {parent for name in untracked for parent in Path(name).parents[:-1]}
-    left_out = {folder for folder in folders if _is_left_out(root / folder)}
-    kept = [name for name in untracked if left_out.isdisjoint(Path(name).parents)]
-    for name in map(Path, dict.fromkeys([*git.list_files(root, "--cached"), *kept])):
-        if (root / name / ".git").exists():  # a submodule
-            yield from (name / inner for inner in _working_files(root / name))
-        else:
-            yield name
-
-
-def _ignored_code(root: Path) -> Iterator[Path]:
-    for name in map(Path, git.list_files(root, "--others", "--ignored", "--exclude-standard", "--directory")):
-        path = root / name
-        in_package = (path.parent / "__init__.py").exists()
-        if path.is_dir() and in_package and not _is_left_out(path):
-            yield from (name / inner for inner in walk(path))
-        elif path.is_file() and (in_package or _MODULE.fullmatch(name.name)):
-            yield name
-
-
-def generated_files(root: Path) -> list[Path]:
-    """Version files that an install wrote into the working tree, and that no commit has."""
-    if git.top_level(root) is None:
-        return []
-    ignored = [name for name in _ignored_code(root) if _GENERATED.fullmatch(name.name)]
-    untracked = map(Path, git.list_files(root, "--others", "--exclude-standard", "--", "*/_version.py"))
-    return [
-        *ignored,
-        *(name for name in untracked if not any(_is_left_out(root / p) for p in name.parents[:-1])),
-    ]
-
-
-def digest(tree: Path, without: Iterable[Path] = ()) -> str:
-    hasher, skipped = hashlib.sha256(), set(without)
-    for name in walk(tree):
-        if name in skipped:
-            continue
-        hasher.update(os.fsencode(name) + b"\0")
-        if (tree / name).is_file():
-            with open(tree / name, "rb") as file:
-                hasher.update(hashlib.file_digest(file, "sha256").digest())
-    return hasher.hexdigest()
+def make_room(tree: Path, name: str | Path) -> bool:
+    """Prepare for a new file, unless a link on the way to it leads out of the tree, to the user's own files."""
+    path = tree / name
+    if not path.parent.resolve().is_relative_to(tree):
+        return False
+    path.parent.resolve().mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    return True
 
 
 def importable_names(folder: Path) -> set[str]:
     """The top-level modules and packages in a folder on the import path."""
     names = set()
     for path in folder.iterdir() if folder.is_dir() else ():
-        if match := _MODULE.fullmatch(path.name):
+        if match := MODULE.fullmatch(path.name):
             names.add(match[1])
         elif path.name.isidentifier() and (path / "__init__.py").exists():
             names.add(path.name)

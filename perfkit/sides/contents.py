@@ -1,0 +1,110 @@
+"""Which files a side has, and what is in each. Git already knows most of that, so few files are read."""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from perfkit._files import LOCK_SUFFIX
+from perfkit.sides import git
+from perfkit.sides.revisions import Revision
+
+# Each file's mode and hash as git writes them, by its path from the top.
+Contents = dict[str, str]
+
+LINK = "120000"
+LARGE = 32 << 20  # bytes, above which a file is neither read nor copied
+MODULE = re.compile(r"(\w+)(\.py|(\.[\w-]+)?\.(so|pyd))")
+_LEFT_OUT = {
+    ".asv", ".git", ".hg", ".mypy_cache", ".nox", ".pytest_cache", ".ruff_cache", ".tox", "__pycache__",
+    "node_modules", "perfkit-results",
+}  # fmt: skip
+
+
+def of_revision(revision: Revision, *, with_built_files: bool) -> Contents:
+    """`with_built_files` adds what git ignores inside packages, such as extensions that were built in place."""
+    root = revision.path
+    if revision.kind == "git":
+        assert revision.commit
+        return git.committed_files(root, revision.commit)
+    if revision.kind == "dir" or git.top_level(root) is None:
+        return of_files(root, walk(root))
+    return _working_files(root) | of_files(root, ignored_code(root) if with_built_files else ())
+
+
+def of_files(root: Path, names: Iterable[str]) -> Contents:
+    """It leaves out those that have been deleted, and sockets and the like."""
+    contents = {}
+    for name in names:
+        path = f"{root}/{name}"
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                contents[name] = f"{LINK} {_blob(os.fsencode(os.readlink(path)))}"
+            elif stat.S_ISREG(status.st_mode) and not name.endswith(LOCK_SUFFIX):
+                large = status.st_size > LARGE and f"{status.st_size}@{status.st_mtime_ns}"
+                mode = "100755" if status.st_mode & stat.S_IXUSR else "100644"
+                contents[name] = f"{mode} {large or _blob(Path(path).read_bytes())}"
+    return contents
+
+
+def _blob(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def digest(contents: Contents, without: Iterable[str] = ()) -> str:
+    names = sorted(contents.keys() - set(without))
+    return hashlib.sha256(os.fsencode("\0".join(f"{name}\0{contents[name]}" for name in names))).hexdigest()
+
+
+def walk(root: Path, start: str = "") -> Iterator[str]:
+    """The files below a folder of `root`, without caches and virtual environments."""
+    for entry in sorted(os.scandir(root / start), key=lambda entry: entry.name):
+        name = f"{start}/{entry.name}" if start else entry.name
+        if not entry.is_dir(follow_symlinks=False):
+            yield from [name] * (entry.name != ".git")
+        elif not is_left_out(root / name) and os.access(entry.path, os.R_OK | os.X_OK):
+            yield from walk(root, name)
+
+
+def is_left_out(folder: Path) -> bool:
+    return folder.name in _LEFT_OUT or any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def untracked(root: Path, *patterns: str) -> list[str]:
+    """Those that git does not ignore. A repository inside this one counts as one file."""
+    names = [name.rstrip("/") for name in git.list_files(root, "--others", "--exclude-standard", "--", *patterns)]
+    folders = {name.rpartition("/")[0] for name in names}
+    wanted = {f for f in folders if not any(is_left_out(root / above) for above in (Path(f), *Path(f).parents)[:-1])}
+    return [name for name in names if name.rpartition("/")[0] in wanted]
+
+
+def _working_files(root: Path) -> Contents:
+    files = dict.fromkeys(untracked(root)) | git.indexed_files(root)
+    unknown = [name for name, content in files.items() if content is None]
+    contents = {name: content for name, content in files.items() if content} | of_files(root, unknown)
+    for name in unknown:
+        if name not in contents and (root / name / ".git").exists():  # a submodule
+            contents |= {f"{name}/{inner}": content for inner, content in _working_files(root / name).items()}
+    return contents
+
+
+def ignored(root: Path) -> list[str]:
+    """The files that git ignores, with a folder standing for all that is in it."""
+    names = (
+        name.rstrip("/") for name in git.list_files(root, "--others", "--ignored", "--exclude-standard", "--directory")
+    )
+    return [name for name in names if not is_left_out(root / name)]
+
+
+def ignored_code(root: Path) -> Iterator[str]:
+    for name in ignored(root):
+        path = root / name
+        in_package = (path.parent / "__init__.py").exists()
+        if path.is_dir() and not path.is_symlink():
+            yield from walk(root, name) if in_package else ()
+        elif in_package or MODULE.fullmatch(path.name):
+            yield name
