@@ -22,9 +22,11 @@ def _secure_streams() -> None:
     # In order, so that each takes the number of the closed stream. Otherwise a result file or a socket would.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+            setattr(sys, name, open(os.open(os.devnull, os.O_RDWR), mode, closefd=False))  # noqa: SIM115
     if not sys.stderr.isatty():
-        sys.stderr = io.TextIOWrapper(io.BufferedWriter(_Log(2, "w", closefd=False)), line_buffering=True)
+        sys.stderr = io.TextIOWrapper(
+            io.BufferedWriter(_Log(sys.stderr.fileno(), "w", closefd=False)), line_buffering=True
+        )
 
 
 def main() -> None:

@@ -20,6 +20,8 @@ def find_base(asked: str | None) -> str:
         return asked
     if git.top_level(root) is None:
         raise PerfkitError(git.refusal(root) or "this folder is not in a git repository, so there is no base")
+    if not git.references(root) and not git.commit_of(root, "HEAD"):
+        raise PerfkitError("this repository has no commit yet", "check the project out before this step")
     event = _github_event()
     if asked or "pull_request" not in event:
         pushed = event.get("merge_group", {}).get("base_sha") or event.get("before")
