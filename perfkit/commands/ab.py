@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from perfkit._files import write_atomically
-from perfkit.commands.recording import blank_result, new_recording, settle, thread_counts
+from perfkit.commands.recording import blank_result, cases_for, new_recording, settle, thread_counts
 from perfkit.commands.saving import Saver
 from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
@@ -17,7 +17,7 @@ from perfkit.results.privacy import Scrubber
 from perfkit.sides import git, revisions
 from perfkit.sides.side import Side
 from perfkit.sides.staging import stage
-from perfkit.suite.model import Case, Suite
+from perfkit.suite.model import Case, Site, Suite
 from perfkit.suite.selection import select
 from perfkit.tuning.store import roofs_for
 
@@ -43,7 +43,7 @@ def run_ab(
     overwrite: bool = False,
     hide_from_git: bool = False,
 ) -> tuple[Result, Result]:
-    cases = select(suite, settings.selection)
+    cases = [] if suite.is_discovered else cases_for(suite, settings)  # a mistake is reported before any build
     settings = settle(settings, suite)
     chosen = [revisions.resolve(contest.base), revisions.resolve(contest.new)]
     recording = new_recording(settings)
@@ -54,6 +54,7 @@ def run_ab(
         write_atomically(folder / ".gitignore", "*\n")
     with Workspace() as workspace:
         sides = stage_sides(suite, cases, chosen, results, contest, workspace, observer)
+        suite, cases = cases_on(suite, sides, settings)
 
         def save() -> None:
             if new.complete:
@@ -88,6 +89,23 @@ def stage_sides(
     for note in staged.notes:
         observer.say(note.message)
     return sides
+
+
+def cases_on(suite: Suite, sides: Sequence[Side], settings: Settings) -> tuple[Suite, list[Case]]:
+    """An asv or pytest suite is listed on the sides themselves, since it may need their builds or interpreters."""
+    suite = replace(suite, sites=tuple(Site(side.python, side.place) for side in sides))
+    return suite, cases_for(suite, settings)
+
+
+def as_seen_by(suite: Suite, contest: Contest, observer: Observer) -> Suite:
+    """The suite with the benchmarks that `run_ab` would find, for listing them."""
+    if not suite.is_discovered:
+        return suite
+    chosen = [revisions.resolve(contest.base), revisions.resolve(contest.new)]
+    results = [blank_result(suite, Settings(), new_recording(Settings())) for _ in chosen]
+    with Workspace() as workspace:
+        sides = stage_sides(suite, [], chosen, results, contest, workspace, observer)
+        return cases_on(suite, sides, Settings())[0]
 
 
 def _note_what_was_not_tested(sides: list[Side]) -> None:

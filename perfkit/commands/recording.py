@@ -11,6 +11,8 @@ from perfkit._files import file_stem
 from perfkit.machine.identity import identify
 from perfkit.results.model import Recording, Result, Settings, SuiteRecord
 from perfkit.results.privacy import Scrubber
+from perfkit.suite import existing
+from perfkit.suite.selection import case_at, select
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Case, Suite
 
@@ -23,6 +25,17 @@ def settle(settings: Settings, suite: Suite) -> Settings:
     seed = secrets.randbits(32) if settings.seed is None else settings.seed
     budget = settings.budget or (None if settings.blocks else suite.budget)
     return replace(settings, seed=seed, budget=budget)
+
+
+def cases_for(suite: Suite, settings: Settings) -> list[Case]:
+    """`--threads` replaces a list of counts as it does a single one, and the cases' names say so."""
+    cases = {}
+    for case in select(suite, settings.selection):
+        if settings.threads and case.benchmark.sweeps_threads:
+            params = case.params | {"threads": settings.threads}
+            case = case_at(case.benchmark, params, settings.selection.candidates)
+        cases[case.name] = case
+    return list(cases.values())
 
 
 def thread_counts(cases: list[Case], settings: Settings) -> set[int]:
@@ -47,8 +60,12 @@ def _public_source(suite: Suite) -> str:
     """A path outside this folder may name its user, so only the file's name is kept."""
     if suite.origin in bundled_suites():
         return suite.origin
-    path = Path(os.path.abspath(suite.origin))
-    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
+    kind, name = existing.split(suite.origin)
+    path = Path(os.path.abspath(name))
+    if kind and Path.cwd().is_relative_to(suite.folder):
+        return f"{kind}:{Path(os.path.relpath(path)).as_posix()}"
+    shown = path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
+    return f"{kind}:{shown}" if kind else shown
 
 
 def fresh_path(name: str, suffix: str) -> Path:

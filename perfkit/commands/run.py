@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from perfkit.commands.recording import blank_result, new_recording, settle, thread_counts
+from perfkit.commands.recording import blank_result, cases_for, new_recording, settle, thread_counts
 from perfkit.commands.saving import Saver
 from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
@@ -27,7 +27,7 @@ def run_suite(
     direct: Callable[[Engine, Result], None] | None = None,
 ) -> Result:
     """`direct` sees the engine and the empty result before anything is measured."""
-    cases = select(suite, settings.selection)
+    cases = cases_for(suite, settings)
     settings = settle(settings, suite)
     result = blank_result(suite, settings, new_recording(settings))
     project = Path.cwd() if suite.origin in bundled_suites() else suite.folder

@@ -13,7 +13,7 @@ from perfkit.worker.protocol import Place
 
 
 def lone_side(suite: Suite, result: Result) -> Side:
-    return Side(Place(Path(suite.source.name).name, str(suite.folder), str(Path.cwd()), tuple(suite.helpers)), result)
+    return Side(suite.place, result)
 
 
 def measure_unsaved(suite: Suite, cases: list[Case], settings: Settings, observer: Observer) -> Result:

@@ -4,14 +4,16 @@ import ast
 import builtins
 import functools
 import json
+import sys
 from typing import Any
 
 from perfkit._errors import suggest
 from perfkit.suite.candidates import Candidates, check_name
 from perfkit.suite.model import Benchmark, Candidate, Entry
-from perfkit.suite.schema import SuiteTable
+from perfkit.suite.schema import BenchmarkTable, SuiteTable
 from perfkit.suite.source import Key, Source
-from perfkit.worker.protocol import PROVIDED_NAMES, Program, Snippet, Snippets
+from perfkit.worker.protocol import PROVIDED_NAMES, Program, Snippet, Snippets, names_in
+from perfkit.worker.specs import leading_imports
 
 _PER_CANDIDATE = ("setup", "before", "run", "result", "check", "counters", "rtol", "atol")
 _WORK = ("flops", "bytes", "items", "size")
@@ -22,18 +24,62 @@ class BenchmarkResolver:
     def __init__(self, name: str, suite: SuiteTable, candidates: Candidates, source: Source) -> None:
         self._name, self._suite, self._candidates, self._source = name, suite, candidates, source
         self._own = own = suite.benchmarks[name]
-        self._table = suite.defaults.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
+        keys = dict(suite.defaults) | {key: getattr(own, key) for key in own.model_fields_set}
+        if own.run or own.command:  # either replaces both defaults
+            keys |= {"run": own.run, "command": own.command}
+        self._thread_counts = keys.pop("threads") if isinstance(keys["threads"], list) else None
+        self._table = BenchmarkTable.model_construct(**keys)
+        self._timed = "command" if self._table.command else "run"
+        self.warnings: list[str] = []
         self._snippet = functools.cache(self._compile)
 
     def resolve(self, run_keys: set[str]) -> Benchmark:
         """`run_keys` are the candidates that any benchmark's `run` names."""
         check_name(self._source, ("benchmarks", self._name), self._name)
-        if not self._table.run:
+        if not self._table.run and not self._table.command:
             raise self._source.error(("benchmarks", self._name), "has no `run`", "add the statements to time")
+        if self._table.run and self._table.command:
+            raise self._source.error(self._key("command"), "is instead of `run`", "keep one of the two")
         self._check_variables()
+        self._sweep_threads()
         self._check_tables(run_keys)
         entries = tuple(Entry(candidate, self._program(candidate)) for candidate in self._chosen())
-        return Benchmark(self._name, self._table, self._condition("skip"), self._condition("transfer"), entries)
+        conditions = self._condition("skip"), self._condition("transfer")
+        return Benchmark(self._name, self._table, *conditions, entries, sweeps_threads=bool(self._thread_counts))
+
+    def _sweep_threads(self) -> None:
+        table = self._table
+        if any("threads" in grid for grid in table.params):
+            if self._thread_counts:
+                raise self._source.error(self._key("threads"), "is also a parameter", "remove it from `params`")
+            self._warn_of_idle_threads()
+        if self._thread_counts:
+            table.params = [grid | {"threads": self._thread_counts} for grid in table.params]
+
+    def _warn_of_idle_threads(self) -> None:
+        """Code that reads the parameter may well start that many threads of its own."""
+        table = self._table
+        snippets = [self._snippet(key, name) for key in ("setup", "before", "run") for name in getattr(table, key)]
+        snippets += [self._snippet("inputs", name) for name in table.inputs]
+        snippets += [snippet for candidate in self._chosen() for snippet in candidate.setup]
+        if "threads" not in names_in(filter(None, snippets)) and "{threads}" not in repr(table.command):
+            self.warnings.append(
+                f"{self._source.place(self._key('params'))}: nothing reads the parameter `threads`, and it does not "
+                "set the number of threads; write `threads = [...]` outside `params` for that"
+            )
+
+    def _warn_of_hidden_setup(self, candidate: Candidate, chosen: str, spec: Snippets) -> None:
+        """Only where the candidate lacks something that `setup.default` would have made."""
+        if chosen == "default" or not (default := "default" in self._table.setup and self._snippet("setup", "default")):
+            return
+        steps = [*spec.setup, *filter(None, [spec.before, spec.run, spec.result])]
+        given = {*PROVIDED_NAMES, *spec.inputs, *(name for grid in self._table.params for name in grid)}
+        missing = (_bound_by(default) & names_in(steps)).difference(given, *map(_bound_by, steps))
+        if missing:
+            self.warnings.append(
+                f"{self._source.place(self._key('setup', chosen))}: replaces setup.default for `{candidate.name}`, "
+                f"which is then without {', '.join(sorted(missing))}; repeat those statements in it"
+            )
 
     def _key(self, key: str, *rest: str) -> Key:
         inherited = key not in self._own.model_fields_set and key in self._suite.defaults.model_fields_set
@@ -43,6 +89,8 @@ class BenchmarkResolver:
         text = getattr(self._table, key)
         for step in rest:
             text = text[step]
+        if key == "command":
+            return self._source.snippet(self._key(key, *rest), repr(text))
         if text is None or (not text.strip() and rest and key not in ("run", "inputs")):
             return None
         if key == "run" and not text.strip():
@@ -66,7 +114,7 @@ class BenchmarkResolver:
             source.check_variable(self._key("inputs"), name, taken)
 
     def _check_tables(self, run_keys: set[str]) -> None:
-        for key in _PER_CANDIDATE:
+        for key in (*_PER_CANDIDATE, "command"):
             for name in getattr(self._table, key):
                 if name != "default" and name not in self._candidates.known and name not in run_keys:
                     hint = suggest(name, ["default", *self._candidates.known, *sorted(run_keys)])
@@ -75,13 +123,14 @@ class BenchmarkResolver:
                     self._snippet(key, name)
 
     def _chosen(self) -> list[Candidate]:
+        listed = self._table.candidates or []
         by_run = {
-            name: self._candidates.named_by_run(name, self._key("run", name))
-            for name in self._table.run
+            name: self._candidates.named_by_run(name, self._key(self._timed, name), listed=name in listed)
+            for name in getattr(self._table, self._timed)
             if name != "default"
         }
         known = self._candidates.known | by_run
-        names = self._table.candidates or list(by_run) or list(self._suite.candidates) or ["python"]
+        names = listed or list(by_run) or list(self._suite.candidates) or ["python"]
         for name in names:
             if name not in known:
                 cause = f"`{name}` is neither declared nor a key of `run` in {self._name}"
@@ -101,9 +150,10 @@ class BenchmarkResolver:
                 return None
             return values[name] if key in ("rtol", "atol") else self._snippet(key, name)
 
-        picked = {key: pick(key) for key in _PER_CANDIDATE}
+        picked = {key: pick(key) for key in _PER_CANDIDATE} | {"run": pick(self._timed)}
         if picked["run"] is None:
-            raise self._source.error(self._key("run"), f"has nothing for `{candidate.name}`", "add run.default")
+            hint = f"add {self._timed}.default"
+            raise self._source.error(self._key(self._timed), f"has nothing for `{candidate.name}`", hint)
         picked["setup"] = (*candidate.setup, *filter(None, [picked["setup"]]))
         spec = Snippets(
             **picked,
@@ -114,7 +164,11 @@ class BenchmarkResolver:
             stateful=table.stateful,
         )
         where = candidate.backend, candidate.device, candidate.tf32
-        return Program("snippets", spec, *where, table.timer, table.cache, (*candidate.requires, *table.requires))
+        self._warn_of_hidden_setup(candidate, next((name for name in order if name in table.setup), "default"), spec)
+        kind = "command" if table.command else "fresh" if table.fresh else "snippets"
+        requires = (*candidate.requires, *table.requires)
+        shared = _shared(spec) if kind == "snippets" else ""
+        return Program(kind, spec, *where, table.timer, table.cache, requires, shared)
 
     def _condition(self, key: str) -> Snippet | None:
         condition = self._snippet(key)
@@ -126,3 +180,23 @@ class BenchmarkResolver:
                 cause = f"`{name}` is not a parameter of {self._name}"
                 raise self._source.error(self._key(key), cause, suggest(name, known))
         return condition
+
+
+def _shared(spec: Snippets) -> str:
+    """What cases with the same imports have in common, unless those cost too little to be worth sharing."""
+    statements = ast.parse(text := leading_imports(spec.setup)).body
+    modules = [getattr(s, "module", None) or alias.name for s in statements for alias in getattr(s, "names", ())]
+    is_cheap = {name.partition(".")[0] for name in modules} <= {"numpy", *sys.stdlib_module_names}
+    return "" if is_cheap else f"{spec.seed}: {text}"
+
+
+def _bound_by(snippet: Snippet) -> set[str]:
+    names = set()
+    for node in ast.walk(ast.parse(snippet.text)):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.add(node.name)
+    return names

@@ -1,18 +1,19 @@
 """Finding a suite, and turning its text into benchmarks. Nothing here runs the suite's code."""
 
-import hashlib
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit._files import read_text
+from perfkit.suite import existing
+from perfkit.suite.helpers import listed_helpers
 from perfkit.suite.benchmarks import BenchmarkResolver
 from perfkit.suite.candidates import Candidates
 from perfkit.suite.model import Suite
-from perfkit.suite.schema import BenchmarkTable, CandidateTable, SuiteTable
+from perfkit.suite.schema import WrittenTable, CandidateTable, SuiteTable
 from perfkit.suite.source import Source
 
 DEFAULT_SUITE = "perfkit.toml"
@@ -27,18 +28,20 @@ def bundled_suites() -> dict[str, Path]:
 
 
 def load_suite(name: str | Path | None) -> Suite:
-    """By path, by bundled name, or by default `perfkit.toml`."""
+    """By path, by bundled name, or by default `perfkit.toml`, or else the project's asv benchmarks."""
     origin = DEFAULT_SUITE if name is None else str(name)
     path, bundled = Path(origin), bundled_suites()
     if origin in bundled and not path.is_file():
         path = bundled[origin]
-    elif path.is_dir():
+    elif (path / DEFAULT_SUITE).is_file():
         path /= DEFAULT_SUITE
         origin = str(path)
+    elif name is None and not path.exists():
+        hint = f"write one with `perfkit init`, or name a file or a bundled suite ({', '.join(bundled)})"
+        return existing.load(existing.default_origin(hint), Path())
+    elif recognised := existing.recognise(origin):
+        return existing.load(recognised, Path())
     if origin != "-" and not path.exists():
-        if name is None:
-            hint = f"write one with `perfkit init`, or name a file or a bundled suite ({', '.join(bundled)})"
-            raise PerfkitError(f"there is no {DEFAULT_SUITE} here", hint)
         nearby = [*bundled, *map(str, sorted(path.parent.glob("*.toml")))]
         raise PerfkitError(f"{origin}: no such file or bundled suite", suggest(origin, nearby))
     shown = path.name if origin in bundled else origin
@@ -46,6 +49,8 @@ def load_suite(name: str | Path | None) -> Suite:
 
 
 def parse_suite(text: str, filename: str, folder: Path, origin: str) -> Suite:
+    if existing.split(origin)[0]:  # a result stores only where such a suite is
+        return existing.load(origin, folder)
     source = Source(filename, re.sub(r"\r\n?", "\n", text))
     try:
         table = SuiteTable.model_validate(source.parse())
@@ -54,39 +59,29 @@ def parse_suite(text: str, filename: str, folder: Path, origin: str) -> Suite:
     if not table.benchmarks:
         raise PerfkitError(f"{filename}: has no benchmarks", "add a [benchmarks.NAME] table with a `run` key")
     candidates = Candidates(table, source)
-    run_keys = {name for benchmark in (table.defaults, *table.benchmarks.values()) for name in benchmark.run}
-    benchmarks = [BenchmarkResolver(name, table, candidates, source).resolve(run_keys) for name in table.benchmarks]
+    tables = (table.defaults, *table.benchmarks.values())
+    run_keys = {name for benchmark in tables for name in (*benchmark.run, *benchmark.command)}
+    resolvers = [BenchmarkResolver(name, table, candidates, source) for name in table.benchmarks]
+    benchmarks = tuple(resolver.resolve(run_keys) for resolver in resolvers)
+    warnings = [*candidates.warnings, *(warning for resolver in resolvers for warning in resolver.warnings)]
     return Suite(
         name=table.name or Path(filename).stem,
         origin=origin,
         source=source,
         folder=folder,
-        helpers=dict(_hash_helper(source, folder, name) for name in table.helpers),
+        helpers=listed_helpers(source, folder, table.helpers),
         budget=table.budget,
-        benchmarks=tuple(benchmarks),
-        warnings=tuple(dict.fromkeys(candidates.warnings)),
+        collect=lambda _: benchmarks,
+        warnings=tuple(dict.fromkeys(warnings)),
     )
-
-
-def _hash_helper(source: Source, folder: Path, name: str) -> tuple[str, str]:
-    relative = PurePosixPath(name.replace("\\", "/"))
-    if relative.is_absolute() or ".." in relative.parts:
-        raise source.error(("helpers",), f"{name} is outside the suite's folder")
-    try:
-        content = (folder / relative).read_bytes()
-    except (OSError, ValueError):
-        nearby = (path.name for path in folder.iterdir() if path.is_file())
-        raise source.error(("helpers",), f"{name} is not a file beside the suite", suggest(name, nearby)) from None
-    # A checkout on Windows may have changed the line ends, which changes nothing that runs.
-    return str(relative), hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 def _explain(source: Source, error: Any) -> str:
     key = tuple(part for part in error["loc"] if isinstance(part, str))
     if error["type"] == "extra_forbidden":
-        table = SuiteTable if len(key) == 1 else CandidateTable if key[0] == "candidates" else BenchmarkTable
+        table = SuiteTable if len(key) == 1 else CandidateTable if key[0] == "candidates" else WrittenTable
         hint = suggest(key[-1], table.model_fields)
-        if table is SuiteTable and key[-1] in BenchmarkTable.model_fields:
+        if table is SuiteTable and key[-1] in WrittenTable.model_fields:
             hint = "it belongs under [defaults] or [benchmarks.NAME]"
         return str(source.error(key, "unknown key", hint))
     if error["type"] == "literal_error":

@@ -2,14 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.source import Source
-from perfkit.worker.protocol import Program, Snippet
+from perfkit.worker.protocol import Place, Program, Snippet
+from perfkit.worker.specs import Discovered
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,15 @@ class Benchmark:
     skip: Snippet | None
     transfer: Snippet | None
     entries: tuple[Entry, ...]
+    title: str | None = None
+    sweeps_threads: bool = False  # each case takes its `threads` from the parameter of that name
+
+
+class Site(NamedTuple):
+    """An interpreter, and the code that it sees."""
+
+    python: str
+    place: Place
 
 
 @dataclass(frozen=True)
@@ -52,8 +64,20 @@ class Suite:
     folder: Path
     helpers: dict[str, str]  # a hash of each
     budget: float | None
-    benchmarks: tuple[Benchmark, ...]
-    warnings: tuple[str, ...]
+    collect: Callable[[Sequence[Site]], tuple[Benchmark, ...]]
+    warnings: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()  # what a user should be told once, though nothing is amiss
+    is_discovered: bool = False  # an asv or pytest suite, which has to be imported to be listed
+    sites: tuple[Site, ...] = ()  # where that happens; by default in the working tree
+
+    @property
+    def place(self) -> Place:
+        """Where it runs when no revisions are compared."""
+        return Place(Path(self.source.name).name, str(self.folder), str(Path.cwd()), tuple(self.helpers))
+
+    @cached_property
+    def benchmarks(self) -> tuple[Benchmark, ...]:
+        return self.collect(self.sites or [Site(sys.executable, self.place)])
 
 
 @dataclass(frozen=True)
@@ -85,6 +109,8 @@ def definition_hash(entry: Entry, helper_hashes: Iterable[str]) -> str:
     Stored results are matched through this, so what goes into it for an existing suite must never change.
     """
     program, spec = entry.program, entry.program.spec
+    if isinstance(spec, Discovered):  # its version covers the parts of the helpers that it uses
+        return _digest({"kind": program.kind, "version": spec.found.version, "params": spec.params})
     optional = ("before", "result", "expect", "check", "counters")
     definition = {
         "run": spec.run.text,
@@ -100,4 +126,8 @@ def definition_hash(entry: Entry, helper_hashes: Iterable[str]) -> str:
         "env": entry.candidate.env,
         "helpers": sorted(helper_hashes),
     }
+    return _digest(definition if program.kind == "snippets" else definition | {"kind": program.kind})
+
+
+def _digest(definition: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(definition, sort_keys=True).encode()).hexdigest()[:16]

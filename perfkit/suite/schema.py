@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from perfkit._quantities import parse_duration, parse_limit, parse_percent
 from perfkit.worker.registry import BACKENDS
@@ -39,6 +39,19 @@ def _as_variable(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
+def _thread_counts(value: Any) -> Any:
+    if value == [] or not all(type(count) is int and count >= 1 for count in _as_list(value)):
+        raise ValueError(f"should be a whole number of at least 1, or a list of them, not {value!r:.60}")
+    return value
+
+
+def _as_command(value: Any) -> Any:
+    words = _as_list(value)
+    if not words or not all(type(word) in (str, int, float) for word in words) or not str(words[0]).strip():
+        raise ValueError("should be a line for the shell, or a list of a program and its arguments")
+    return list(map(str, value)) if isinstance(value, list) else str(value)
+
+
 def _matching(test: Callable[[str], bool], requirement: str) -> AfterValidator:
     def check(value: str) -> str:
         if not test(value):
@@ -61,6 +74,7 @@ Modules = Annotated[list[Annotated[str, _matching(_is_module, "a module's name")
 Expression = Annotated[str, BeforeValidator(_as_expression)]
 PerCandidate = Annotated[dict[str, str], BeforeValidator(_as_table)]
 Tolerances = Annotated[dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]], BeforeValidator(_as_table)]
+Command = Annotated[str | list[str], PlainValidator(_as_command)]
 Limit = Annotated[float, BeforeValidator(parse_limit)]
 
 
@@ -68,13 +82,15 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class BenchmarkTable(Table):
+class _SharedKeys(Table):
     params: Annotated[list[dict[str, list[Any]]], BeforeValidator(_as_grids)] = [{}]
     skip: Expression | None = None
     inputs: dict[str, Expression] = {}
     setup: PerCandidate = {}
     before: PerCandidate = {}
     run: PerCandidate = {}
+    command: Annotated[dict[str, Command], BeforeValidator(_as_table)] = {}
+    fresh: bool = False
     result: PerCandidate = {}
     expect: Expression | None = None
     check: PerCandidate = {}
@@ -96,11 +112,20 @@ class BenchmarkTable(Table):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     timeout: Limit | None = None
     tags: Names = []
-    threads: Annotated[int, Field(ge=1)] = 1
     warmups: Annotated[int, Field(ge=0)] | None = None
     warmup_time: Annotated[float, BeforeValidator(parse_duration)] | None = None
     soak: Annotated[float, BeforeValidator(parse_duration)] | None = None
     threshold: Annotated[float, BeforeValidator(parse_percent)] | None = None
+
+
+class WrittenTable(_SharedKeys):
+    threads: Annotated[int | list[int], PlainValidator(_thread_counts)] = 1
+
+
+class BenchmarkTable(_SharedKeys):
+    """With the defaults applied, and one number of threads."""
+
+    threads: int = 1
 
 
 class CandidateTable(Table):
@@ -117,6 +142,6 @@ class SuiteTable(Table):
     name: str | None = None
     helpers: Names = []
     budget: Limit | None = None
-    defaults: BenchmarkTable = BenchmarkTable()
-    benchmarks: dict[str, BenchmarkTable] = {}
+    defaults: WrittenTable = WrittenTable()
+    benchmarks: dict[str, WrittenTable] = {}
     candidates: dict[str, CandidateTable] = {}

@@ -5,6 +5,7 @@ import itertools
 import math
 import tomllib
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from perfkit._errors import PerfkitError, suggest
@@ -26,7 +27,7 @@ def select(suite: Suite, selection: Selection) -> list[Case]:
     tagged = [b for b in benchmarks if not selection.tags or set(selection.tags) & set(b.table.tags)]
     grids = [_overridden(benchmark.table.params, selection.params) for benchmark in tagged]
     count = sum(math.prod(map(len, grid.values())) for grid in itertools.chain(*grids))
-    if count > MAX_CASES:
+    if count > MAX_CASES and not suite.is_discovered:
         raise PerfkitError(f"{suite.source.name}: has {count} cases, and the limit is {MAX_CASES}", "split the suite")
     cases = [case for b, grid in zip(tagged, grids, strict=True) for case in _cases(b, grid, selection)]
     _refuse_twins(suite, cases)
@@ -53,7 +54,7 @@ def resolve_conditions(suite: Suite, case: Case, entry: Entry) -> tuple[Entry, b
             place = f"{suite.source.name}:{condition.line}: {condition.key}"
             raise PerfkitError(f"{place}: {type(error).__name__} on {case.name}: {error}") from None
 
-    return entry.with_spec(transfer=holds(benchmark.transfer)), holds(benchmark.skip)
+    return entry.with_spec(transfer=True) if holds(benchmark.transfer) else entry, holds(benchmark.skip)
 
 
 def _require_known(flag: str, asked: Iterable[str], offered: Iterable[str]) -> None:
@@ -94,6 +95,10 @@ def _cases(benchmark: Benchmark, grids: list[Grid], selection: Selection) -> lis
 
 
 def case_at(benchmark: Benchmark, params: dict[str, Any], candidates: tuple[str, ...] = ()) -> Case:
+    if benchmark.sweeps_threads:
+        if type(threads := params["threads"]) is not int or threads < 1:
+            raise PerfkitError(f"--param threads={threads}: must be a whole number of at least 1")
+        benchmark = replace(benchmark, table=benchmark.table.model_copy(update={"threads": threads}))
     entries = {entry.candidate.name: entry for entry in benchmark.entries}
     chosen = [entries[name] for name in dict.fromkeys(candidates or entries) if name in entries]
     return Case(benchmark, params, tuple(entry.with_spec(params=params) for entry in chosen))
@@ -120,6 +125,7 @@ def _matching(cases: list[Case], patterns: tuple[str, ...]) -> list[Case]:
     for pattern in patterns:
         glob = pattern.replace("[", "[[]")  # brackets are part of a case's name
         found = [name for name in names if pattern in name or fnmatch.fnmatchcase(name, glob)]
+        found += [case.name for case in cases if pattern in (case.benchmark.title or "")]
         if not found:
             hint = suggest(pattern, [*(case.benchmark.name for case in cases), *names])
             raise PerfkitError(f"nothing is selected by -k {pattern}", hint)

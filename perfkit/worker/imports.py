@@ -5,11 +5,29 @@ import importlib
 import os
 import py_compile
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 
+from . import tracebacks
 from .protocol import Loaded, Place
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+# The module files of the interpreters that this process started to take its samples.
+started_with: dict[str, str] = {}
+_entered: list[str] = []
+_installed = list(sys.path)
+
+
+class _Folders:
+    """Finds top-level modules in some folders. Its place in `sys.meta_path` says whether first or last."""
+
+    def __init__(self, folders: Sequence[str], but: Container[str] = ()) -> None:
+        self._folders, self._but = folders, but
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        return None if path is not None or name in self._but else PathFinder.find_spec(name, self._folders)
 
 
 class _TreeFirst:
@@ -52,6 +70,10 @@ class EnvironmentWatch:
 
 def enter(place: Place) -> None:
     os.chdir(place.cwd)
+    if place.here in _entered:  # this process was forked from one that had
+        return
+    _entered.append(place.here)
+    sys.meta_path.append(_Folders(last_resort(place)))
     if place.prefer_installed:
         sys.path.append(place.here)
         sys.dont_write_bytecode = True  # `here` is the user's checkout
@@ -62,6 +84,48 @@ def enter(place: Place) -> None:
     if place.import_paths:  # for the processes that a snippet starts
         inherited = filter(None, [os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join([*place.import_paths, *inherited])
+
+
+def last_resort(place: Place) -> list[str]:
+    """The project's src/, in which `run` looks for what is neither installed nor beside the suite."""
+    if place.root or place.prefer_installed:
+        return []
+    tops = []
+    for start in (Path(place.here), Path(place.cwd)):
+        projects = (top for top in (start, *start.parents) if any((top / name).exists() for name in _PROJECT_FILES))
+        tops += [start, next(projects, start)]
+    return [str(top / "src") for top in dict.fromkeys(tops) if (top / "src").is_dir()]
+
+
+def shadowed_sources(place: Place) -> dict[str, str]:
+    """A note if an installed copy was measured in place of a package in src/."""
+    if not (folders := last_resort(place)):
+        return {}
+    files = _module_files()
+    names = [entry.stem for folder in folders for entry in Path(folder).iterdir() if entry.stem in files]
+    others = sorted({name for name in names if not files[name].startswith((*folders, place.here + os.sep + name))})
+    message = (
+        f"the installed copy of {', '.join(others)} was measured, not the one in src/; to measure that one, install "
+        "it in editable mode, or use `perfkit ab`"
+    )
+    return {"installed-copy": message} if others else {}
+
+
+def enter_benchmarks(place: Place) -> None:
+    """Prepare for importing an asv or pytest suite, which is part of the user's checkout unless this is a copy."""
+    if tracebacks.benchmark_files:
+        return
+    tracebacks.benchmark_files |= {os.path.normpath(os.path.join(place.here, name)): name for name in place.helpers}
+    sys.dont_write_bytecode |= not place.root
+    if place.prefer_installed:  # pytest and benchmarks put the checkout at the front of sys.path
+        own = {name.partition("/")[0].removesuffix(".py") for name in place.helpers if _is_apart(name, place)}
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _Folders(_installed, but=own))
+
+
+def _is_apart(helper: str, place: Place) -> bool:
+    """Whether it lies outside the project's own packages."""
+    top = helper.partition("/")[0]
+    return f"{top}/__init__.py" in place.helpers or not os.path.exists(os.path.join(place.here, top, "__init__.py"))
 
 
 def helper_modules(place: Place, names: set[str]) -> dict[str, ModuleType]:
@@ -94,7 +158,7 @@ def _module_files() -> dict[str, str]:
         for name, module in list(sys.modules.items())
         if issubclass(type(module), ModuleType)
     }
-    return {name: file for name, file in files.items() if isinstance(file, str) and os.path.isabs(file)}
+    return {name: file for name, file in (files | started_with).items() if type(file) is str and os.path.isabs(file)}
 
 
 def loaded(place: Place, watch: FileWatch) -> Loaded:
@@ -117,7 +181,7 @@ def loaded(place: Place, watch: FileWatch) -> Loaded:
         if file.startswith(place.root + os.sep):
             own += [] if file in helpers else [os.path.relpath(file, place.root)]
             _cache_bytecode(name, file)
-        elif _in_project(name, place):
+        elif _in_project(name, place) and file not in helpers:
             strays[name] = file
         elif (
             not file.startswith(installed)
@@ -132,7 +196,7 @@ def loaded(place: Place, watch: FileWatch) -> Loaded:
 
 def _cache_bytecode(name: str, file: str) -> None:
     """The tree is a private copy that every process imports anew, so it pays to compile it once."""
-    cached = getattr(sys.modules[name].__spec__, "cached", None)
+    cached = getattr(getattr(sys.modules.get(name), "__spec__", None), "cached", None)
     if cached and file.endswith(".py") and not os.path.exists(cached):
         with contextlib.suppress(OSError):
             py_compile.compile(file, quiet=2)

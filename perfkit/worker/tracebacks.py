@@ -7,6 +7,8 @@ import traceback
 from .protocol import Snippet
 
 _by_filename: dict[str, Snippet] = {}
+# The files of an asv or pytest suite, and the name under which each is shown.
+benchmark_files: dict[str, str] = {}
 
 
 def filename_for(snippet: Snippet) -> str:
@@ -22,16 +24,19 @@ def describe(error: BaseException, suite_name: str) -> tuple[str, str]:
     cause = "".join(traceback.format_exception_only(error)).strip()
     place, lines = "", ["Traceback (most recent call last):"]
     for frame in traceback.extract_tb(error.__traceback__):
-        if snippet := _by_filename.get(frame.filename):
+        if name := benchmark_files.get(frame.filename):
+            place = f"{name}:{frame.lineno}: "
+            lines.append(f'  File "{name}", line {frame.lineno}, in {frame.name}')
+        elif (snippet := _by_filename.get(frame.filename)) and not benchmark_files:
             line = snippet.line + (frame.lineno or 1) - 1
             place = f"{suite_name}:{line}: {snippet.key}: "
             lines.append(f'  File "{suite_name}", line {line}, in {snippet.key}')
-            if isinstance(error, AssertionError) and not error.args:
-                cause = f"AssertionError: {frame.line}"
         elif not place or frame.filename.startswith((os.path.dirname(__file__), "<frozen")):
             continue
         else:
             lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}')
+        if isinstance(error, AssertionError) and not error.args and frame.line:
+            cause = f"AssertionError: {frame.line}"
         if frame.line:
             lines.append(f"    {frame.line}")
     return (place + " ".join(cause.split()))[:500], "\n".join([*lines[:1], *lines[1:][-40:], cause[:2000]])

@@ -1,12 +1,17 @@
 """What a row runs. There is one file for each kind of benchmark, listed in `registry.WORKLOADS`."""
 
 import importlib
-from collections.abc import Callable
+import math
+import numbers
+import random
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..backends import Backend
 from ..checks import Tolerance
-from ..protocol import Description, Figures, Inputs, Open, Snippet
+from ..imports import shadowed_sources
+from ..protocol import Description, Figures, Inputs, Open, Scalar, Snippet
 from ..registry import WORKLOADS
 from ..timers import Finish, Loop
 from .compiling import compile_loop
@@ -26,6 +31,8 @@ class Workload:
     calls_per_sample: int | None = None
     # Each call runs in a new process, so there is no first call and no state to watch.
     starts_processes = False
+    # False if the loop keeps the garbage collector off.
+    collects_garbage = True
     # Whether the result may be checked again after timing.
     checks_repeat = False
     tolerance = Tolerance()
@@ -37,10 +44,11 @@ class Workload:
         """Load what all programs with this `shared` key need, and call `serve`, which forks their processes."""
         serve()
 
-    def hold(self, backend: Backend, serve: Callable[[], None]) -> None:
-        """Set up, call `serve`, during which the row is measured, and tear down."""
+    def hold(self, backend: Backend, serve: Callable[[], None]) -> dict[str, Scalar] | None:
+        """Set up, call `serve`, during which the row is measured, and tear down. Gives counters known only then."""
         self.set_up(backend)
         serve()
+        return None
 
     def prepare_inputs(self) -> Inputs:
         """Make what all arms of the case share, in a process of its own."""
@@ -74,9 +82,50 @@ class Workload:
     def describe(self, result: Any) -> Description:
         return Description()
 
+    def variables(self) -> dict[str, Any]:
+        """The objects that a call works on, by name, so that the trial can see what it changes."""
+        return {}
+
     def notes(self) -> dict[str, str]:
         """Doubts about the calls so far, by code."""
-        return {}
+        return shadowed_sources(self.job.place)
+
+
+def loop_over(
+    function: Callable[..., Any],
+    arguments: Callable[[], tuple[Sequence[Any], dict[str, Any]]],
+    fence: Callable[[], None] | None,
+    finish: Finish,
+) -> Loop:
+    """Time a function with no wrapper around it. `arguments` is asked before each sample."""
+    names: dict[str, Any] = {"function": function, "args": (), "kwargs": {}}
+    timed = compile_loop(Snippet("call", "function(*args, **kwargs)", 1), (), names, fence, finish)
+
+    def loop(loops: int) -> tuple[float, float]:
+        names["args"], names["kwargs"] = arguments()
+        return timed(loops)
+
+    return loop
+
+
+def seed_generators(seed: int) -> None:
+    """So that every arm draws the same data from the global generators."""
+    random.seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed % 2**32)
+
+
+def scalar(value: Any) -> Scalar:
+    """Any value as a counter."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if isinstance(value, bool) or value is None:
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value) if math.isfinite(value) else None
+    return str(value)[:200]
 
 
 def open_workload(job: Open) -> Workload:

@@ -1,8 +1,6 @@
 """A benchmark made of a TOML suite's snippets, which share one namespace."""
 
 import functools
-import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +8,9 @@ from .. import checks, store
 from ..backends import Backend
 from ..backends.host import parts_of
 from ..protocol import Description, Inputs, Open, Snippet, Snippets
+from ..specs import leading_imports
 from ..timers import Finish, Loop
-from . import Workload, Wrong, compiling
+from . import Workload, Wrong, compiling, scalar, seed_generators
 from .inputs import CaseData
 
 
@@ -26,6 +25,11 @@ class Implementation(Workload):
         self._first_checksums: dict[str, int] = {}
         self._changed_inputs: set[str] = set()
 
+    def share(self, serve: Callable[[], None]) -> None:
+        seed_generators(self._spec.seed)
+        exec(leading_imports(self._spec.setup), {})
+        serve()
+
     def prepare_inputs(self) -> Inputs:
         return self._data.prepare()
 
@@ -34,7 +38,7 @@ class Implementation(Workload):
         self._namespace = namespace = data.namespace(backend)
         backend.seed(spec.seed)
         for name, value in data.host_inputs(namespace.get("rng")).items():
-            namespace[name] = value if name.startswith("_") else backend.to_device(value)
+            namespace[name] = value if name.startswith("_") else backend.place_input(name, value)
         if "host" in data.names or spec.transfer:
             namespace["host"] = data.host_inputs()
         for snippet in spec.setup:
@@ -104,6 +108,9 @@ class Implementation(Workload):
         watched = [name for name in self._spec.inputs if name not in reset and name in self._namespace]
         return {name: store.checksum(self._plain(self._namespace[name])) for name in watched}
 
+    def variables(self) -> dict[str, Any]:
+        return {name: self._namespace[name] for name in sorted(self._spec.run.names() & self._namespace.keys())}
+
     def notes(self) -> dict[str, str]:
         now = self._input_checksums() if self._first_checksums else {}
         self._changed_inputs.update(name for name, first in self._first_checksums.items() if now.get(name) != first)
@@ -111,7 +118,7 @@ class Implementation(Workload):
             f"the calls changed {', '.join(sorted(self._changed_inputs))}, so later calls may do other work than the "
             "first; restore it in `before`, or set `stateful = true` if that is meant"
         )
-        return {"inputs-changed": message} if self._changed_inputs else {}
+        return super().notes() | ({"inputs-changed": message} if self._changed_inputs else {})
 
     def describe(self, result: Any) -> Description:
         spec = self._spec
@@ -121,28 +128,16 @@ class Implementation(Workload):
             found = compiling.evaluate(spec.counters, scope)
             if not isinstance(found, dict):
                 raise TypeError(f"{spec.counters.key} must give a dict, not {type(found).__name__}")
-            counters = {str(name): _scalar(value) for name, value in found.items()}
+            counters = {str(name): scalar(value) for name, value in found.items()}
         scope = counters | self._namespace | self._after_check
         if any(snippet.names() & spec.inputs.keys() for snippet in spec.work.values()):
             scope |= self._data.host_inputs()
         work = {}
         for name, snippet in spec.work.items():
-            amount = _scalar(compiling.evaluate(snippet, scope))
+            amount = scalar(compiling.evaluate(snippet, scope))
             if not isinstance(amount, int | float) or amount < 0:
                 raise ValueError(f"{snippet.key} must give a number that is not negative, not {amount!r}")
             work[name] = amount
         values = parts_of((result, *(self._namespace.get(name) for name in spec.inputs)))
         dtypes = (str(getattr(value, "dtype", "")).removeprefix("torch.") for value in values)
         return Description(counters, work, next((dtype for dtype in dtypes if "float" in dtype), None))
-
-
-def _scalar(value: Any) -> int | float | str | None:
-    if getattr(value, "ndim", None) == 0:
-        value = value.item()
-    if isinstance(value, bool) or value is None:
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real):
-        return float(value) if math.isfinite(value) else None
-    return str(value)[:200]

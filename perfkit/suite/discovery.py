@@ -1,0 +1,83 @@
+"""Listing an asv or pytest suite, by importing it in another process."""
+
+import importlib.util
+import json
+import marshal
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from perfkit._errors import PerfkitError
+from perfkit.suite.model import Benchmark, Candidate, Entry, Site
+from perfkit.suite.schema import BenchmarkTable
+from perfkit.worker import protocol
+from perfkit.worker.specs import Discovered, Found
+
+_TIMEOUT = 600.0
+_BORROWED = ("asv_runner", "pympler")
+
+
+def discover(kind: str, target: str, timeout: float | None, sites: Sequence[Site]) -> tuple[Benchmark, ...]:
+    """On the last site. A module that fails there is listed on an earlier one, so that its rows keep their names."""
+    found = _list(kind, target, sites[-1])
+    for site in reversed(sites[:-1]):
+        if failed := [one.module for one in found if one.error]:
+            rescued = [one for one in _list(kind, target, site) if not one.error and _lies_in(one.module, failed)]
+            found = [one for one in found if not any(_lies_in(other.module, [one.module]) for other in rescued)]
+            found += rescued
+    if not found:
+        raise PerfkitError(f"{target}: has no benchmarks that {kind} would run")
+    return tuple({one.name: _benchmark(kind, target, timeout, one) for one in found}.values())
+
+
+def _lies_in(module: str, outer: list[str]) -> bool:
+    return any(module == name or module.startswith((f"{name}.", f"{name}/")) or name == "." for name in outer)
+
+
+def _benchmark(kind: str, target: str, timeout: float | None, found: Found) -> Benchmark:
+    table = BenchmarkTable().model_copy(
+        update={"params": [found.params], "timeout": found.timeout or timeout, "tags": list(found.tags)}
+    )
+    program = protocol.Program(kind, Discovered(target, found), shared=f"{kind}: {found.module}")
+    return Benchmark(found.name, table, None, None, (Entry(Candidate("python"), program),), found.title)
+
+
+def _list(kind: str, target: str, site: Site) -> list[Found]:
+    """A module that ends the process is left out of another attempt."""
+    fatal: dict[str, Found] = {}
+    while True:
+        lines, death = _attempt(kind, target, site, list(fatal))
+        if death is None:
+            return [*(Found(**line) for line in lines if isinstance(line, dict)), *fatal.values()]
+        module = next((line for line in reversed(lines) if isinstance(line, str)), None)
+        if module is None or module in fatal:
+            raise PerfkitError(f"{target}: its benchmarks cannot be listed with {site.python}: {death}")
+        fatal[module] = Found(module, module, error=death)
+
+
+def _attempt(kind: str, target: str, site: Site, fatal: list[str]) -> tuple[list[object], str | None]:
+    """What the process wrote, and why it ended early, if it did."""
+    with tempfile.TemporaryDirectory(prefix="perfkit-") as folder, tempfile.TemporaryFile() as errors:
+        output, reply = Path(folder, "listing"), Path(folder, "reply")
+        output.touch()
+        borrowed = {name: spec.origin for name in _BORROWED if (spec := importlib.util.find_spec(name))}
+        request = {"kind": kind, "target": target, "place": vars(site.place), "output": str(output)}
+        task = "call_in_worker", "listing", "write_listing", request | {"fatal": fatal, "borrowed": borrowed}
+        try:
+            code = subprocess.run(
+                [site.python, "-P", Path(protocol.__file__).with_name("alone.py"), reply],
+                input=marshal.dumps(task, 4),
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                # Parameters that come from a set then have one order, so shards agree on the cases.
+                env=os.environ | {"PYTHONHASHSEED": "0"},
+                timeout=_TIMEOUT,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            raise PerfkitError(f"{target}: importing its benchmarks took over {_TIMEOUT:g} s") from None
+        errors.seek(0)
+        last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        death = None if reply.exists() else last_line or f"the process ended with status {code}"
+        return [json.loads(line) for line in output.read_text().splitlines()], death

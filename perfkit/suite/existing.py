@@ -1,0 +1,183 @@
+"""Recognising the benchmarks that a project already has, and telling their files from the code under test."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from perfkit._errors import PerfkitError
+from perfkit._files import read_text
+from perfkit.suite.discovery import discover
+from perfkit.suite.helpers import files_under, hashes, is_searched
+from perfkit.suite.model import Suite
+from perfkit.suite.source import Source
+
+_CONFIGS = ("asv.conf.json", "asv.conf.jsonc")
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_BUILD_FILES = ("meson.build", "CMakeLists.txt", "Cargo.toml")
+_MAX_CONFIG = 1 << 20
+# What a file of each kind has in it.
+_SIGNS = {
+    "asv": re.compile(rb"def ((time|timeraw|mem|peakmem|track)_\w+|(Time|Timeraw|Mem|PeakMem|Track)[A-Z_]\w+)\("),
+    "pytest": re.compile(rb"def \w+\([^)]*\b(codspeed_)?benchmark\b|mark\.(codspeed_)?benchmark\b"),
+}
+_BENCHMARK_NAME = re.compile(r"(^|[_-])(tests?|bench(es|marks?|marking)?|perf|performance)($|[_-])", re.IGNORECASE)
+
+
+def split(origin: str) -> tuple[str | None, str]:
+    """The kind that stands in front of a suite's path, if any, and the path."""
+    kind, colon, path = origin.partition(":")
+    return (kind, path) if colon and kind in _SIGNS else (None, origin)
+
+
+def recognise(origin: str) -> str | None:
+    """`origin` with its kind in front, or None if it is no asv or pytest suite."""
+    path = Path(origin.partition("::")[0])
+    if split(origin)[0]:
+        return origin
+    if path.is_file():
+        kind = {".json": "asv", ".jsonc": "asv", ".py": "pytest"}.get(path.suffix)
+        if kind == "pytest" and _kinds_in([path]) == ["asv"]:
+            hint = f"name its folder, and choose it with -k '{path.stem}.*'"
+            raise PerfkitError(f"{origin}: is one module of an asv suite", hint)
+        return kind and f"{kind}:{origin}"
+    if not path.is_dir():
+        return None
+    if _config_for(path.resolve()):
+        return f"asv:{origin}"
+    kinds = _kinds_in(files_under(path))
+    if len(kinds) > 1:
+        raise PerfkitError(f"{origin}: has both asv and pytest benchmarks", f"write asv:{origin} or pytest:{origin}")
+    if not kinds:
+        hint = f"if pytest finds some there, write pytest:{origin}"
+        raise PerfkitError(f"{origin}: has no perfkit.toml, and no asv or pytest benchmarks", hint)
+    return f"{kinds[0]}:{origin}"
+
+
+def default_origin(last_hint: str) -> str:
+    """The project's asv configuration, at the top or one folder down."""
+    top = os.path.relpath(_project_top(Path.cwd()))
+    for folder in dict.fromkeys([Path(), Path(top)]):
+        below = [path for name in _CONFIGS for path in sorted(folder.glob(f"*/{name}")) if is_searched(path.parent)]
+        configs = [folder / name for name in _CONFIGS if (folder / name).is_file()][:1] or below
+        if len(configs) > 1:
+            raise PerfkitError("there are several asv suites here", f"name one: {', '.join(map(str, configs))}")
+        if configs:
+            return f"asv:{configs[0]}"
+    folders = [path for pattern in ("*/", "*/*/") for path in Path().glob(pattern) if _is_for_benchmarks(path)]
+    files = [*Path().glob("*.py"), *(path for folder in folders for path in files_under(folder))]
+    likely = [*Path().glob("*/perfkit.toml"), *(p if p.parent == Path() else p.parent for p in files if _kinds_in([p]))]
+    names = ", ".join(list(dict.fromkeys(map(str, likely)))[:8])
+    hint = f"these look like benchmarks, so name one as the suite: {names}" if names else last_hint
+    raise PerfkitError("there is no perfkit.toml here, and no asv.conf.json", hint)
+
+
+def load(origin: str, start: Path) -> Suite:
+    kind, name = split(origin)
+    name, colons, node = name.partition("::")
+    if not (path := (start / name).resolve()).exists():
+        raise PerfkitError(f"{name}: no such file or folder")
+    config: dict[str, Any] = {}
+    notices = [f"importing {name} to find its benchmarks"]
+    if kind == "asv" and (file := path if path.is_file() else _config_for(path)):
+        config = _read_config(file)
+        if not (path := (file.parent / config["benchmark_dir"]).resolve()).is_dir():
+            raise PerfkitError(f"{name}: its `benchmark_dir`, {config['benchmark_dir']}, is not a folder")
+        notices.append("asv's environments, matrix and build commands are not used: what is installed here is")
+    top = _project_top(path if path.is_dir() else path.parent)
+    if _has_compiled_code(top):
+        notices.append("this project has compiled code, so give `ab` a --build command that builds it in place")
+    if kind == "asv" and path == top:
+        top = top.parent
+    target = path.relative_to(top).as_posix()
+    timeout = config.get("default_benchmark_timeout")
+    try:
+        helpers = hashes(top, files_under(path) if kind == "asv" else _test_files(top, path))
+    except OSError as error:
+        raise PerfkitError(f"{error.filename}: cannot be read: {error.strerror}") from None
+    return Suite(
+        name=str(config.get("project") or path.stem),
+        origin=origin,
+        source=Source(f"{kind}:{path.name}", f"{kind}:{target}{colons}{node}"),
+        folder=top,
+        helpers=helpers,
+        budget=None,
+        collect=functools.partial(discover, str(kind), target + colons + node, timeout),
+        notices=tuple(notices),
+        is_discovered=True,
+    )
+
+
+def _kinds_in(files: Iterable[Path]) -> list[str]:
+    texts = [path.read_bytes() for path in files if path.suffix == ".py" and os.access(path, os.R_OK)]
+    return [kind for kind, sign in _SIGNS.items() if any(map(sign.search, texts))]
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    import json5
+
+    try:
+        config = json5.loads(read_text(file, _MAX_CONFIG))
+    except (ValueError, RecursionError) as error:
+        raise PerfkitError(f"{os.path.relpath(file)}: not valid as asv's configuration: {error}") from None
+    if not isinstance(config, dict) or "rows" in config or "results" in config:
+        raise PerfkitError(f"{os.path.relpath(file)}: is not a suite", "`perfkit show` reads results")
+    config = {"benchmark_dir": "benchmarks"} | {key: value for key, value in config.items() if value is not None}
+    for key, types in (("benchmark_dir", str), ("default_benchmark_timeout", (int, float))):
+        if key in config and not isinstance(config[key], types):
+            raise PerfkitError(f"{os.path.relpath(file)}: `{key}` cannot be {config[key]!r:.60}")
+    return config
+
+
+def _config_for(folder: Path) -> Path | None:
+    """The configuration in this folder, or the one above it whose benchmarks these are."""
+    for file in (parent / name for parent in (folder, *folder.parents[:2]) for name in _CONFIGS):
+        if file.is_file() and folder in (file.parent, (file.parent / _read_config(file)["benchmark_dir"]).resolve()):
+            return file
+    return None
+
+
+def _is_for_benchmarks(folder: Path) -> bool:
+    return bool(_BENCHMARK_NAME.search(folder.name)) and is_searched(folder)
+
+
+def _project_top(folder: Path) -> Path:
+    """A benchmark folder may have a pyproject.toml of its own, which does not make it the project."""
+    for parent in (folder, *folder.parents):
+        is_project = any((parent / name).exists() for name in _PROJECT_FILES) and not _is_for_benchmarks(parent)
+        if is_project or (parent / ".git").exists():
+            return parent
+    return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder.parent
+
+
+def _has_compiled_code(top: Path) -> bool:
+    setup = (top / "setup.py").read_bytes() if (top / "setup.py").is_file() else b""
+    return b"ext_modules" in setup or b"rust_extensions" in setup or any((top / name).exists() for name in _BUILD_FILES)
+
+
+def _test_files(top: Path, target: Path) -> list[Path]:
+    """Tests may lie among the code under test, which must stay each side's own. So only these are taken: test
+    modules, conftest.py, and everything in a folder that is named for tests or benchmarks or has only tests.
+    """
+
+    def is_test(path: Path) -> bool:
+        return path == target or (path.suffix == ".py" and (path.name == "conftest.py" or _is_test_name(path.stem)))
+
+    def is_in_test_folder(path: Path) -> bool:
+        return any(map(_is_for_benchmarks, (top / folder for folder in path.relative_to(top).parents[:-1])))
+
+    folder = target if target.is_dir() else target.parent
+    above = [parent for parent in (folder, *folder.parents) if parent.is_relative_to(top)]
+    outermost = next((parent for parent in reversed(above[:-1]) if _is_for_benchmarks(parent)), folder)
+    files = list(files_under(outermost))
+    modules = [path for path in files if path.suffix == ".py" and path.stat().st_size]
+    if folder == top or not all(map(is_test, modules)):
+        files = [path for path in files if is_test(path) or is_in_test_folder(path)]
+    settings = [parent / name for parent in above for name in ("conftest.py", "pytest.ini")]
+    return [*files, *filter(Path.is_file, settings)]
+
+
+def _is_test_name(stem: str) -> bool:
+    return stem.startswith(("test_", "bench_")) or stem.endswith(("_test", "_bench"))

@@ -1,0 +1,46 @@
+"""The script for work that needs an interpreter to itself: a `fresh` sample, and listing a project's benchmarks.
+
+A sample may be the time of any import, so nothing but built-in modules is loaded before it.
+"""
+
+import marshal
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def call_in_worker(module: str, function: str, *arguments: "Any") -> "Any":
+    import importlib.util
+    import os
+
+    name = "_perfkit_worker"
+    spec = importlib.util.spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "__init__.py"))
+    assert spec and spec.loader
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    return getattr(importlib.import_module(f"{name}.{module}"), function)(*arguments)
+
+
+def time_statements(path: list[str], names: "dict[str, Any]", setup: "list[Any]", run: "Any") -> "Any":
+    """The seconds that `run` took, and the file of each module that is loaded by then."""
+    sys.path[:] = path
+    for code in setup:
+        exec(code, names)
+    start = time.perf_counter()
+    exec(run, names)
+    seconds = time.perf_counter() - start
+    modules = [(name, module) for name, module in list(sys.modules.items()) if issubclass(type(module), type(sys))]
+    files = {name: object.__getattribute__(module, "__dict__").get("__file__") for name, module in modules}
+    return seconds, {name: file for name, file in files.items() if type(file) is str}
+
+
+if __name__ == "__main__":
+    reply_file = sys.argv.pop()
+    task, *arguments = marshal.loads(sys.stdin.buffer.read())
+    reply = globals()[task](*arguments)
+    with open(reply_file, "wb") as file:
+        marshal.dump(reply, file)
+    # Threads that the benchmark left behind must not keep this process alive.
+    __import__("os")._exit(0)

@@ -1,0 +1,41 @@
+"""Listing the benchmarks that a project already has, in an interpreter that can import them."""
+
+import importlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from . import borrowing, imports, tracebacks
+from .protocol import Place
+from .registry import WORKLOADS
+from .specs import Found
+
+
+class Listing:
+    """It is written as it grows, so that the parent can tell which module ended the process, if one does."""
+
+    def __init__(self, path: str, place: Place, fatal: Sequence[str]) -> None:
+        self.path, self.place, self._fatal = path, place, fatal
+
+    def may_import(self, module: str) -> bool:
+        if module not in self._fatal:
+            self._write(module)
+        return module not in self._fatal
+
+    def add(self, found: Found) -> None:
+        self._write(vars(found))
+
+    def add_failure(self, name: str, module: str, error: BaseException) -> None:
+        self.add(Found(name, module, error=tracebacks.describe(error, "")[0]))
+
+    def _write(self, line: object) -> None:
+        with open(self.path, "a", encoding="utf-8") as file:
+            print(json.dumps(line), file=file)
+
+
+def write_listing(request: dict[str, Any]) -> None:
+    borrowing.offer(request["borrowed"])
+    place = Place(**request["place"])
+    imports.enter(place)
+    kind = importlib.import_module(f".workloads.{WORKLOADS[request['kind']]}", __package__)
+    kind.discover(request["target"], Listing(request["output"], place, request["fatal"]))

@@ -1,0 +1,41 @@
+"""What the parent and a worker must agree on about the kinds of benchmark."""
+
+import ast
+import itertools
+from collections.abc import Sequence
+from dataclasses import field
+from typing import Any
+
+from .protocol import Message, Snippet
+
+
+class Found(Message):
+    """One benchmark, as its own tool finds it. A module that cannot be imported is one too, with no `address`."""
+
+    name: str
+    module: str  # the unit that is imported, or fails to be
+    address: Sequence[str] = ()  # where in the module it is
+    version: str = ""  # changes with the benchmark's own code
+    params: dict[str, list[Any]] = field(default_factory=dict)  # plain values, and the names of other objects
+    timeout: float | None = None
+    title: str | None = None
+    tags: Sequence[str] = ()
+    error: str | None = None
+
+
+class Discovered(Message):
+    """One case of such a benchmark."""
+
+    target: str  # the benchmarks' file or folder, from the top of the project
+    found: Found
+    params: dict[str, Any] = field(default_factory=dict)
+
+
+def leading_imports(setup: Sequence[Snippet]) -> str:
+    """The imports that a set-up begins with. Nothing of the case can have affected them, so cases may share them."""
+    statements = (statement for snippet in setup for statement in ast.parse(snippet.text).body)
+    return "\n".join(map(ast.unparse, itertools.takewhile(_is_import, statements)))
+
+
+def _is_import(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Import | ast.ImportFrom)

@@ -1,0 +1,289 @@
+"""A benchmark written for asv. asv_runner says what is one, and sets it up; perfkit makes the calls."""
+
+import contextlib
+import functools
+import gc
+import hashlib
+import importlib
+import inspect
+import math
+import os
+import pickle
+import pkgutil
+import re
+import sys
+import tempfile
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .. import imports, probes
+from ..backends import Absent, Backend
+from ..borrowing import borrowed
+from ..listing import Listing
+from ..own_code import OwnCode
+from ..protocol import SLOW_CALL, Description, Figure, Figures, Open, Place
+from ..specs import Discovered, Found
+from ..timers import Finish, Loop
+from . import Workload, loop_over, seed_generators
+from .fresh import time_in_new_interpreter
+
+_PLAIN = (str, int, type(None))
+_LONGEST_LABEL = 80
+# How far a process's peak moves with what the allocator and the kernel happen to do.
+_PEAK_ERROR = 2 << 20
+# A set-up is worth sparing when it takes this many calls' time, and may be spared when the calls differ this little.
+_COSTLY_SETUP, _ALIKE = 3, 1.1
+_SETUP_REUSED = (
+    "`setup` is slow, and repeated calls took as long as the first after it, so it ran once a process and not before "
+    "each sample; set `number = 1` if a call spoils its state"
+)
+_borrowings = contextlib.ExitStack()
+
+
+@functools.cache
+def _runner() -> Any:
+    """It stays importable, since benchmarks take their decorators from it."""
+    for name in ("pympler", "asv_runner"):
+        _borrowings.enter_context(borrowed(name))
+    return importlib.import_module("asv_runner.discovery")
+
+
+def _import(place: Place, target: str, module: str) -> ModuleType:
+    imports.enter_benchmarks(place)
+    _runner().update_sys_path(os.path.normpath(os.path.join(place.here, target)))
+    seed_generators(0)
+    return importlib.import_module(module)
+
+
+def _benchmark(module: ModuleType, *address: str) -> Any:
+    """None if asv would not run it."""
+    owner = getattr(module, address[0]) if len(address) > 1 else None
+    return _runner()._get_benchmark(address[-1], module, owner, getattr(owner or module, address[-1]))
+
+
+def _labels(benchmark: Any, place: Place) -> dict[str, list[Any]]:
+    """Each parameter's values as they stand in the names of cases, which are the same in every process."""
+
+    def label(value: Any) -> Any:
+        if value is None or type(value) in (bool, int, float):
+            return value
+        text = (str(value) if isinstance(value, str | os.PathLike) else repr(value)).replace(place.here + os.sep, "")
+        if isinstance(value, str):
+            return text
+        text = " ".join(re.sub(r"( at| @)? ?0x[0-9a-fA-F]{8,}", "", text).split())
+        return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..."
+
+    def told_apart(values: list[Any]) -> list[Any]:
+        texts = [value if isinstance(value, str) else str(value).lower() for value in values]
+        counts = Counter(texts)
+        return [f"{v} ({texts[:i].count(texts[i])})" if counts[texts[i]] > 1 else v for i, v in enumerate(values)]
+
+    grid = zip(told_apart(benchmark.param_names), benchmark._params, strict=True)
+    return {name: told_apart(list(map(label, values))) for name, values in grid}
+
+
+def _addresses(module: ModuleType) -> Iterator[tuple[str, ...]]:
+    for name, value in list(vars(module).items()):
+        if inspect.isfunction(value) and not name.startswith("_"):
+            yield (name,)
+        elif inspect.isclass(value) and not name.startswith("_") and not inspect.isabstract(value):
+            for method, _ in inspect.getmembers(value, lambda m: inspect.isfunction(m) or inspect.ismethod(m)):
+                yield name, method
+
+
+def discover(target: str, listing: Listing) -> None:
+    place, own_code = listing.place, OwnCode(listing.place)
+
+    def describe(module: ModuleType, address: tuple[str, ...], benchmark: Any) -> Found:
+        declared = any(getattr(source, "version", None) is not None for source in benchmark._attr_sources[:-1])
+        declared |= isinstance(getattr(module, "version", None), str | int | float)
+        functions = [benchmark.func, *benchmark._setups, benchmark._setup_cache]
+        owner = getattr(module, address[0]) if len(address) > 1 else None
+        version = benchmark.version if declared else own_code.hash(functions, owner)
+        timeout = max(filter(None, [benchmark.timeout, benchmark.setup_cache_timeout]), default=None)
+        title = benchmark.pretty_name and str(benchmark.pretty_name)
+        params = _labels(benchmark, place)
+        return Found(benchmark.name, module.__name__, address, version, params, timeout and float(timeout), title)
+
+    def visit(name: str) -> None:
+        shown = name.partition(".")[2] or name
+        if not listing.may_import(name):
+            return
+        try:
+            module = _import(place, target, name)
+        except BaseException as error:
+            return listing.add_failure(shown, name, error)
+        for address in _addresses(module):
+            try:
+                if benchmark := _benchmark(module, *address):
+                    listing.add(describe(module, address, benchmark))
+            except Exception:  # its row meets the same error, and reports it
+                listing.add(Found(".".join([shown, *address]), name, address))
+        for inner in pkgutil.iter_modules(list(getattr(module, "__path__", ())), f"{name}."):
+            visit(inner.name)
+
+    visit(os.path.basename(os.path.normpath(os.path.join(place.here, target))))
+
+
+class Implementation(Workload):
+    collects_garbage = False
+
+    def __init__(self, job: Open) -> None:
+        super().__init__(job)
+        self._spec: Discovered = job.program.spec
+        self._notes: dict[str, str] = {}
+
+    def share(self, serve: Callable[[], None]) -> None:
+        _import(self.job.place, self._spec.target, self._spec.found.module)
+        serve()
+
+    def hold(self, backend: Backend, serve: Callable[[], None]) -> None:
+        found = self._spec.found
+        module = _import(self.job.place, self._spec.target, found.module)
+        self._benchmark = benchmark = _benchmark(module, *found.address) if found.address else None
+        if not benchmark:
+            raise Absent("asv would not run this benchmark on this side")
+        benchmark._current_params = tuple(self._parameters())
+        os.makedirs(self.job.folder, exist_ok=True)
+        # As in asv, the files that a benchmark writes go to a temporary folder.
+        os.chdir(tempfile.mkdtemp(dir=self.job.folder))
+        if benchmark.setup_cache_key:
+            benchmark.set_cache(self._cache())
+        seed_generators(0)
+        start = time.perf_counter()
+        if benchmark.do_setup():
+            raise Absent("the benchmark skips this case")
+        setup_seconds, self._arguments = time.perf_counter() - start, benchmark._build_params()
+        self._is_timed = hasattr(benchmark, "benchmark_timing")
+        self.starts_processes = type(benchmark).__name__ == "TimerawBenchmark"
+        if self.starts_processes or (self._is_timed and benchmark.number == 1):
+            self.calls_per_sample = 1
+        if self._is_timed and (benchmark._setups or benchmark._teardowns) and not self._may_reuse(setup_seconds):
+            self.before = benchmark.redo_setup
+        serve()
+        benchmark.do_teardown()
+
+    def _parameters(self) -> Iterator[Any]:
+        """By name, since the code under test may give this side other values, or another order."""
+        labels = _labels(self._benchmark, self.job.place)
+        for (name, own), values in zip(labels.items(), self._benchmark._params, strict=True):
+            wanted, listed = self._spec.params[name], list(map(repr, self._spec.found.params[name]))
+            if repr(wanted) in (known := list(map(repr, own))):
+                yield values[known.index(repr(wanted))]
+            elif repr(wanted) not in listed:  # it comes from --param
+                yield wanted
+            elif len(own) == len(listed) and not isinstance(value := values[listed.index(repr(wanted))], _PLAIN):
+                yield value  # an object that prints in another way here
+            else:
+                raise Absent(f"on this side the benchmark has no {name} = {wanted}")
+
+    def _cache(self) -> Any:
+        """`setup_cache` runs once for each side. Its benchmarks run in the folder where it left its files."""
+        benchmark, run_folder = self._benchmark, Path(self.job.folder).parent
+        key = repr((self.job.place.root, sys.executable, benchmark.setup_cache_key))
+        stored = run_folder / f"setup-cache-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+        if not stored.exists():
+            os.chdir(folder := tempfile.mkdtemp(dir=run_folder))
+            seed_generators(0)
+            partial = Path(f"{folder}.pickle")
+            try:
+                partial.write_bytes(pickle.dumps((folder, benchmark.do_setup_cache())))
+            except NotImplementedError as reason:
+                raise Absent(f"`setup_cache` skips this case: {reason}") from None
+            partial.replace(stored)
+            probes.resident_growth(gc.collect)  # forgets the peak, which is not the benchmark's
+        folder, cache = pickle.loads(stored.read_bytes())
+        os.chdir(folder)
+        return cache
+
+    def _may_reuse(self, setup_seconds: float) -> bool:
+        """Whether one set-up may serve all calls. Every arm's trial has a veto, so that all are timed alike."""
+        veto = Path(self.job.folder, "set-up-again")
+        if self.job.heap_seed is None and not veto.exists() and not self._calls_are_alike(setup_seconds):
+            veto.touch()
+        if not veto.exists() and self.job.heap_seed is not None:
+            self._notes["setup-reused"] = _SETUP_REUSED
+        return not veto.exists()
+
+    def _calls_are_alike(self, setup_seconds: float) -> bool:
+        benchmark = self._benchmark
+        if setup_seconds < SLOW_CALL or benchmark.number or self.starts_processes:
+            return False
+        benchmark.redo_setup()  # does nothing the first time
+        loop = self.loop(None, None)
+        with self._skipping():
+            first = loop(1)[0]
+        if _COSTLY_SETUP * first > setup_seconds:
+            return False
+        try:
+            later = min(loop(1)[0] for _ in range(3))
+        except Exception:
+            return False
+        if first > _ALIKE * later:  # the first call in a process may pay for more than its state
+            benchmark.redo_setup()
+            first = loop(1)[0]
+        return later / _ALIKE <= first <= _ALIKE * later
+
+    @contextlib.contextmanager
+    def _skipping(self) -> Iterator[None]:
+        try:
+            yield
+        except importlib.import_module("asv_runner.benchmarks.mark").SkipNotImplemented as reason:
+            raise Absent(f"the benchmark skips this case: {reason}") from None
+
+    def call(self) -> Any:
+        with self._skipping():
+            if not self.starts_processes:
+                return self._benchmark.func(*self._arguments)
+            self._time_raw(1)
+            return None
+
+    def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
+        if self.starts_processes:
+            return self._time_raw
+        timed = loop_over(self._benchmark.func, lambda: (self._arguments, {}), fence, finish)
+
+        def without_collector(loops: int) -> tuple[float, float]:
+            gc.disable()
+            try:
+                return timed(loops)
+            finally:
+                gc.enable()
+
+        return without_collector
+
+    def _time_raw(self, loops: int) -> tuple[float, float]:
+        source = self._benchmark.func(*self._arguments)
+        texts = source if isinstance(source, tuple) else (source, "")
+        run, setup = (compile(textwrap.dedent(text), f"<{self._spec.found.name}>", "exec") for text in texts)
+        environment = os.environ | (self._benchmark._timeraw_env or {})
+        seconds = sum(time_in_new_interpreter(self.job, {}, [setup], run, environment) for _ in range(loops))
+        return seconds, seconds
+
+    def figures(self) -> Figures | None:
+        benchmark = self._benchmark
+        if self._is_timed:
+            return None
+        with self._skipping():
+            value = benchmark.do_run()
+        if value is None or math.isnan(value := float(value)):
+            raise Absent("the benchmark gave no value")
+        if type(benchmark).__name__ in ("MemBenchmark", "PeakMemBenchmark"):
+            return {"memory": Figure("bytes", int(value), _PEAK_ERROR if benchmark.type == "peakmemory" else 0)}
+        if math.isinf(value):
+            raise ValueError(f"the benchmark's value is {value}")
+        return {"tracked": Figure(str(benchmark.unit), value)}
+
+    def variables(self) -> dict[str, Any]:
+        return dict(getattr(getattr(self._benchmark.func, "__self__", None), "__dict__", {}))
+
+    def describe(self, result: Any) -> Description:
+        return Description({"pretty_name": title} if (title := self._spec.found.title) else {})
+
+    def notes(self) -> dict[str, str]:
+        return super().notes() | self._notes

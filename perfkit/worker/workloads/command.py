@@ -1,0 +1,69 @@
+"""A benchmark that runs a program. Its `run` holds the arguments, or the line for the shell, as a Python literal."""
+
+import ast
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from ..backends import Backend
+from ..timers import Finish, Loop
+from . import loop_over, snippets
+
+_SHOWN_ERRORS = 300
+
+
+class Implementation(snippets.Implementation):
+    starts_processes = True
+
+    def set_up(self, backend: Backend) -> None:
+        super().set_up(backend)
+        written = ast.literal_eval(self._spec.run.text)
+        if isinstance(written, str):
+            self._command: str | list[str] = self._filled(written, quote=True)
+        else:
+            self._command = [self._filled(word, quote=False) for word in written]
+        if self.job.place.prefer_installed:  # so that `python` and installed scripts are this side's
+            os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the process)
+
+    def _filled(self, text: str, *, quote: bool) -> str:
+        """Braces around anything but a parameter's name are the program's own, as in awk."""
+
+        def fill(match: re.Match[str]) -> str:
+            if match[1] not in self._spec.params:
+                return match[0]
+            value = self._spec.params[match[1]]
+            word = value if isinstance(value, str) else json.dumps(value)
+            if quote:
+                return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
+            return word
+
+        return re.sub(r"(?<!\$)\{(\w+)\}", fill, text)
+
+    def _execute(self, output: int) -> bytes | None:
+        command, errors = self._command, self._errors
+        done = subprocess.run(command, shell=isinstance(command, str), stdout=output, stderr=errors)
+        if done.returncode:
+            errors.seek(max(0, errors.tell() - _SHOWN_ERRORS))
+            how = f"exited with status {done.returncode}" if done.returncode > 0 else f"got signal {-done.returncode}"
+            said = errors.read().decode(errors="replace").strip()
+            raise ChildProcessError(f"{self._spec.run.key} {how}" + (f": {said}" if said else ""))
+        if errors.tell():
+            errors.seek(0)
+            errors.truncate()
+        return done.stdout
+
+    def call(self) -> Any:
+        """The program's output is the result only where the suite looks at it, since it often holds times."""
+        spec = self._spec
+        output = self._execute(subprocess.PIPE if spec.expect or spec.check or spec.counters else subprocess.DEVNULL)
+        return None if output is None else output.decode(errors="replace")
+
+    def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
+        return loop_over(self._execute, lambda: ([subprocess.DEVNULL], {}), fence, None)

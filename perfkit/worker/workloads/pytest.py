@@ -1,0 +1,191 @@
+"""A test that uses the fixture or the mark of pytest-benchmark or pytest-codspeed, run by the user's own pytest.
+
+The row is measured in the middle of the test, when it calls `benchmark`. So its fixtures are alive meanwhile, and its
+assertions come afterwards.
+"""
+
+import contextlib
+import functools
+import inspect
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from ..backends import Absent, Backend
+from ..listing import Listing
+from ..own_code import OwnCode
+from ..protocol import Open, Scalar
+from ..specs import Discovered, Found
+from ..timers import Finish, Loop
+from . import Workload, Wrong, loop_over, scalar, seed_generators
+from .pytest_session import NAMES, Collection, collect, pytest
+
+_shared: list[Collection] = []
+
+
+def discover(target: str, listing: Listing) -> None:
+    own_code = OwnCode(listing.place)
+
+    def describe(collection: Collection) -> None:
+        for module, error in collection.errors.items():
+            if not isinstance(error, pytest.skip.Exception):
+                listing.add_failure(module, module, error)
+        for item in collection.benchmarks:
+            definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
+            functions = [getattr(item, "function", None), *(one.func for chain in definitions for one in chain)]
+            name, version = collection.name_of(item), own_code.hash(functions, getattr(item, "cls", None))
+            tags = sorted({mark.name for mark in item.iter_markers()} - {*NAMES, "parametrize"})
+            listing.add(Found(name, collection.file_of(item), [name], version, tags=tags))
+
+    collect(listing.place, target, os.path.dirname(listing.path), describe, listing.may_import)
+
+
+class Fixture:
+    """What a test gets as `benchmark`."""
+
+    enabled, disabled = True, False
+
+    def __init__(self, workload: "Implementation", item: Any) -> None:
+        self._workload, self.name, self.fullname = workload, item.name, item.nodeid
+        self.group: str | None = None
+        self.params = getattr(getattr(item, "callspec", None), "params", None)
+        self.extra_info: dict[str, Any] = {}
+        self.stats: _Statistics | None = None
+
+    def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self.pedantic(function, args, kwargs)
+
+    def pedantic(
+        self,
+        target: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+        setup: Callable[[], Any] | None = None,
+        teardown: Callable[..., Any] | None = None,
+        rounds: int = 1,
+        warmup_rounds: int = 0,
+        iterations: int = 1,
+    ) -> Any:
+        """The numbers of rounds and iterations are perfkit's to choose."""
+        value, seconds = self._workload.measure(target, (args, kwargs or {}), setup, teardown)
+        self.stats = _Statistics(seconds)
+        return value
+
+
+class _Statistics(SimpleNamespace):
+    """For tests that read `benchmark.stats`. These are of the one call whose value the test gets."""
+
+    def __init__(self, seconds: float) -> None:
+        times = dict.fromkeys(("min", "max", "mean", "median", "q1", "q3", "total"), seconds)
+        super().__init__(**times, stddev=0.0, iqr=0.0, rounds=1, iterations=1, ops=1 / max(seconds, 1e-9))
+        self.data, self.stats = [seconds], self
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self, name, default)
+
+
+class Implementation(Workload):
+    def __init__(self, job: Open) -> None:
+        super().__init__(job)
+        self._spec: Discovered = job.program.spec
+        self._serve: Callable[[], None] | None = None
+        self._needs_teardown = False
+
+    def _collect(self, then: Callable[[Collection], None]) -> None:
+        collect(self.job.place, self._spec.found.module, os.path.dirname(self.job.folder), then)
+
+    def share(self, serve: Callable[[], None]) -> None:
+        def offer(collection: Collection) -> None:
+            _shared.append(collection)
+            serve()
+
+        self._collect(offer)
+
+    def hold(self, backend: Backend, serve: Callable[[], None]) -> dict[str, Scalar]:
+        self._serve = serve
+        if _shared:
+            self._run_test(_shared[0])
+        else:
+            self._collect(self._run_test)
+        return {str(name): scalar(value) for name, value in self._fixture.extra_info.items()}
+
+    def _run_test(self, collection: Collection) -> None:
+        with _outcomes():
+            for error in collection.errors.values():
+                raise error
+        item = next((item for item in collection.items if collection.name_of(item) == self._spec.found.name), None)
+        if item is None:
+            raise Absent("pytest does not collect this test on this side")
+        self._fixture = collection.fixture = Fixture(self, item)
+        if not set(NAMES) & set(getattr(item, "fixturenames", ())):  # CodSpeed's mark: the whole test is timed
+            is_plain = type(item) is pytest.Function and not inspect.iscoroutinefunction(item.obj)
+            attribute = "obj" if is_plain else "runtest"
+            body = getattr(item, attribute)
+            setattr(item, attribute, functools.wraps(body)(lambda **kwargs: self._time_test(body, kwargs)))
+        seed_generators(0)
+        with _outcomes():
+            collection.run(item)
+        if self._serve:
+            raise Absent("the test never called `benchmark`")
+
+    def _time_test(self, body: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+        self._fixture(body, **kwargs)
+
+    def measure(
+        self,
+        target: Callable[..., Any],
+        arguments: tuple[Sequence[Any], dict[str, Any]],
+        setup: Callable[[], Any] | None,
+        teardown: Callable[..., Any] | None,
+    ) -> tuple[Any, float]:
+        """Serve the parent. As in pytest-benchmark, the test then gets the value of one more call."""
+        serve, self._serve = self._serve, None
+        if not serve:
+            raise RuntimeError("`benchmark` can be used only once in a test")
+        self._target, self._arguments, self._setup, self._teardown = target, arguments, setup, teardown
+        if setup or teardown:
+            self.before = self._next_round
+        serve()
+        self._next_round()
+        start = time.perf_counter()
+        value = target(*self._arguments[0], **self._arguments[1])
+        seconds = time.perf_counter() - start
+        self._end_round()
+        return value, seconds
+
+    def _next_round(self) -> None:
+        self._end_round()
+        if self._setup and (given := self._setup()):
+            self._arguments = given
+        self._needs_teardown = True
+
+    def _end_round(self) -> None:
+        if self._teardown and self._needs_teardown:
+            self._teardown(*self._arguments[0], **self._arguments[1])
+
+    def call(self) -> Any:
+        with _outcomes():
+            return self._target(*self._arguments[0], **self._arguments[1])
+
+    def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
+        return _outcomes()(loop_over(self._target, lambda: self._arguments, fence, finish))
+
+    def variables(self) -> dict[str, Any]:
+        args, kwargs = self._arguments
+        return {f"argument {number}": value for number, value in enumerate(args, start=1)} | kwargs
+
+
+@contextlib.contextmanager
+def _outcomes() -> Iterator[None]:
+    """pytest's ways to end a test, as a row's."""
+    try:
+        yield
+    except (pytest.skip.Exception, pytest.xfail.Exception) as reason:
+        raise Absent(reason.msg or "the test skips this case") from None
+    except (AssertionError, pytest.fail.Exception) as error:
+        raise Wrong from error

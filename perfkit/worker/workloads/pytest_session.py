@@ -1,0 +1,165 @@
+"""A session of the user's pytest, with a plugin that stands in for pytest-benchmark and pytest-codspeed."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from .. import imports
+from ..protocol import Place
+from . import seed_generators
+
+try:
+    import pytest
+except ModuleNotFoundError:
+    raise ModuleNotFoundError("pytest is not installed in this interpreter: pip install pytest") from None
+
+__all__ = ["NAMES", "Collection", "collect", "pytest"]
+
+NAMES = ("benchmark", "codspeed_benchmark")  # of the fixtures, and of the marks
+# Options in the project's settings that belong to the two plugins, or would trace, spread or report the run.
+_DROPPED = ("--benchmark-", "--codspeed", "--cov", "--no-cov", "-n", "--numprocesses", "--maxprocesses", "--dist",
+            "--junit", "--html", "--pdb")  # fmt: skip
+_SWITCHES = {"--benchmark-only": True, "--benchmark-enable": True, "--benchmark-skip": False,
+             "--benchmark-disable": False, "--codspeed": False}  # fmt: skip
+_HOOKS = ("compare_machine_info", "generate_commit_info", "generate_json", "generate_machine_info", "group_stats",
+          "scale_unit", "update_commit_info", "update_json", "update_machine_info")  # fmt: skip
+
+
+def _any_hook(
+    config: Any, benchmarks: Any, benchmarksession: Any, best: Any, commit_info: Any, compared_benchmark: Any,
+    group_by: Any, include_data: Any, machine_info: Any, output_json: Any, sort: Any, unit: Any, worst: Any,
+) -> None:  # fmt: skip
+    """pytest refuses a conftest.py whose hooks nobody has declared."""
+
+
+class Collection:
+    """The plugin, and what it has collected."""
+
+    def __init__(self, place: Place, then: Callable[["Collection"], None], may_import: Callable[[str], bool]) -> None:
+        self._place, self._then, self._may_import = place, then, may_import
+        self.items: list[Any] = []
+        self.benchmarks: list[Any] = []
+        self.errors: dict[str, BaseException] = {}  # by the file or folder that could not be collected
+        self.fixture: object = None
+        self.finished = False
+        self.raised: BaseException | None = None
+        self._failures: list[BaseException] = []
+
+    def name_of(self, item: Any) -> str:
+        """Its node id, in which a parameter may have left the path of this side's tree."""
+        return str(item.nodeid).replace(self._place.here + os.sep, "")
+
+    def file_of(self, node: Any) -> str:
+        return Path(os.path.relpath(node.path, self._place.here)).as_posix()
+
+    def run(self, item: Any) -> None:
+        """Raise whatever ended the test, or its fixtures."""
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        for failure in self._failures:
+            raise failure
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: Any, args: list[str]) -> Any:
+        kept, awaits_value = [], False
+        for word in args:
+            if not word.startswith(_DROPPED) and (word.startswith("-") or not awaits_value):
+                kept.append(word)
+            awaits_value = word.startswith(_DROPPED) and "=" not in word
+        args[:] = kept
+        early_config.known_args_namespace.cov_source = []  # pytest-cov has read its options already
+        if (outcome := (yield)).excinfo:
+            error = outcome.excinfo[1]
+            self.errors[""] = getattr(error, "cause", None) or error.__cause__ or error
+
+    def pytest_addhooks(self, pluginmanager: Any) -> None:
+        hooks = {f"pytest_benchmark_{name}": staticmethod(pytest.hookspec(_any_hook)) for name in _HOOKS}
+        pluginmanager.add_hookspecs(type("Hooks", (), hooks))
+
+    def pytest_addoption(self, parser: Any) -> None:
+        for switch, default in _SWITCHES.items():
+            parser.addoption(switch, action="store_true", default=default)
+
+    def pytest_configure(self, config: Any) -> None:
+        for name in NAMES:
+            config.addinivalue_line("markers", f"{name}: a benchmark")
+        fixtures = {name: pytest.fixture(name=name)(lambda: self.fixture) for name in NAMES}
+        config.pluginmanager.register(SimpleNamespace(**fixtures), "perfkit-fixtures")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: Any) -> Any:
+        if isinstance(collector, pytest.Module):
+            if not self._may_import(self.file_of(collector)):
+                return pytest.CollectReport(collector.nodeid, "passed", None, [])
+            seed_generators(0)
+        return None
+
+    def pytest_exception_interact(self, node: Any, call: Any) -> None:
+        if call.when == "collect":
+            error = call.excinfo.value
+            self.errors[self.file_of(node)] = getattr(error, "cause", None) or error.__cause__ or error
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.skipped and "::" not in report.nodeid:
+            self.errors[report.nodeid] = pytest.skip.Exception(report.longrepr[2].removeprefix("Skipped: "))
+
+    def pytest_itemcollected(self, item: Any) -> None:
+        self.items.append(item)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: Any) -> bool:
+        def is_benchmark(item: Any) -> bool:
+            return any(name in getattr(item, "fixturenames", ()) or item.get_closest_marker(name) for name in NAMES)
+
+        everything, selected = list(filter(is_benchmark, self.items)), set(session.items)
+        # Settings that deselect every benchmark are there to keep them out of ordinary test runs.
+        self.benchmarks = [item for item in everything if item in selected] or everything
+        self.finished, sys.stderr = True, sys.__stderr__
+        try:
+            self._then(self)
+        except BaseException as error:  # pytest would report it as its own
+            self.raised = error
+        return True
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: Any) -> Any:
+        report = (yield).get_result()
+        if hasattr(report, "wasxfail") and call.excinfo:
+            self._failures.append(pytest.xfail.Exception(f"it is expected to fail: {report.wasxfail}".rstrip(": ")))
+        elif call.excinfo:
+            self._failures.append(call.excinfo.value)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_timeout_set_timer(self) -> bool:
+        """A test lasts as long as its row is measured, which pytest-timeout must not cut short."""
+        return True
+
+
+def collect(
+    place: Place,
+    target: str,
+    scratch: str,
+    then: Callable[[Collection], None],
+    may_import: Callable[[str], bool] = lambda _: True,
+) -> None:
+    """Call `then` inside the session, with the tests of `target` collected and none of them run."""
+    imports.enter_benchmarks(place)
+    os.makedirs(scratch, exist_ok=True)
+    os.environ["PYTEST_DEBUG_TEMPROOT"] = scratch
+    arguments = [f"-pno:{name}" for name in ("benchmark", "codspeed", "randomly")]
+    arguments += ["--capture=no", "--maxfail=0", "--tb=no", f"--rootdir={place.here}", os.path.join(place.here, target)]
+    for setting in (f"cache_dir={scratch}/pytest-cache", "required_plugins=", "faulthandler_timeout=0"):
+        arguments += ["-o", setting]
+    collection = Collection(place, then, may_import)
+    with contextlib.redirect_stderr(io.StringIO()) as complaint:
+        pytest.main(arguments, plugins=[collection])
+    if not collection.finished:
+        cause = next(iter(collection.errors.values()), None) or RuntimeError(complaint.getvalue().strip()[-400:])
+        collection.errors = {target.partition("::")[0]: cause}
+        then(collection)
+    if collection.raised:
+        raise collection.raised
