@@ -18,7 +18,6 @@ from perfkit.sides import git, revisions
 from perfkit.sides.side import Side
 from perfkit.sides.staging import stage
 from perfkit.suite.model import Case, Site, Suite
-from perfkit.suite.selection import select
 from perfkit.tuning.store import roofs_for
 
 SIDES = ("base", "new")

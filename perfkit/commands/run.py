@@ -13,7 +13,6 @@ from perfkit.results.model import Result, Settings
 from perfkit.sides import git
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
-from perfkit.suite.selection import select
 from perfkit.tuning.store import roofs_for
 
 

@@ -1,7 +1,5 @@
 """Measuring one version of the code, where it lies."""
 
-from pathlib import Path
-
 from perfkit.machine.identity import identify
 from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
@@ -9,7 +7,6 @@ from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Recording, Result, Settings
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
-from perfkit.worker.protocol import Place
 
 
 def lone_side(suite: Suite, result: Result) -> Side:

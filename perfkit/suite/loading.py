@@ -9,11 +9,11 @@ from pydantic import ValidationError
 from perfkit._errors import PerfkitError, suggest
 from perfkit._files import read_text
 from perfkit.suite import existing
-from perfkit.suite.helpers import listed_helpers
 from perfkit.suite.benchmarks import BenchmarkResolver
 from perfkit.suite.candidates import Candidates
+from perfkit.suite.helpers import listed_helpers
 from perfkit.suite.model import Suite
-from perfkit.suite.schema import WrittenTable, CandidateTable, SuiteTable
+from perfkit.suite.schema import CandidateTable, SuiteTable, WrittenTable
 from perfkit.suite.source import Source
 
 DEFAULT_SUITE = "perfkit.toml"

@@ -113,7 +113,7 @@ def discover(target: str, listing: Listing) -> None:
     def visit(name: str) -> None:
         shown = name.partition(".")[2] or name
         if not listing.may_import(name):
-            return
+            return None
         try:
             module = _import(place, target, name)
         except BaseException as error:
