@@ -53,7 +53,7 @@ def entries(text):
         ('[benchmarks.a]\nrun = "1"\nparams.rng = [1]', "the name `rng` is taken"),
         ('[benchmarks.a]\nrun = "1"\nthreshold = 0.05', "0.05 is ambiguous; write 5% or 0.05%"),
         ('[benchmarks.a]\nrun = "1"\ntimeout = "soon"', "'soon' is not a duration"),
-        ('[benchmarks.a]\nrun = "1"\nthreads = "two"', "benchmarks.a.threads: should be a valid integer"),
+        ('[benchmarks.a]\nrun = "1"\nthreads = "two"', "benchmarks.a.threads: should be a whole number of at least 1"),
         ('[candidates.a]\ndevice = "mps"\n[benchmarks.a]\nrun = "1"', "not a device that can be timed"),
         ('[candidates.a]\ndevice = "cuda"\n[benchmarks.a]\nrun = "1"', "numpy cannot run on cuda"),
         ('[candidates.a]\nextends = "b"\n[candidates.b]\nextends = "a"\n[benchmarks.a]\nrun = "1"', "extending itself"),

@@ -15,6 +15,7 @@ from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Result, Settings, Status
 from perfkit.results.privacy import Scrubber
 from perfkit.sides import git, revisions
+from perfkit.sides.remarks import note_surprises
 from perfkit.sides.side import Side
 from perfkit.sides.staging import stage
 from perfkit.suite.model import Case, Site, Suite
@@ -48,16 +49,16 @@ def run_ab(
     recording = new_recording(settings)
     base, new = results = [replace(blank_result(suite, settings, recording), side=name) for name in SIDES]
     saver = Saver({folder / f"{result.side}.json": result for result in results}, observer)
-    saver.claim(overwrite=overwrite)
-    if hide_from_git:
-        write_atomically(folder / ".gitignore", "*\n")
-    with Workspace() as workspace:
+    with saver.reserving(overwrite=overwrite), Workspace() as workspace:
+        if hide_from_git:
+            write_atomically(folder / ".gitignore", "*\n")
         sides = stage_sides(suite, cases, chosen, results, contest, workspace, observer)
         suite, cases = cases_on(suite, sides, settings)
 
         def save() -> None:
             if new.complete:
                 _note_what_was_not_tested(sides)
+                note_surprises(suite, sides)
             saver.save()
 
         with saver.finishing():

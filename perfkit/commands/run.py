@@ -10,7 +10,7 @@ from perfkit.measure.progress import Observer
 from perfkit.measure.solo import lone_side
 from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Result, Settings
-from perfkit.sides import git
+from perfkit.sides.edits import record_code
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
 from perfkit.tuning.store import roofs_for
@@ -30,14 +30,13 @@ def run_suite(
     settings = settle(settings, suite)
     result = blank_result(suite, settings, new_recording(settings))
     project = Path.cwd() if suite.origin in bundled_suites() else suite.folder
-    result.commit, result.dirty = git.commit_of(project, "HEAD"), git.is_dirty(project)
+    record_code(result, project, observer.say)
     result.roofs = roofs_for(result.machine, thread_counts(cases, settings))
     saver = Saver({output: result} if output else {}, observer)
     with Workspace() as workspace:
         engine = Engine(suite, cases, [lone_side(suite, result)], settings, workspace, observer)
         if direct:
             direct(engine, result)
-        saver.claim(overwrite=overwrite)
-        with saver.finishing():
+        with saver.reserving(overwrite=overwrite), saver.finishing():
             engine.run(saver.save)
     return result

@@ -54,7 +54,7 @@ def _list(kind: str, target: str, site: Site) -> list[Found]:
         module = next((line for line in reversed(lines) if isinstance(line, str)), None)
         if module is None or module in fatal:
             raise PerfkitError(f"{target}: its benchmarks cannot be listed with {site.python}: {death}")
-        fatal[module] = Found(module, module, error=death)
+        fatal[module] = Found(module.partition(".")[2] or module if kind == "asv" else module, module, error=death)
 
 
 def _attempt(kind: str, target: str, site: Site, fatal: list[str]) -> tuple[list[object], str | None]:

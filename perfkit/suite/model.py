@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from perfkit.results.masking import mask
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.source import Source
 from perfkit.worker.protocol import Place, Program, Snippet
@@ -89,7 +90,7 @@ class Case:
     @property
     def name(self) -> str:
         listed = ",".join(f"{name}={spell(value)}" for name, value in self.params.items())
-        return f"{self.benchmark.name}[{listed}]" if listed else self.benchmark.name
+        return mask(f"{self.benchmark.name}[{listed}]") if listed else self.benchmark.name
 
 
 def spell(value: Any) -> str:

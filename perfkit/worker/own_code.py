@@ -43,7 +43,7 @@ class OwnCode:
                 parts.add(_text(node := nodes.pop()))
                 names = _names(node)
                 scopes += [m for n in names if inspect.ismodule(m := getattr(module, n, None)) and self._own(m)]
-                for scope, name in ((scope, name) for scope in scopes for name in names & vars(scope).keys()):
+                for scope, name in [(one, name) for one in scopes for name in names & vars(one).keys()]:
                     if (id(scope), name) not in seen:
                         seen.add((id(scope), name))
                         nodes += _assignments(scope).get(name, ())
@@ -60,7 +60,7 @@ class OwnCode:
         if inspect.isfunction(value) or isinstance(value, functools._lru_cache_wrapper):
             value = inspect.unwrap(value)
         if inspect.isfunction(value):
-            file = value.__code__.co_filename
+            file: str | None = value.__code__.co_filename
         elif inspect.isclass(value) or inspect.ismodule(value):
             module = sys.modules.get(value.__module__) if inspect.isclass(value) else value
             file = getattr(module, "__dict__", {}).get("__file__")

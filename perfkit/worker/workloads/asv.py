@@ -113,11 +113,12 @@ def discover(target: str, listing: Listing) -> None:
     def visit(name: str) -> None:
         shown = name.partition(".")[2] or name
         if not listing.may_import(name):
-            return None
+            return
         try:
             module = _import(place, target, name)
         except BaseException as error:
-            return listing.add_failure(shown, name, error)
+            listing.add_failure(shown, name, error)
+            return
         for address in _addresses(module):
             try:
                 if benchmark := _benchmark(module, *address):
@@ -132,6 +133,7 @@ def discover(target: str, listing: Listing) -> None:
 
 class Implementation(Workload):
     collects_garbage = False
+    _benchmark: Any
 
     def __init__(self, job: Open) -> None:
         super().__init__(job)
