@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from .. import imports
@@ -87,8 +86,14 @@ class Collection:
     def pytest_configure(self, config: Any) -> None:
         for name in NAMES:
             config.addinivalue_line("markers", f"{name}: a benchmark")
-        fixtures = {name: pytest.fixture(name=name)(lambda: self.fixture) for name in NAMES}
-        config.pluginmanager.register(SimpleNamespace(**fixtures), "perfkit-fixtures")
+
+    @pytest.fixture
+    def benchmark(self) -> object:
+        return self.fixture
+
+    @pytest.fixture
+    def codspeed_benchmark(self) -> object:
+        return self.fixture
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Any:
@@ -130,6 +135,8 @@ class Collection:
         report = (yield).get_result()
         if hasattr(report, "wasxfail") and call.excinfo:
             self._failures.append(pytest.xfail.Exception(f"it is expected to fail: {report.wasxfail}".rstrip(": ")))
+        elif call.excinfo and isinstance(error := call.excinfo.value, pytest.FixtureLookupError):
+            self._failures.append(LookupError(error.formatrepr().errorstring.partition("\n")[0]))
         elif call.excinfo:
             self._failures.append(call.excinfo.value)
 
