@@ -80,8 +80,11 @@ def format_percent(fraction: float) -> str:
 
 
 def format_change(ratio: float) -> str:
-    percent = (ratio - 1) * 100
-    return f"{percent:+.0f}%" if abs(percent) >= 99.95 and ratio > 1 else f"{percent:+.1f}%"
+    """As a percentage, or as a factor where a percentage would be hard to read."""
+    if ratio > 0 and not 0.01 < ratio < 10:
+        return f"×{digits(ratio)}" if 1e-4 < ratio < 1e6 else f"×{ratio:.2e}"
+    percent = round((ratio - 1) * 100, 1) + 0.0  # without the sign of a negative zero
+    return f"{(ratio - 1) * 100:+.0f}%" if percent >= 100 else f"{percent:+.1f}%"
 
 
 def plural(count: int, noun: str) -> str:

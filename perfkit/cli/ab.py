@@ -24,6 +24,7 @@ def ab(
     import_path: options.ImportPath = None,
     force: options.Force = False,
     format: options.FormatOption = options.Format.TABLE,
+    details: options.Details = False,
     list_only: options.List = False,
     gate: options.Gate = False,
     gate_on: options.GateOn = None,
@@ -42,7 +43,7 @@ def ab(
     contest = Contest(base, new, build, import_path or (), rebuild)
     with output.measuring(format, folder) as observer:
         results = run_ab(loaded, contest, settings, observer, folder, overwrite=force, hide_from_git=unasked)
-    output.print_results(results, format)
+    output.print_results(results, format, details=details)
     output.say(f"saved base.json and new.json in {folder}")
     rows = [row for result in results for row in result.rows]
     if settings.selection.shard and all(row.status is Status.SKIPPED for row in rows):

@@ -4,9 +4,13 @@ from typing import Annotated
 import typer
 
 from perfkit.cli import options, output
+from perfkit.cli.help import Group
+from perfkit.cli.settling import settle_and_print
 from perfkit.results.model import Settings
 
-app = typer.Typer(help="Keep results under version control, one folder for each machine.", no_args_is_help=True)
+app = typer.Typer(
+    cls=Group, help="Keep results under version control, one folder for each machine.", no_args_is_help=True
+)
 
 Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where the baselines are.")]
 DEFAULT_FOLDER = Path("baselines")
@@ -49,8 +53,11 @@ def check(
     path: options.Output = None,
     force: options.Force = False,
     format: options.FormatOption = options.Format.TABLE,
+    details: options.Details = False,
     gate: options.Gate = False,
     gate_on: options.GateOn = None,
+    settle: options.Settle = False,
+    yes: options.Yes = False,
 ) -> None:
     """Measure a suite, and compare it with this machine's baseline."""
     from perfkit.commands import baseline
@@ -62,7 +69,7 @@ def check(
     path = path or fresh_path(loaded.name, ".json")
     with output.measuring(format, path) as observer:
         comparison = baseline.check(loaded, settings, observer, folder, path, machine=machine, overwrite=force)
-    output.print_comparison(comparison, format)
+    comparison = settle_and_print(comparison, format, settle=settle, yes=yes, details=details, suite=loaded)
     output.say(f"saved {path}")
     output.exit_by_gate(comparison, failing)
 

@@ -33,20 +33,22 @@ _selecting = functools.partial(_option, "Selecting")
 _measuring = functools.partial(_option, "Measuring")
 _judging = functools.partial(_option, "Judging")
 
+_SUITE = (
+    "A TOML file, a bundled name, an asv.conf.json, or asv or pytest benchmarks; "
+    "by default perfkit.toml, else asv.conf.json."
+)
 SuiteArgument = Annotated[
     str | None,
-    typer.Argument(help="A TOML file or a bundled suite's name; by default perfkit.toml.", show_default=False),
+    typer.Argument(help=_SUITE, show_default=False),
 ]
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the report.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing result.")]
-Details = Annotated[bool, typer.Option("--details", help="Add mean, extremes, cold time, memory and tracebacks.")]
+Details = Annotated[bool, typer.Option("--details", help="Show every row and note, more figures, and tracebacks.")]
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="Where to save; by default under perfkit-results/."),
 ]
-SuiteOption = Annotated[
-    str | None, typer.Option("--suite", help="A TOML file or a bundled name; by default perfkit.toml.")
-]
+SuiteOption = Annotated[str | None, typer.Option("--suite", help=_SUITE)]
 Build = Annotated[str | None, typer.Option(metavar="COMMAND", help="Builds each tree in place, at its top.")]
 Rebuild = Annotated[bool, typer.Option("--rebuild", help="Ignore cached builds.")]
 ImportPath = Annotated[
@@ -59,12 +61,14 @@ Patterns = Annotated[
 Candidates = Annotated[list[str] | None, _selecting(metavar="NAME", help="Only these; the first is the reference.")]
 Tags = Annotated[list[str] | None, _selecting(metavar="NAME", help="Only benchmarks with one of these tags.")]
 Params = Annotated[list[str] | None, _selecting(metavar="NAME=A,B", help="Use these values of a parameter.")]
-List = Annotated[bool, _selecting("--list", help="Print the selected rows, and run nothing.")]
+List = Annotated[bool, _selecting("--list", help="Print the selected rows, and measure nothing.")]
 Threshold = Annotated[str | None, _judging(metavar="PERCENT", help="The smallest change that matters; by default 5%.")]
 Gate = Annotated[bool, _judging("--gate", help="Exit 1 if a row is slower, broken or removed.")]
 GateOn = Annotated[
     str | None, _judging(metavar="WORDS", help="Gate on these instead, such as slower,memory or strict.")
 ]
+Settle = Annotated[bool, _judging("--settle", help="Measure inconclusive rows again, in turns, from their commits.")]
+Yes = Annotated[bool, _judging("--yes", "-y", help="Do not ask on a terminal before --settle executes code.")]
 AcrossMachines = Annotated[bool, _judging("--across-machines", help="Accept results from unlike hardware.")]
 
 

@@ -48,20 +48,15 @@ def print_result(result: "Result", format: Format, threshold: float | None = Non
     print_page(result_page(result, threshold, details=details), format)
 
 
-def print_comparison(comparison: "Comparison", format: Format) -> None:
-    from perfkit.report.pages import comparison_page
-
-    print_page(comparison_page(comparison), format)
-
-
-def print_results(results: "Sequence[Result]", format: Format) -> None:
+def print_results(results: "Sequence[Result]", format: Format, *, details: bool = False) -> None:
     """One result, or the two sides of `ab`."""
     from perfkit.judge.comparison import compare
+    from perfkit.report.pages import comparison_page
 
     if len(results) == 2 and results[0].rows:
-        print_comparison(compare(results[0], results[1]), format)
+        print_page(comparison_page(compare(results[0], results[1]), details=details), format)
     else:
-        print_result(results[0], format)
+        print_result(results[0], format, details=details)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from perfkit._files import claim_output, file_stem, json_by_lines, write_atomica
 from perfkit.commands.run import run_suite
 from perfkit.judge.comparison import Comparison, compare
 from perfkit.judge.policy import BLOCKS_WITH_NOTHING_TO_JUDGE
+from perfkit.judge.separate import FLOOR, has_no_floor
 from perfkit.machine.identity import identify
 from perfkit.measure.progress import Observer
 from perfkit.results import file
@@ -62,7 +63,7 @@ def update(
         return result, "nothing was measured"
     if faults and not force:
         return result, f"{', '.join(faults[:_MAX_NAMED])}; --force takes the run all the same"
-    write_atomically(path, json_by_lines(file.to_document(_thinned(result)), depth=3))
+    write_atomically(path, json_by_lines(file.to_document(thinned(result)), depth=3))
     return result, None
 
 
@@ -113,12 +114,13 @@ def _find(suite: Suite, folder: Path, machine: str | None) -> Result:
     return baseline
 
 
-def _thinned(result: Result) -> Result:
+def thinned(result: Result) -> Result:
     """Small enough to review, and without what changes in every run and says nothing of speed."""
-    blocks = {
-        case: [Block(block.index, controls={k: _short(v) for k, v in block.controls.items()}) for block in blocks]
-        for case, blocks in result.blocks.items()
-    }
+
+    def controls_only(block: Block) -> Block:
+        return Block(block.index, controls=_all_short(block.controls), control_floors=_all_short(block.control_floors))
+
+    blocks = {case: list(map(controls_only, own)) for case, own in result.blocks.items()}
     recording = Recording("baseline", (result.recordings[0].date or "")[:10])
     rows = list(map(_thinned_row, result.rows))
     return replace(
@@ -127,16 +129,22 @@ def _thinned(result: Result) -> Result:
 
 
 def _thinned_row(row: Row) -> Row:
-    def thinned(process: Process) -> Process:
+    def fewer(process: Process) -> Process:
         """Mirrored pairs of rounds from across the block, so that the candidates stay paired."""
         pairs = -(-len(process.values) // 2)
         chosen = sorted({pair * pairs // _KEPT_PAIRS for pair in range(_KEPT_PAIRS)})
-        values = [_short(value) for pair in chosen for value in process.values[2 * pair : 2 * pair + 2]]
-        metrics = {name: _short(figure) for name, figure in process.metrics.items()}
-        return replace(process, values=values, warmups=[], metrics=metrics)
+        kept = [value for pair in chosen for value in process.values[2 * pair : 2 * pair + 2]]
+        if has_no_floor(row):  # its total needs every sample
+            kept = process.values
+        metrics = process.metrics | ({FLOOR: min(process.values)} if process.values else {})
+        return replace(process, values=list(map(_short, kept)), warmups=[], metrics=_all_short(metrics))
 
     metrics = {name: metric for name, metric in row.metrics.items() if name != "process_memory"}
-    return replace(row, processes=list(map(thinned, row.processes)), metrics=metrics)
+    return replace(row, processes=list(map(fewer, row.processes)), metrics=metrics)
+
+
+def _all_short(figures: dict[str, float]) -> dict[str, float]:
+    return {name: _short(figure) for name, figure in figures.items()}
 
 
 def _short(figure: float) -> float:

@@ -9,7 +9,7 @@ from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import Policy, reference_of
 from perfkit.judge.verdict import Judgement, notes_to_dicts
 from perfkit.results.metrics import KINDS
-from perfkit.results.model import Note, Result, Roof, Row, Status
+from perfkit.results.model import Note, Result, Row, Status
 from perfkit.stats.summary import Summary, overlap
 from perfkit.tuning.roofline import Placement, place
 
@@ -22,6 +22,8 @@ class RankedRow:
     threshold: float
     judgement: Judgement
     placement: Placement
+    thread_speedup: float | None = None  # over the same case with the fewest threads
+    thread_efficiency: float | None = None  # that speed-up as a share of the threads added
 
     @property
     def throughput(self) -> dict[str, float]:
@@ -41,6 +43,8 @@ class RankedRow:
             "throughput": self.throughput,
             **self.placement._asdict(),
             "threads": row.threads,
+            "thread_speedup": self.thread_speedup,
+            "thread_efficiency": self.thread_efficiency,
             "thread_counts": row.thread_counts,
             "affinity": row.affinity,
             "process_memory": row.figure("process_memory"),
@@ -77,15 +81,30 @@ def rank(result: Result, threshold: float | None = None) -> Ranking:
         cases.setdefault(row.case if result.tool == "perfkit" else row.name, []).append(row)
     contests = sum(max(0, sum(row.status is Status.OK for row in rows) - 1) for rows in cases.values())
     policy = Policy.for_result(result, threshold, contests)
-    return Ranking(result, [ranked for rows in cases.values() for ranked in _rank_case(rows, policy, result.roofs)])
+    ranked = [row for rows in cases.values() for row in _rank_case(rows, policy, result)]
+    _scale_by_threads(ranked)
+    return Ranking(result, ranked)
 
 
-def _rank_case(rows: list[Row], policy: Policy, roofs: list[Roof]) -> list[RankedRow]:
-    reference = reference_of(row for row in rows if not row.unmeasured)
+def _scale_by_threads(rows: list[RankedRow]) -> None:
+    families: dict[tuple[str, ...], list[RankedRow]] = {}
+    for ranked in rows:
+        row = ranked.row
+        if row.threads and row.params.get("threads") == row.threads and ranked.summary.typical:
+            families.setdefault(tuple(part for part in row.key if not part.startswith("threads=")), []).append(ranked)
+    for family in (family for family in families.values() if len(family) > 1):
+        fewest = min(family, key=lambda ranked: ranked.row.params["threads"])
+        for ranked in family:
+            ranked.thread_speedup = speedup = (fewest.summary.typical or 1) / (ranked.summary.typical or 1)
+            ranked.thread_efficiency = speedup * fewest.row.params["threads"] / ranked.row.params["threads"]
+
+
+def _rank_case(rows: list[Row], policy: Policy, result: Result) -> list[RankedRow]:
+    reference = reference_of(row for row in rows if not row.unmeasured) if result.tool == "perfkit" else None
     ranked = []
     for row in rows:
         summary, limit, judgement = row.summary(), policy.threshold_for(row), Judgement()
-        if reference and row is not reference and row.status is Status.OK:
+        if reference and row is not reference and row.status is Status.OK and row.is_timed:
             if reference.status is Status.OK:
                 judgement = judge_paired(reference, row, policy)
                 judgement.overlap = overlap(reference.summary(), summary)
@@ -93,7 +112,7 @@ def _rank_case(rows: list[Row], policy: Policy, roofs: list[Roof]) -> list[Ranke
             else:
                 message = f"there is no ratio, since the reference, {reference.candidate}, is {reference.status}"
                 judgement.notes.append(Note("no-reference", message))
-        placement, implausible = place(row, summary.typical, roofs)
+        placement, implausible = place(row, summary.typical, result.roofs)
         judgement.notes += implausible + doubts_about(row, summary)
         ranked.append(RankedRow(row, summary, (reference and reference.candidate) or None, limit, judgement, placement))
     return ranked

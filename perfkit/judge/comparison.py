@@ -2,29 +2,37 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from statistics import fmean
+from statistics import geometric_mean
 from typing import Any
 
 from perfkit._errors import PerfkitError
+from perfkit._quantities import format_bytes, format_percent
 from perfkit.judge.differences import differences
 from perfkit.judge.doubts import counter_doubts, doubts_about, resource_doubts
 from perfkit.judge.metrics import MetricChange, judge_metrics
 from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import Policy
-from perfkit.judge.ranges import judge_by_ranges
-from perfkit.judge.separate import judge_separate
+from perfkit.judge.ranges import judge_by_ranges, too_little
+from perfkit.judge.separate import has_no_floor, judge_separate
 from perfkit.judge.verdict import Judgement, Verdict, notes_to_dicts
 from perfkit.machine.identity import unlike_hardware
 from perfkit.results.metrics import KINDS
 from perfkit.results.model import Note, Result, Row, Status
+from perfkit.results.patterns import matching_names
 from perfkit.stats.summary import Summary, overlap
 
-_SEPARATE = Note(
+RECORDED_APART = Note(
     "recorded-apart",
     "these runs were recorded apart, so a change in the machine can pass for a change in the code, and false "
     "alarms have no 5% limit; `perfkit ab` measures two versions in turns",
 )
+_MISLEADING = (
+    "lazy-result", "work-outlives-call", "first-call-only", "rare-slow-calls", "floor-misleads", "method-differs",
+)  # fmt: skip
+# A newer method of measuring can take this share off the time of a tight loop.
+_METHOD_GAIN = 0.2
 _ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
 _ABSENT = {"status": None, **Summary()._asdict()}
 
@@ -47,10 +55,19 @@ class ComparedRow:
     new_summary: Summary
     judgement: Judgement
     metrics: dict[str, MetricChange] = field(default_factory=dict)
+    paired: bool = False
+
+    def has_note(self, *codes: str) -> bool:
+        return any(note.code in codes for note in self.judgement.notes)
 
     @property
     def outputs_differ(self) -> bool:
-        return any(note.code == "outputs-differ" for note in self.judgement.notes)
+        return self.has_note("outputs-differ")
+
+    @property
+    def time_misleads(self) -> bool:
+        """Its ratio is precise, but may not be that of the work."""
+        return self.verdict is Verdict.INCONCLUSIVE and self.has_note(*_MISLEADING)
 
     @property
     def fails(self) -> bool:
@@ -74,6 +91,7 @@ class ComparedRow:
             "candidate": self.row.candidate,
             "base": side_to_dict(self.base, self.base_summary) if self.base else _ABSENT,
             "new": side_to_dict(self.new, self.new_summary) if self.new else _ABSENT,
+            "paired": self.paired,
             **self.judgement.to_dict(),
             "metrics": {name: asdict(change) for name, change in self.metrics.items()},
         }
@@ -90,12 +108,35 @@ class Comparison:
     rows: list[ComparedRow]
 
     @property
-    def ratios(self) -> list[float]:
-        return [row.judgement.ratio for row in self.rows if row.judgement.ratio]
+    def averaged(self) -> list[ComparedRow]:
+        """The rows in the geometric mean. A gain does not count if the output changed, or the work went untimed."""
+        return [
+            row
+            for row in self.rows
+            if (ratio := row.judgement.estimate) and not (ratio < 1 and (row.outputs_differ or row.time_misleads))
+        ]
 
     @property
     def geomean(self) -> float | None:
-        return math.exp(fmean(list(map(math.log, ratios)))) if (ratios := self.ratios) else None
+        ratios = [row.judgement.ratio or 1 for row in self.averaged]
+        return geometric_mean(ratios) if ratios else None
+
+    @property
+    def mean_change(self) -> Judgement:
+        """The geometric mean of the ratios that gave the verdicts, judged by an interval of its own."""
+        parts = [row.judgement for row in self.averaged]
+        mean = Judgement(ratio=self.geomean)
+        if any(part.floor_ratio for part in parts):
+            mean.floor_ratio = geometric_mean(part.estimate or 1 for part in parts)
+        if not mean.estimate or not all(part.ratio_low and part.ratio_high for part in parts):
+            return mean
+        below = [math.log((part.estimate or 1) / (part.ratio_low or 1)) for part in parts]
+        above = [math.log((part.ratio_high or 1) / (part.estimate or 1)) for part in parts]
+        # The errors of paired rows partly cancel. Between runs recorded apart, the machine moves all rows together.
+        down, up = ((math.hypot(*side) if self.paired else sum(side)) / len(parts) for side in (below, above))
+        mean.ratio_low, mean.ratio_high = mean.estimate * math.exp(-down), mean.estimate * math.exp(up)
+        mean.verdict = Verdict.SLOWER if mean.ratio_low > 1 else Verdict.FASTER if mean.ratio_high < 1 else None
+        return mean
 
     @property
     def counts(self) -> dict[Verdict, int]:
@@ -104,15 +145,19 @@ class Comparison:
 
     def worst_first(self) -> list[ComparedRow]:
         def size(row: ComparedRow) -> float:
-            return abs(math.log(row.judgement.ratio or 1)) if row.verdict is not Verdict.SAME else 0
+            return abs(math.log(row.judgement.estimate or 1)) if row.verdict in (Verdict.SLOWER, Verdict.FASTER) else 0
 
         return sorted(self.rows, key=lambda row: (_ORDER[row.verdict], -size(row)))
 
     def to_dict(self) -> dict[str, Any]:
+        mean = self.mean_change
         return {
             "paired": self.paired,
-            "geomean": self.geomean,
-            "geomean_rows": len(self.ratios),
+            "geomean": mean.ratio,
+            "geomean_of_floors": mean.floor_ratio,
+            "geomean_low": mean.ratio_low,
+            "geomean_high": mean.ratio_high,
+            "geomean_rows": len(self.averaged),
             "counts": {verdict.value: count for verdict, count in self.counts.items()},
             "differences": self.differences,
             "notes": notes_to_dicts(self.notes),
@@ -120,11 +165,22 @@ class Comparison:
         }
 
 
-def compare(base: Result, new: Result, threshold: float | None = None, *, across_machines: bool = False) -> Comparison:
+def compare(
+    base: Result,
+    new: Result,
+    threshold: float | None = None,
+    *,
+    across_machines: bool = False,
+    patterns: Sequence[str] = (),
+) -> Comparison:
+    """`patterns` select the cases, as -k does. A row's verdict does not depend on them."""
     matches = _match(base, new)
     judge = _RowJudge(base, new, matches, threshold, across_machines)
+    if patterns:
+        wanted = matching_names([row.case for row in (*base.rows, *new.rows)], patterns)
+        matches = [match for match in matches if any(row and row.case in wanted for row in match)]
     rows = [judge.compare(*match) for match in matches]
-    notes = list(dict.fromkeys([*([] if judge.paired else [_SEPARATE]), *base.notes, *new.notes]))
+    notes = list(dict.fromkeys([*([] if judge.paired else [RECORDED_APART]), *base.notes, *new.notes]))
     return Comparison(base, new, judge.paired, judge.policy, differences(base, new), notes, rows)
 
 
@@ -172,19 +228,39 @@ class _RowJudge:
                 *_input_doubts(base, new),
                 *counter_doubts(base, new),
                 *resource_doubts(base, new),
+                *_memory_notes(metrics),
             ]
         doubts = [doubts_about(row, summary) if row else [] for row, summary in ((base, old), (new, now))]
         judgement.notes += _attribute(*doubts)
-        return ComparedRow(base, new, old, now, judgement, metrics)
+        return ComparedRow(base, new, old, now, judgement, metrics, self.paired)
 
     def _judge_times(self, base: Row, new: Row, old: Summary, now: Summary) -> Judgement:
         threshold = self.policy.threshold_for(new)
         if self.paired:
             return judge_paired(base, new, self.policy)
         if min(len(base.processes), len(new.processes)) < 2:
-            return judge_by_ranges(old, now, threshold)
+            ours = self._base.tool == self._new.tool == "perfkit"
+            return too_little(old, now) if ours else judge_by_ranges(old, now, threshold, (base, new))
         blocks = self._base.blocks.get(base.case, ()), self._new.blocks.get(new.case, ())
-        return judge_separate(base, new, *blocks, threshold)
+        judgement = judge_separate(base, new, *blocks, threshold)
+        if self._base.tool == self._new.tool and self._base.method != self._new.method:
+            self._allow_for_the_method(base, new, judgement, threshold)
+        return judgement
+
+    def _allow_for_the_method(self, base: Row, new: Row, judgement: Judgement, threshold: float) -> None:
+        """What a change in perfkit's own method can explain is no change in the code."""
+        low, high, centre = (ratio or 1 for ratio in (judgement.ratio_low, judgement.ratio_high, judgement.estimate))
+        if self._new.method < self._base.method:
+            high, centre = 1 / low, 1 / centre
+        remaining = max(high, centre * (1 + threshold)) / (1 - _METHOD_GAIN)
+        if any(has_no_floor(row) or row.runtime.get("waits_for_result") for row in (base, new)):
+            cause = "one run timed this row's waits and rare costs, which an older perfkit missed"
+        elif judgement.verdict in (Verdict.SLOWER, Verdict.FASTER) and centre < 1 <= remaining:
+            cause = f"an older perfkit read up to {format_percent(_METHOD_GAIN)} more for the same code"
+        else:
+            return
+        judgement.verdict = Verdict.INCONCLUSIVE
+        judgement.notes = [Note("method-differs", f"{cause}; record both runs with this version")]
 
     def _incomparable(self, base: Row, new: Row) -> list[Note]:
         notes = []
@@ -207,6 +283,14 @@ def _by_metric(metrics: dict[str, MetricChange]) -> Judgement:
     if memory := metrics.get("memory"):
         return Judgement(memory.verdict)
     return Judgement(Verdict.SKIPPED, notes=[Note("not-a-time", "a tracked value is shown, and never judged")])
+
+
+def _memory_notes(metrics: dict[str, MetricChange]) -> list[Note]:
+    return [
+        Note("memory-changed", f"a call's peak {kind} went from {format_bytes(m.base)} to {format_bytes(m.new)}")
+        for name, kind in (("memory", "memory"), ("device_memory", "GPU memory"))
+        if (m := metrics.get(name)) and m.verdict in (Verdict.SLOWER, Verdict.FASTER)
+    ]
 
 
 def _by_status(base: Row, new: Row) -> Verdict:

@@ -1,5 +1,6 @@
 """What differs between the machines and software stacks of two results."""
 
+from dataclasses import replace
 from typing import Any
 
 from perfkit._quantities import format_bytes
@@ -8,16 +9,26 @@ from perfkit.results.model import Result
 
 def differences(base: Result, new: Result) -> list[str]:
     old, now = _facts(base), _facts(new)
+    # asv lists what was installed. perfkit lists what was imported, which depends on the selection.
+    installed = base.tool == new.tool == "asv"
     return [
         f"{name}: {old.get(name, 'not set')} → {now.get(name, 'not set')}"
         for name in old | now
-        if old.get(name) != now.get(name) and (name.startswith("$") or (name in old and name in now))
+        if old.get(name) != now.get(name) and (installed or name.startswith("$") or (name in old and name in now))
     ]
+
+
+def software_differences(base: Result, new: Result) -> list[str]:
+    """Only those in Python, the libraries and the environment's variables."""
+    kept = ("python", "libraries", "environment")
+    return differences(*(replace(r, machine={key: r.machine.get(key) for key in kept}) for r in (base, new)))
 
 
 def _facts(result: Result) -> dict[str, Any]:
     machine = dict(result.machine)
     machine.pop("fingerprint", None)
+    machine.pop("env_name", None)  # made of the facts below
+    machine["machine"] = machine.pop("name", None)
     gpus = machine.pop("gpus", None) or []
     facts = {"tool": result.tool}
     facts |= {f"${name}": value for name, value in (machine.pop("environment", None) or {}).items()}

@@ -2,13 +2,12 @@
 
 from statistics import median
 
-from perfkit._quantities import format_bytes, plural
+from perfkit._quantities import plural
 from perfkit.results.model import GpuState, Note, Row
 from perfkit.stats.summary import Summary
 
 _NOISY_SPREAD = 0.5
 _WARMING = 1.1
-_MEMORY_RATIO, _MEMORY_BYTES = 1.25, 64 << 10
 _CLOCK_RATIO = 1.1
 # NVML's other bits, such as idle, are no fault.
 _THROTTLES = {
@@ -94,11 +93,6 @@ def counter_doubts(base: Row, new: Row) -> list[Note]:
 
 def resource_doubts(base: Row, new: Row) -> list[Note]:
     notes = []
-    for name, kind in (("memory", "memory"), ("device_memory", "GPU memory")):
-        old, now = base.figure(name), new.figure(name)
-        if old is not None and now is not None and _far_apart(old, now, _MEMORY_RATIO, _MEMORY_BYTES):
-            message = f"a call's peak {kind} went from {format_bytes(old)} to {format_bytes(now)}"
-            notes.append(Note("memory-changed", message))
     if changed := [f"{k} {base.runtime[k]} → {v}" for k, v in new.runtime.items() if base.runtime.get(k, v) != v]:
         notes.append(Note("runtime-differs", f"the backend's settings differ: {', '.join(changed)}"))
     before, after = base.figure("faults"), new.figure("faults")

@@ -1,87 +1,157 @@
-"""The verdict on two rows that were recorded apart, when the machine may have changed speed in between."""
+"""The verdict on two rows that were recorded apart, when the machine may have changed speed in between.
+
+Noise only adds time, so the rows are compared on their floors: their fastest samples.
+"""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean, median
+from typing import Self
 
 from perfkit._quantities import format_change, format_percent
-from perfkit.judge.controls import SENSITIVITY, Levels, control_levels, drifts_of, find_gauge
 from perfkit.judge.verdict import Judgement, Verdict
-from perfkit.results.model import Block, Note, Row
-from perfkit.stats.intervals import Interval, difference, t_quantile, trimmed_mean
+from perfkit.results.model import Block, Note, Process, Row
+from perfkit.stats.intervals import difference, plain_mean
+from perfkit.stats.summary import percentile
 
-# For each row. No division among rows could promise anything here, since drift moves them all together.
-_ALPHA = 0.01
-# With a gauge the remaining drift is mostly the controls' own noise, which widens the interval again.
-_GAUGED_ALPHA = 0.03
-_BETWEEN_RUNS_ALPHA = 0.05
+# The metric in which a process of a baseline keeps its fastest sample, since most of its samples are dropped.
+FLOOR = "floor"
+# The margin is this many times the distance from a run's fastest process to its third fastest.
+_MARGIN_GAPS = 3
+# For rows that have no floor.
+_TOTALS_ALPHA = 0.01
+_GPU_CLOCK = "GPU clock"
+
+
+@dataclass(frozen=True)
+class _Change:
+    """In log time."""
+
+    size: float
+    margin: float
+    sped: float  # how much of a gain the machine could explain; not positive
+    slowed: float  # the same for a loss; not negative
+
+    @classmethod
+    def of_lowest(cls, base: Sequence[float], new: Sequence[float], drift: tuple[float, float]) -> Self:
+        """From one time for each process."""
+        lowest = [sorted(map(math.log, times))[:3] for times in (base, new)]
+        return cls(lowest[1][0] - lowest[0][0], _MARGIN_GAPS * fmean(own[-1] - own[0] for own in lowest), *drift)
+
+    @property
+    def low(self) -> float:
+        return self.size - self.margin - self.slowed
+
+    @property
+    def high(self) -> float:
+        return self.size + self.margin - self.sped
+
+    def verdict(self, limit: float) -> Verdict:
+        if self.size - self.slowed > max(limit, self.margin):
+            return Verdict.SLOWER
+        if self.sped - self.size > max(limit, self.margin):
+            return Verdict.FASTER
+        return Verdict.SAME if -limit <= self.low and self.high <= limit else Verdict.INCONCLUSIVE
+
+
+def has_no_floor(row: Row) -> bool:
+    """Code that waits, or has rare costs, is fastest in the samples that miss them."""
+    return any(note.code == "judged-on-totals" for note in row.notes)
 
 
 def judge_separate(
     base: Row, new: Row, base_blocks: Sequence[Block], new_blocks: Sequence[Block], threshold: float
 ) -> Judgement:
-    """The interval is the rows' own at equal machine speed, stretched by the drift that is left unexplained."""
-    levels = _levels(base), _levels(new)
-    controls = control_levels(base, new, base_blocks, new_blocks)
-    moves = drifts = drifts_of(controls)
-    interval = _own_interval(base, new, levels, _ALPHA)
-    measured = interval.centre
-    if gauge := find_gauge(levels, controls, drifts):
-        centre, margin = _own_interval(base, new, gauge.levels, _GAUGED_ALPHA)
-        interval, drifts = Interval(centre, margin * gauge.widening), gauge.drifts
-    slowed, sped = (SENSITIVITY * extreme([0.0, *drifts.values()]) for extreme in (max, min))
-    low, high = min(measured, interval.low - slowed), max(measured, interval.high - sped)
-    limit = math.log1p(threshold)
-    needed = max(limit, interval.half_width)
-    if measured > limit and interval.centre - slowed > needed:
-        verdict = Verdict.SLOWER
-    elif measured < -limit and sped - interval.centre > needed:
-        verdict = Verdict.FASTER
+    limit, rows = math.log1p(threshold), (base, new)
+    moves = _control_moves(base, new, base_blocks, new_blocks)
+    drift = min([0.0, *moves]), max([0.0, *moves])
+    medians, totals = ([[average(p.values) for p in row.processes] for row in rows] for average in (median, fmean))
+    if has_no_floor(base) or has_no_floor(new):
+        estimates = (plain_mean(list(map(math.log, times))) for times in totals)
+        change = _Change(*difference(*estimates).interval(_TOTALS_ALPHA), *drift)
+        judgement = Judgement.from_logs(change.verdict(limit), change.size, change.low, change.high)
     else:
-        verdict = Verdict.SAME if -limit <= low and high <= limit else Verdict.INCONCLUSIVE
-    judgement = Judgement.from_logs(verdict, measured, low, high)
-    if verdict is not Verdict.SAME and (drifts or verdict is Verdict.INCONCLUSIVE):
-        levelled = (interval.centre, slowed if interval.centre > 0 else sped) if gauge else None
-        judgement.notes.append(_explain(verdict, moves, needed, levelled))
+        change = _Change.of_lowest(*_floors(base, new), drift)
+        judgement = Judgement.from_logs(change.verdict(limit), change.size, change.low, change.high)
+        old, now = (median(value for process in row.processes for value in process.values) for row in rows)
+        judgement.floor_ratio, judgement.ratio = judgement.ratio, now / old
+        typical, total = (_Change.of_lowest(times[0], times[1], drift) for times in (medians, totals))
+        if doubt := _contradiction(change, typical, total, limit):
+            judgement.verdict = Verdict.INCONCLUSIVE
+            judgement.notes.append(doubt)
+            return judgement
+    if judgement.verdict is Verdict.INCONCLUSIVE or (moves and judgement.verdict is not Verdict.SAME):
+        judgement.notes.append(_explain(change, limit))
     return judgement
 
 
-def _levels(row: Row) -> list[float]:
-    return [math.log(median(process.values)) for process in row.processes]
+def _floors(base: Row, new: Row) -> tuple[list[float], list[float]]:
+    """Of each process. More samples find a lower floor, so both sides get the floor to expect of the fewer."""
+    counts = ([len(p.values) for p in row.processes if FLOOR not in p.metrics] for row in (base, new))
+    fewest = min((median(own) for own in counts if own), default=1)
+
+    def floor(process: Process) -> float:
+        if process.metrics.get(FLOOR, 0) > 0:
+            return process.metrics[FLOOR]
+        count = len(process.values)
+        place = max(0, (count + 1) / (fewest + 1) - 1)
+        return percentile(sorted(process.values), place / max(1, count - 1))
+
+    return list(map(floor, base.processes)), list(map(floor, new.processes))
 
 
-def _own_interval(base: Row, new: Row, levels: Levels, alpha: float) -> Interval:
-    interval = difference(*map(trimmed_mean, levels)).interval(alpha)
-    if not any(row.processes[0].recording != row.processes[-1].recording for row in (base, new)):
-        return interval
-    # A side that was merged from several runs shows how far whole runs scatter.
-    runs = [_run_means(row, own) for row, own in zip((base, new), levels, strict=True)]
-    freedom = sum(map(len, runs)) - 2
-    variance = sum((level - fmean(side)) ** 2 for side in runs for level in side) / freedom
-    error = math.sqrt(variance * sum(1 / len(side) for side in runs))
-    return Interval(interval.centre, max(interval.half_width, t_quantile(_BETWEEN_RUNS_ALPHA, freedom) * error))
+def _control_moves(base: Row, new: Row, base_blocks: Sequence[Block], new_blocks: Sequence[Block]) -> list[float]:
+    """How the controls' floors moved, in log time."""
+    # Older files have only each block's median, and like is compared with like.
+    fastest = all(block.control_floors for block in (*base_blocks, *new_blocks) if block.controls)
+    before, after = _control_floors(base, base_blocks, fastest), _control_floors(new, new_blocks, fastest)
+    moves = {name: math.log(after[name] / before[name]) for name in before.keys() & after.keys()}
+    clock = [moves.pop(_GPU_CLOCK)] if _GPU_CLOCK in moves else []
+    # One of the CPU's controls can be lucky or stalled by itself, so a move counts as far as a second one shares it.
+    return [*clock, *(sorted(moves.values())[1:-1] or moves.values())]
 
 
-def _run_means(row: Row, levels: list[float]) -> list[float]:
-    runs: dict[int, list[float]] = {}
-    for process, level in zip(row.processes, levels, strict=True):
-        runs.setdefault(process.recording, []).append(level)
-    return [trimmed_mean(run).centre if len(run) > 1 else run[0] for run in runs.values()]
+def _control_floors(row: Row, blocks: Sequence[Block], fastest: bool) -> dict[str, float]:
+    """The CPU's controls say nothing of a GPU, where the length of a clock cycle stands in."""
+    floors: dict[str, float] = {}
+    for block in blocks if row.timer != "device" or not row.on_gpu else ():
+        for name, seconds in (block.control_floors if fastest else block.controls).items():
+            if seconds > 0:
+                floors[name] = min(seconds, floors.get(name, seconds))
+    if clock := max((state.sm_clock or 0 for state in row.gpu_states), default=0):
+        floors[_GPU_CLOCK] = 1 / clock
+    return floors
 
 
-def _explain(verdict: Verdict, moves: dict[str, float], margin: float, levelled: tuple[float, float] | None) -> Note:
-    """`levelled` is the change at equal machine speed, and how much of it the remaining drift could explain."""
-    if not moves:
-        return Note("unsettled", "the processes scatter too much for a verdict; measure more of them")
-    least, most = (format_change(math.exp(extreme(moves.values()))) for extreme in (min, max))
-    moved, bar, needed = f"the controls' times moved by {least} to {most}", "that", _rough_percent(margin)
-    if levelled:
-        moved += f"; at equal machine speed the change is {format_change(math.exp(levelled[0]))}"
-        bar = f"the remaining drift of {_rough_percent(levelled[1])}"
-    if verdict is Verdict.INCONCLUSIVE:
-        return Note("machine-moved", f"{moved}, and a change must pass {bar} by {needed}; `perfkit ab` would settle it")
-    return Note("beyond-controls", f"{moved}, and this change passes {bar} by more than the margin of {needed}")
+def _contradiction(floor: _Change, typical: _Change, total: _Change, limit: float) -> Note | None:
+    """A floor is blind to the slower calls, and may be a cache hit rather than the cost."""
+    verdict, changed = floor.verdict(limit), (Verdict.SLOWER, Verdict.FASTER)
+
+    def tells_otherwise(other: _Change) -> bool:
+        return other.verdict(limit) in (set(changed) - {verdict}) and not floor.low <= other.size <= floor.high
+
+    said = f"the fastest calls changed by {format_change(math.exp(floor.size))}"
+    unmoved = typical.high <= limit if verdict is Verdict.SLOWER else typical.low >= -limit
+    if tells_otherwise(typical) or (verdict in changed and unmoved):
+        return Note("floor-misleads", f"{said}, but the typical call by {format_change(math.exp(typical.size))}")
+    if tells_otherwise(total):
+        moved = f"the total time by {format_change(math.exp(total.size))}"
+        return Note("rare-slow-calls", f"{said}, but {moved}: one side has rare slow calls, or the machine was busy")
+    return None
+
+
+def _explain(change: _Change, limit: float) -> Note:
+    drift = change.slowed if change.size > 0 else change.sped
+    if change.verdict(limit) is not Verdict.INCONCLUSIVE:
+        moved = f"the controls could explain {format_change(math.exp(drift))}"
+        margin = _rough_percent(change.margin)
+        return Note("beyond-controls", f"{moved}, and this change passes that by more than the margin of {margin}")
+    if abs(drift := max(change.sped, change.slowed, key=abs)) > change.margin:
+        moved = f"the controls moved by {format_change(math.exp(drift))}"
+        return Note("machine-moved", f"{moved}, which could explain or hide a change; `perfkit ab` would settle it")
+    return Note("unsettled", "a run's own processes disagree too much for a verdict; `perfkit ab` would settle it")
 
 
 def _rough_percent(log_ratio: float) -> str:
-    return format_percent(round(float(f"{math.expm1(min(abs(log_ratio), 20)):.2g}"), 4))
+    return format_percent(round(float(f"{math.expm1(min(log_ratio, 20)):.2g}"), 4))

@@ -35,6 +35,12 @@ class Judgement:
     overlap: bool | None = None
     notes: list[Note] = field(default_factory=list)
     final: bool = False  # more blocks would not help
+    floor_ratio: float | None = None  # of rows that were recorded apart, and judged on their fastest samples
+
+    @property
+    def estimate(self) -> float | None:
+        """The ratio that the verdict used, and that the interval lies around."""
+        return self.floor_ratio or self.ratio
 
     @classmethod
     def from_interval(cls, interval: Interval, threshold: float) -> Self:
@@ -48,6 +54,7 @@ class Judgement:
     def to_dict(self) -> dict[str, Any]:
         return {
             "ratio": self.ratio,
+            "floor_ratio": self.floor_ratio,
             "ratio_low": self.ratio_low,
             "ratio_high": self.ratio_high,
             "overlap": self.overlap,

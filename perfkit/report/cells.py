@@ -1,15 +1,29 @@
 """Figures as text."""
 
+from collections.abc import Callable
 from typing import Any
 
-from perfkit._quantities import TIME_SCALES, Scale, digits, format_bytes, format_rate, plural, scale_for
-from perfkit.judge.verdict import Verdict
+from perfkit._quantities import (
+    TIME_SCALES,
+    Scale,
+    digits,
+    format_bytes,
+    format_change,
+    format_rate,
+    format_seconds,
+    plural,
+    scale_for,
+)
+from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.report.model import Cell, Tone
-from perfkit.results.model import Result, Row
+from perfkit.results.model import Result, Row, Status
 from perfkit.stats.summary import Summary
 
 SPREAD_LEGEND = "times are per call; p5–p95 is the spread of the samples, not a confidence interval"
+UNTIMED_LEGEND = "a row that measures memory, or tracks a value of its own, shows that instead of a time"
 OTHER_SPREADS_LEGEND = "without samples there is no p5–p95: IQR is the quartiles, sd the standard deviation"
+# An interval that reaches this many times its estimate says nothing.
+UNBOUNDED = 1000
 
 _TONES: dict[Verdict, Tone] = {
     Verdict.BROKEN: "bad",
@@ -26,14 +40,17 @@ _RATE_UNITS = {"flops": "FLOP", "bytes": "B", "items": "item"}
 
 def time_scale(*summaries: Summary) -> Scale:
     """One unit for figures that are read side by side."""
-    return scale_for(min((summary.typical for summary in summaries if summary.typical), default=1.0), TIME_SCALES)
+    return scale_for(max((summary.typical for summary in summaries if summary.typical), default=1.0), TIME_SCALES)
 
 
 def spread(summary: Summary, scale: Scale) -> Cell:
     """median [p5–p95], or under its own label whatever else a file without samples has."""
-    factor, unit = scale
     if summary.typical is None:
         return Cell()
+    # The shared unit is given up where it would need many zeros, before the point or after it.
+    largest = max(summary.typical, (summary.p95 or summary.q3 or summary.max or 0) / 10)
+    fits = summary.typical / scale[0] >= 0.1 and largest / scale[0] < 999.5
+    factor, unit = scale if fits else scale_for(largest, TIME_SCALES)
     centre = ("mean " if summary.median is None else "") + digits(summary.typical / factor)
     ranges = (("", summary.p5, summary.p95), ("IQR ", summary.q1, summary.q3), ("range ", summary.min, summary.max))
     for label, low, high in ranges:
@@ -42,6 +59,44 @@ def spread(summary: Summary, scale: Scale) -> Cell:
     return Cell(
         f"{centre} {unit}" if summary.stdev is None else f"{centre} [sd {digits(summary.stdev / factor)}] {unit}"
     )
+
+
+def figure_cell(row: Row, summary: Summary, scale: Scale) -> Cell:
+    """A row's time, or what it has instead: its status, its memory or its tracked value."""
+    if row.status is not Status.OK:
+        return Cell(row.status.value, "faint" if row.status is Status.SKIPPED else "bad")
+    if row.is_timed:
+        return spread(summary, scale)
+    metric = row.metric("tracked") or row.metric("memory")
+    return Cell(format_metric(metric.value, metric.unit) if metric else "")
+
+
+def format_metric(value: float, unit: str) -> str:
+    if unit == "bytes" and value >= 0:
+        return format_bytes(value)
+    if unit == "seconds" and value >= 0:
+        return format_seconds(value)
+    return f"{value if isinstance(value, int) else format(value, '.6g')} {unit}".strip()
+
+
+def interval_ends(judgement: Judgement, show: Callable[[float], str]) -> tuple[str, str] | None:
+    """An end that would be printed as its own estimate is rounded outwards instead."""
+    centre, low, high = judgement.estimate, judgement.ratio_low, judgement.ratio_high
+    if not (centre and low and high):
+        return None
+    estimate = show(centre)
+    while show(low) == estimate:
+        low /= 1.0005
+    while show(high) == estimate:
+        high *= 1.0005
+    return show(low), show(high)
+
+
+def change_interval(judgement: Judgement) -> str:
+    if (judgement.ratio_high or 0) > UNBOUNDED * (judgement.estimate or 0):
+        return "[unbounded]"
+    ends = interval_ends(judgement, format_change)
+    return "[{}, {}]".format(*ends) if ends else ""
 
 
 def verdict_cell(verdict: Verdict | None) -> Cell:

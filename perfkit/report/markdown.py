@@ -3,16 +3,18 @@
 import bisect
 import html
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from perfkit._quantities import plural
-from perfkit.report.model import Cell, Line, Report, Table, marks, number_footnotes, printable, superscript
-from perfkit.results.model import Note
+from perfkit.report.footnotes import Footnotes, superscript
+from perfkit.report.model import NEXT_STEPS, Cell, Line, Report, Table, printable
 
 # GitHub's limits, less a margin. They are applied to bytes, of which there are at least as many as characters.
 COMMENT_LIMIT, STEP_SUMMARY_LIMIT = 65_000, 1_000_000
 _MAX_BULLETS, _MAX_TEXT = 12, 400
+_CODE_SPAN = re.compile(r"(?<!`)(`[^`|<]+`)(?!`)")
+_WHOLE_HASH = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{30}\b")
 
 
 def render(report: Report) -> str:
@@ -27,6 +29,7 @@ def render(report: Report) -> str:
         context=[text[:_MAX_TEXT] for text in report.context[-_MAX_BULLETS:]],
         caveats=[text[:_MAX_TEXT] for text in report.caveats[:_MAX_BULLETS]],
         command=report.command and report.command[: 10 * _MAX_TEXT],
+        next_steps=[step[: 10 * _MAX_TEXT] for step in report.next_steps[:6]],
         excerpts={},
     )
     counts = range(len(lines) + 1)
@@ -35,56 +38,62 @@ def render(report: Report) -> str:
 
 
 def _compose(report: Report, kept: list[Line]) -> str:
-    numbers, ids = number_footnotes(kept), set(map(id, kept))
+    ids = set(map(id, kept))
+    fitting = [replace(table, lines=[line for line in table.lines if id(line) in ids]) for table in report.tables]
+    notes = Footnotes(fitting, details=report.details)
 
     def tables(wanted: Callable[[Line], bool]) -> list[str]:
-        chosen = (
-            (table, [line for line in table.lines if id(line) in ids and wanted(line)]) for table in report.tables
-        )
-        return [table_text(table, lines, numbers) for table, lines in chosen if lines]
+        chosen = ((table, list(filter(wanted, table.lines))) for table in fitting)
+        return [table_text(table, lines, notes) for table, lines in chosen if lines]
 
-    def footnotes(notes: Container[Note]) -> list[str]:
-        return [f"{superscript(number)} {note.message}" for note, number in numbers.items() if note in notes]
+    def footnotes(numbers: Iterable[int]) -> list[str]:
+        return [f"{superscript(number)} {text}" for number in sorted(numbers) for text in notes.texts[number]]
 
     left_out = sum(len(table.lines) for table in report.tables) - len(kept)
     cut = f"{plural(left_out, 'more row')} did not fit here, and are in the other formats." if left_out else ""
     headline, summary = escape(report.summary[0] if report.summary else ""), escape("; ".join(report.summary[1:]))
+    excerpts = [f"{escape(heading)}\n\n{code_block(text)}" for heading, text in report.excerpts.items()]
     if not report.leads_with_summary:
         sections = [
             f"### {escape(report.title)}",
+            headline and f"**{headline}**",
+            summary,
             bullets(report.context),
             *tables(lambda line: True),
             cut,
-            bullets([*report.legend, *footnotes(numbers), *report.caveats]),
-            *(f"{escape(heading)}\n\n{code_block(text)}" for heading, text in report.excerpts.items()),
-            headline and f"**{headline}**",
-            summary,
+            bullets([*report.legend, *footnotes(notes.texts), *notes.shared, *report.caveats]),
+            *excerpts,
         ]
     else:
-        prominent = number_footnotes(line for line in kept if not line.routine)
-        routine = sum(line.routine for line in kept)
-        folded = [*tables(lambda line: line.routine), bullets(footnotes(numbers.keys() - prominent.keys()))]
+        prominent = {number for line in kept if not line.routine for number in notes.of(line)}
+        routine = len({line.name for line in kept if line.routine})
+        opening = f"<details{' open' * report.details}><summary>{plural(routine, 'other row')}</summary>"
+        folded = [opening, *tables(lambda line: line.routine), bullets(footnotes(notes.texts.keys() - prominent))]
         sections = [
             f"### perfkit: {headline}",
-            " · ".join(filter(None, [escape(report.title), summary])),
-            bullets(report.context),
+            summary,
+            bullets([report.title, *report.context]),
             *tables(lambda line: not line.routine),
-            bullets([*footnotes(prominent), *report.caveats]),
-            *(
-                [f"<details><summary>{plural(routine, 'other row')}</summary>", *folded, "</details>"]
-                if routine
-                else []
-            ),
+            bullets([*footnotes(prominent), *notes.shared, *report.caveats]),
+            *([*folded, "</details>"] if routine else []),
             cut,
+            *excerpts,
             f"<sub>{escape('; '.join(report.legend))}</sub>",
             f"To reproduce it:\n\n{code_block(report.command)}" if report.command else "",
         ]
+    if report.next_steps:
+        sections += [f"{NEXT_STEPS}:", code_block("\n".join(report.next_steps))]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
 def escape(text: str) -> str:
-    """As text and nothing else: no emphasis, link, tag, table cell, mention or issue reference."""
-    text = html.escape(printable(text), quote=False)
+    """As text and code spans, and nothing else: no emphasis, link, tag, table cell, mention or issue reference."""
+    parts = _CODE_SPAN.split(_WHOLE_HASH.sub(r"\1", printable(text)))
+    return "".join(part if index % 2 else _escape_text(part) for index, part in enumerate(parts))
+
+
+def _escape_text(text: str) -> str:
+    text = html.escape(text, quote=False)
     text = re.sub(r"[\\`*|~$!]|(?<![^\W_])_|_(?![^\W_])|(?<=])[(\[:]|\[(?=\^)|^[#>+-](?=[\s#])", r"\\\g<0>", text)
     # GitHub links these even when they are escaped, but not across an empty comment.
     return re.sub(r"(@(?=\w)|#(?=\d)|:(?=//)|\bwww(?=\.))", r"\1<!---->", text)
@@ -99,14 +108,14 @@ def code_block(text: str) -> str:
     return "\n".join([fence, *map(printable, text.splitlines()), fence])
 
 
-def table_text(table: Table, lines: list[Line], numbers: dict[Note, int]) -> str:
+def table_text(table: Table, lines: list[Line], notes: Footnotes) -> str:
     rows = [
         [escape(table.group_title), *(escape(column.title) for column in table.columns)],
         [":--", *("--:" if column.right else ":--" for column in table.columns)],
     ]
     for line in lines:
         rows.append([escape(line.group), *map(_cell, line.cells)])
-        rows[-1][-1] = f"{rows[-1][-1]} {marks(line, numbers)}".strip()
+        rows[-1][-1] = f"{rows[-1][-1]} {notes.marks(line)}".strip()
     heading = f"**{escape(table.title)}**\n\n" if table.title else ""
     return heading + "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

@@ -1,15 +1,15 @@
 """A report, laid out once for every format."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from perfkit.results.model import Note
 
 Tone = Literal["plain", "good", "bad", "doubt", "faint"]
 
-_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+NEXT_STEPS = "To find the commit and the function"
+_MANY_LINES = 20
 # Control codes, line separators, lone surrogates, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -24,9 +24,9 @@ class Cell:
 class Column:
     title: str
     right: bool = False
-    # Where width is short, columns move under others in this order. 0 never moves.
+    # Where width is short, columns move to a second line in this order, each with its label. 0 never moves.
     fold: int = 0
-    under: str | None = None  # the title of that other column; by default the left neighbour
+    label: str | None = None  # by default the title
 
 
 @dataclass
@@ -34,7 +34,13 @@ class Line:
     group: str
     cells: list[Cell]
     notes: list[Note] = field(default_factory=list)
-    routine: bool = False  # a long report may fold it away
+    routine: bool = False  # a pull request's comment folds it away
+    unchanged: bool = False  # a long table only counts it
+    candidate: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.group}/{self.candidate}" if self.candidate else self.group
 
 
 @dataclass
@@ -46,8 +52,14 @@ class Table:
 
     def without_empty_columns(self) -> "Table":
         used = [i for i in range(len(self.columns)) if any(line.cells[i].text for line in self.lines)]
-        lines = [Line(line.group, [line.cells[i] for i in used], line.notes, line.routine) for line in self.lines]
-        return Table([self.columns[i] for i in used], lines, self.group_title, self.title)
+        lines = [replace(line, cells=[line.cells[i] for i in used]) for line in self.lines]
+        return replace(self, columns=[self.columns[i] for i in used], lines=lines)
+
+    def split(self, *, details: bool) -> tuple[list[Line], list[Line]]:
+        """The lines to show, and those to fold into a count."""
+        if details or len(self.lines) <= _MANY_LINES:
+            return self.lines, []
+        return [line for line in self.lines if not line.unchanged], [line for line in self.lines if line.unchanged]
 
 
 @dataclass
@@ -58,22 +70,11 @@ class Report:
     legend: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     excerpts: dict[str, str] = field(default_factory=dict)  # such as tracebacks, by heading
-    summary: list[str] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)  # the answer, which comes first
+    next_steps: list[str] = field(default_factory=list)  # commands
     command: str | None = None  # that measures it again
     leads_with_summary: bool = False  # as for a pull request, with routine lines folded away
-
-
-def number_footnotes(lines: Iterable[Line]) -> dict[Note, int]:
-    distinct = dict.fromkeys(note for line in lines for note in line.notes)
-    return {note: number for number, note in enumerate(distinct, start=1)}
-
-
-def superscript(number: int) -> str:
-    return str(number).translate(_SUPERSCRIPTS)
-
-
-def marks(line: Line, numbers: dict[Note, int]) -> str:
-    return " ".join(superscript(number) for number in sorted({numbers[note] for note in line.notes}))
+    details: bool = True  # nothing is folded or shortened
 
 
 def printable(text: str) -> str:

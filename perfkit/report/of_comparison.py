@@ -1,31 +1,30 @@
 """The report of `compare` and `ab`."""
 
-import shlex
-from collections.abc import Iterable
+from dataclasses import replace
 
-from perfkit._quantities import Scale, format_change, format_percent, plural
+from perfkit._quantities import Scale, format_change, format_percent, format_seconds, plural
 from perfkit.judge.comparison import ComparedRow, Comparison
-from perfkit.judge.verdict import Judgement, Verdict
-from perfkit.report import cells
+from perfkit.judge.verdict import Verdict
+from perfkit.report import cells, commands
+from perfkit.report.headline import headline, metrics_cell, outcome_cell
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.results.model import Result, Row, Status
 from perfkit.stats.summary import Summary
 
-_COLUMNS = [
-    Column("candidate"),
-    Column("base median [p5–p95]", right=True),
-    Column("new median [p5–p95]", right=True, fold=1),
-    Column("change", right=True),
-    Column("interval", right=True, fold=2),
-    Column("p5–p95"),
-    Column("verdict", fold=3),
-]
+# A row with one of these is never folded away.
+_ALARMING = ("outputs-differ", "counters-differ", "leaks", "lazy-result", "work-outlives-call", "first-call-only")
+# A table says the same in its own columns.
+_TABULATED = ("memory-changed",)
 
 
-def comparison_report(comparison: Comparison) -> Report:
+def comparison_report(comparison: Comparison, *, details: bool = False, offer: str | None = None) -> Report:
+    """`offer` ends the headline."""
     rows = [row for row in comparison.worst_first() if not _skipped_on_both_sides(row)]
+    rows.sort(key=lambda row: row.verdict is not Verdict.BROKEN and not _is_news(row))
     names = cells.candidate_cells([row.row for row in rows])
-    table = Table(_COLUMNS, [_line(name, row) for name, row in zip(names, rows, strict=True)])
+    floors = any(row.judgement.floor_ratio for row in rows)
+    lines = [_line(name, row, floors=floors) for name, row in zip(names, rows, strict=True)]
+    tables = [Table(_columns(floors=floors), lines), *([_statistics(names, rows)] if details else [])]
     differences = [f"differs: {difference}" for difference in comparison.differences]
     caveats = [note.message for note in comparison.notes]
     if not (comparison.base.complete and comparison.new.complete):
@@ -33,33 +32,69 @@ def comparison_report(comparison: Comparison) -> Report:
     if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
         candidates = ", ".join(dict.fromkeys(row.candidate or row.case for row in hidden))
         caveats.append(f"not shown, as skipped on both sides: {plural(len(hidden), 'row')} of {candidates}")
-    legend = [cells.SPREAD_LEGEND, "change is new over base; its interval gave the verdict"]
-    if any(s.typical and s.p5 is None for row in rows for s in (row.base_summary, row.new_summary)):
-        legend.append(cells.OTHER_SPREADS_LEGEND)
+    sides = [(name, side) for row in rows for name, side in (("base", row.base), ("new", row.new)) if side and details]
     return Report(
         title=_title(comparison),
         context=[*differences, *filter(None, [cells.describe_machine(comparison.new.machine)])],
-        tables=[table.without_empty_columns()] if rows else [],
-        legend=legend,
-        command=_reproduction(comparison),
-        leads_with_summary=True,
+        tables=[table.without_empty_columns() for table in tables if table.lines],
+        legend=_legend(rows),
         caveats=caveats,
-        summary=[
-            ", ".join(f"{count} {verdict}" for verdict, count in comparison.counts.items()),
-            *_geomean(comparison),
-        ],
+        excerpts={f"{name}: {side.name}": side.traceback for name, side in sides if side.traceback},
+        summary=[*headline(comparison), *filter(None, [offer])],
+        next_steps=commands.next_steps(comparison, every_row=details),
+        command=commands.reproduction(comparison),
+        leads_with_summary=True,
+        details=details,
     )
+
+
+def _columns(*, floors: bool) -> list[Column]:
+    return [
+        Column("candidate"),
+        Column("base median [p5–p95]", right=True, fold=2, label="base"),
+        Column("new median [p5–p95]", right=True, fold=2, label="new"),
+        Column("medians", right=True, fold=2),
+        Column("floors" if floors else "change", right=True),
+        Column("interval", right=True, fold=4),
+        Column("p5–p95", fold=3),
+        Column("verdict"),
+        Column("also", fold=1),
+    ]
+
+
+def _legend(rows: list[ComparedRow]) -> list[str]:
+    summaries = [summary for row in rows for summary in (row.base_summary, row.new_summary) if summary.typical]
+    legend = [cells.SPREAD_LEGEND] if summaries else []
+    if any(row.judgement.floor_ratio for row in rows):
+        legend.append("floors is the change in the fastest samples, and its interval gave the verdict")
+        if any(row.judgement.ratio and not row.judgement.floor_ratio for row in rows):
+            legend.append("a row without a change in floors was judged on the change under medians")
+    elif any(row.judgement.ratio_low for row in rows):
+        legend.append("change is new over base; its interval gave the verdict")
+    if any(summary.p5 is None for summary in summaries):
+        legend.append(cells.OTHER_SPREADS_LEGEND)
+    if any(row.row.status is Status.OK and not row.row.is_timed for row in rows):
+        legend.append(cells.UNTIMED_LEGEND)
+    same = [side for row in rows if row.verdict is Verdict.SAME for side in (row.base, row.new) if side]
+    if watched := min(filter(None, (side.figure("watched") for side in same)), default=None):
+        legend.append(
+            f"`same` rows were watched for {format_seconds(watched)} or more without a pause; "
+            "a cost that comes more rarely can go unseen, and --soak lengthens the watch"
+        )
+    return legend
 
 
 def _title(comparison: Comparison) -> str:
     base, new = comparison.base, comparison.new
     thresholds = sorted({comparison.policy.threshold_for(row.row) for row in comparison.rows})
     replication = cells.describe_replication(new)
+    settled = sum(row.has_note("settled") for row in comparison.rows)
     parts = [
         new.suite.name or new.tool,
         f"{_side_name(base)} → {_side_name(new)}" if base.label and new.label else None,
         "paired" if comparison.paired else "recorded apart",
-        f"{replication} a side" if replication and comparison.paired else None,
+        f"{plural(settled, 'row')} measured again in turns" if settled else None,
+        f"{replication} a side" if replication and comparison.paired and not settled else None,
         f"threshold {' or '.join(map(format_percent, thresholds))}",
     ]
     return " · ".join(filter(None, parts))
@@ -72,76 +107,68 @@ def _side_name(result: Result) -> str:
     return f"{label} ({result.commit[:10]})" if result.commit and result.dirty is None else label
 
 
-def _reproduction(comparison: Comparison) -> str | None:
-    base, new = comparison.base, comparison.new
-    if base.tool != "perfkit" or new.tool != "perfkit":
-        return None
-    suite, settings = new.suite.source or new.suite.name, new.settings
-    if comparison.paired:
-        # A working tree with changes has no name, and is the default.
-        sides = [base.commit or base.label, new.label if not new.commit else None if new.dirty else new.commit]
-        words = ["ab", *filter(None, sides), "--suite", suite]
-    else:
-        words = ["run", suite]
-    selection, threshold = settings.selection, comparison.policy.threshold or settings.threshold
-    repeated: dict[str, Iterable[object]] = {
-        "--build": [new.build],
-        "--import-path": new.import_paths,
-        "-k": selection.patterns,
-        "--candidate": selection.candidates,
-        "--tag": selection.tags,
-        "--param": [f"{name}={','.join(values)}" for name, values in selection.params.items()],
-        "--shard": [selection.shard and "{}/{}".format(*selection.shard)],
-        "--threads": [settings.threads],
-        "--blocks": [settings.blocks],
-        "--rounds": [settings.rounds],
-        "--budget": [settings.budget and f"{settings.budget:g}s"],
-        "--threshold": [threshold and format_percent(threshold)],
-    }
-    words += [word for flag, values in repeated.items() for value in values if value for word in (flag, str(value))]
-    return shlex.join(["perfkit", *words])
-
-
 def _skipped_on_both_sides(row: ComparedRow) -> bool:
     return all(side and side.status is Status.SKIPPED for side in (row.base, row.new))
 
 
-def _line(candidate: Cell, row: ComparedRow) -> Line:
+def _is_news(row: ComparedRow) -> bool:
+    worse = row.verdict in (Verdict.SLOWER, Verdict.REMOVED) or metrics_cell(row).tone == "bad"
+    return worse or row.outputs_differ or row.fails
+
+
+def _line(candidate: Cell, row: ComparedRow, *, floors: bool) -> Line:
     scale, judgement = cells.time_scale(row.base_summary, row.new_summary), row.judgement
+    if not row.row.is_timed and (metric := row.metrics.get("tracked") or row.metrics.get("memory")):
+        judgement = replace(judgement, ratio=metric.ratio, ratio_low=metric.ratio_low, ratio_high=metric.ratio_high)
+    also = metrics_cell(row)
     figures = [
         candidate,
         _side(row.base, row.base_summary, scale),
         _side(row.new, row.new_summary, scale),
-        Cell(format_change(judgement.ratio) if judgement.ratio else ""),
-        Cell(_interval(judgement)),
+        _change(judgement.ratio if floors else None),
+        _change(judgement.floor_ratio if floors else judgement.ratio),
+        Cell(cells.change_interval(judgement)),
         cells.overlap_cell(judgement.overlap),
-        cells.verdict_cell(row.verdict),
+        outcome_cell(row),
+        also,
     ]
-    alarming = any(note.code in ("outputs-differ", "counters-differ") for note in judgement.notes)
-    routine = row.verdict in (Verdict.SAME, Verdict.INCONCLUSIVE) and not alarming
-    return Line(row.row.case, figures, judgement.notes, routine)
+    quiet = not also.text and not row.has_note(*_ALARMING)
+    return Line(
+        row.row.case,
+        figures,
+        [note for note in judgement.notes if note.code not in _TABULATED],
+        routine=quiet and row.verdict in (Verdict.SAME, Verdict.INCONCLUSIVE),
+        unchanged=quiet and row.verdict is Verdict.SAME,
+        candidate=candidate.text,
+    )
+
+
+def _change(ratio: float | None) -> Cell:
+    return Cell(format_change(ratio) if ratio and ratio > 0 else "")
 
 
 def _side(row: Row | None, summary: Summary, scale: Scale) -> Cell:
-    if row is None:
-        return Cell("absent", "faint")
-    if row.status is not Status.OK:
-        return Cell(row.status.value, "faint" if row.status is Status.SKIPPED else "bad")
-    return cells.spread(summary, scale)
+    return cells.figure_cell(row, summary, scale) if row else Cell("absent", "faint")
 
 
-def _interval(judgement: Judgement) -> str:
-    if not (judgement.ratio and judgement.ratio_low and judgement.ratio_high):
-        return ""
-    if judgement.ratio_high > 1000 * judgement.ratio:
-        return "[unbounded]"
-    return f"[{format_change(judgement.ratio_low)}, {format_change(judgement.ratio_high)}]"
+def _statistics(names: list[Cell], rows: list[ComparedRow]) -> Table:
+    def line(candidate: Cell, name: str, row: Row, summary: Summary) -> Line:
+        times = (summary.min, summary.mean, summary.max, row.figure("cold"))
+        memory = row.figure("device_memory" if row.on_gpu else "memory")
+        texts = [
+            name,
+            *("" if time is None else format_seconds(time) for time in times),
+            "" if memory is None else cells.format_metric(memory, "bytes"),
+            *(str(count or "") for count in (summary.samples, summary.processes)),
+        ]
+        return Line(row.case, [candidate, *map(Cell, texts)], routine=True, candidate=candidate.text)
 
-
-def _geomean(comparison: Comparison) -> list[str]:
-    ratio = comparison.geomean
-    if ratio is None:
-        return []
-    factor = f"{max(ratio, 1 / ratio):.2f}"
-    words = "no change" if factor == "1.00" else f"{factor}× {'slower' if ratio > 1 else 'faster'}"
-    return [f"geometric mean over {plural(len(comparison.ratios), 'row')}: {words}"]
+    titles = {"min": 0, "mean": 0, "max": 0, "first call": 2, "memory": 2, "samples": 1, "processes": 1}
+    columns = [Column("candidate"), Column("side"), *(Column(t, right=True, fold=fold) for t, fold in titles.items())]
+    lines = [
+        line(candidate, name, side, summary)
+        for candidate, row in zip(names, rows, strict=True)
+        for name, side, summary in (("base", row.base, row.base_summary), ("new", row.new, row.new_summary))
+        if side and summary.typical
+    ]
+    return Table(columns, lines)

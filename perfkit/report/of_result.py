@@ -7,7 +7,7 @@ from typing import TypeVar
 from perfkit._quantities import digits, format_bytes, format_percent, format_seconds, plural
 from perfkit.commands.show import RankedRow, Ranking
 from perfkit.judge.doubts import describe_gpu
-from perfkit.judge.verdict import Judgement
+from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.report import cells
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.results.model import Result, Status
@@ -20,12 +20,14 @@ _TIMINGS = [
     Column("median [p5–p95]", right=True),
     Column("dispatch", right=True, fold=3),
     Column("throughput", right=True, fold=2),
-    Column("of roof", right=True, fold=1, under="ratio [interval]"),
-    Column("peak memory", right=True, fold=2, under="verdict"),
+    Column("of roof", right=True, fold=1),
+    Column("peak memory", right=True, fold=2),
+    Column("thread speed-up", right=True, fold=4),
+    Column("efficiency", right=True, fold=4),
     Column("ratio [interval]"),
-    Column("speed-up", right=True, fold=2, under="p5–p95"),
-    Column("% of ref.", right=True, fold=2, under="p5–p95"),
-    Column("p5–p95", fold=4, under="verdict"),
+    Column("speed-up", right=True, fold=2),
+    Column("% of ref.", right=True, fold=2),
+    Column("p5–p95", fold=5),
     Column("verdict"),
 ]
 _MAX_COUNTER_COLUMNS = 5
@@ -35,17 +37,22 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
     result = ranking.result
     shown, omitted = _set_skipped_aside(ranking.rows)
     ok = [ranked for ranked in shown if ranked.row.status is Status.OK]
-    counts = Counter(row.status for row in result.rows)
+    timed = [ranked for ranked in ok if ranked.row.is_timed]
     report = Report(
         title=_title(result),
         context=list(filter(None, [cells.describe_machine(result.machine)])),
         tables=[_timings(shown), *_counters(ok)],
-        legend=[cells.SPREAD_LEGEND] if ok else [],
+        legend=[cells.SPREAD_LEGEND] if timed else [],
         caveats=[*omitted, *(note.message for note in result.notes)],
-        summary=[", ".join(f"{counts[status]} {status}" for status in Status if counts[status]) or "no timings"],
+        summary=_headline(ranking),
+        details=details,
     )
-    if any(ranked.summary.p5 is None for ranked in ok):
+    if any(ranked.summary.p5 is None for ranked in timed):
         report.legend.append(cells.OTHER_SPREADS_LEGEND)
+    if len(timed) < len(ok):
+        report.legend.append(cells.UNTIMED_LEGEND)
+    if any(ranked.thread_speedup for ranked in ok):
+        report.legend.append("thread speed-up is over the fewest threads, by the medians; efficiency is per thread")
     if thresholds := sorted({r.threshold for r in ok if r.judgement.verdict}):
         report.legend.append(
             "ratio is time over the reference's, so lower is faster; its interval gave the verdict, "
@@ -62,10 +69,30 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
     if result.settings.smoke:
         report.caveats.append("a smoke run checks that every row works; its times mean little")
     if details:
-        report.tables += [_statistics(ok), _cold_and_memory(ok), _gpus(ok)]
+        report.tables += [_statistics(timed), _cold_and_memory(ok), _gpus(ok)]
         report.excerpts = {row.name: row.traceback for row in result.rows if row.traceback}
     report.tables = [table.without_empty_columns() for table in report.tables if table.lines]
     return report
+
+
+def _headline(ranking: Ranking) -> list[str]:
+    """What went wrong, then how the candidates did against their reference, or else the range of the times."""
+    statuses = Counter(ranked.row.status for ranked in ranking.rows)
+    contests: dict[str, Counter[Verdict]] = {}
+    for ranked in ranking.rows:
+        if verdict := ranked.judgement.verdict:
+            contests.setdefault(f"{ranked.row.candidate} against {ranked.reference}", Counter())[verdict] += 1
+    findings = [
+        f"{names}: {', '.join(f'{counts[verdict]} {verdict}' for verdict in Verdict if counts[verdict])}"
+        for names, counts in contests.items()
+    ]
+    times = sorted(ranked.summary.typical for ranked in ranking.rows if ranked.summary.typical)
+    if times and not findings:
+        span = " to ".join(dict.fromkeys(map(format_seconds, (times[0], times[-1]))))
+        findings = [f"{plural(len(times), 'row')} timed at {span} a call"]
+    faults = ", ".join(f"{statuses[status]} {status}" for status in (Status.FAILED, Status.WRONG) if statuses[status])
+    counts = ", ".join(f"{statuses[status]} {status}" for status in Status if statuses[status]) or "no timings"
+    return ["; ".join(filter(None, [faults, *findings[:2]])), *findings[2:], counts] if findings else [counts]
 
 
 def _title(result: Result) -> str:
@@ -104,7 +131,8 @@ def _lines(rows: list[RankedRow], fill: Callable[[RankedRow], list[Cell]], *, no
             ranked.row.case,
             [name, *fill(ranked)],
             ranked.judgement.notes if notes else [],
-            ranked.row.status is Status.OK,
+            routine=ranked.row.status is Status.OK,
+            candidate=name.text,
         )
         for name, ranked in zip(names, rows, strict=True)
     ]
@@ -114,22 +142,27 @@ def _timings(rows: list[RankedRow]) -> Table:
     by_case: dict[str, list[RankedRow]] = {}
     for ranked in rows:
         by_case.setdefault(ranked.row.case, []).append(ranked)
+    columns = list(_TIMINGS)
+    if any(ranked.row.status is Status.OK and not ranked.row.is_timed for ranked in rows):
+        columns[1] = Column("median [p5–p95], or value", right=True)
 
     def fill(ranked: RankedRow) -> list[Cell]:
         row, judgement = ranked.row, ranked.judgement
-        if row.status is not Status.OK:
-            status = Cell(row.status.value, "faint" if row.status is Status.SKIPPED else "bad")
-            return [status, *[Cell()] * (len(_TIMINGS) - 2)]
         rivals = [other.summary for other in by_case[row.case] if other.row.status is Status.OK]
+        figure = cells.figure_cell(row, ranked.summary, cells.time_scale(*rivals))
+        if row.status is not Status.OK or not row.is_timed:
+            return [figure, *[Cell()] * (len(_TIMINGS) - 2)]
         is_reference = len(rivals) > 1 and ranked.reference == row.candidate
         speed = 1.0 if is_reference else judgement.ratio and 1 / judgement.ratio
         memory = row.figure("device_memory" if row.on_gpu else "memory")
         return [
-            cells.spread(ranked.summary, cells.time_scale(*rivals)),
+            figure,
             _optional(row.figure("dispatch"), format_seconds),
             cells.rate_cell(ranked.throughput),
             Cell(_of_roof(ranked.placement)),
             _optional(memory if "memory" in row.columns else None, format_bytes),
+            _optional(ranked.thread_speedup, lambda times: f"{digits(times)}×"),
+            _optional(ranked.thread_efficiency, lambda share: f"{share:.0%}"),
             Cell("reference", "faint") if is_reference else Cell(_ratio(judgement)),
             _optional(speed if "speedup" in row.columns else None, lambda times: f"{digits(times)}×"),
             _optional(speed if "percent" in row.columns else None, lambda share: f"{digits(100 * share)}%"),
@@ -137,7 +170,7 @@ def _timings(rows: list[RankedRow]) -> Table:
             cells.verdict_cell(judgement.verdict),
         ]
 
-    return Table(_TIMINGS, _lines(rows, fill, notes=True))
+    return Table(columns, _lines(rows, fill, notes=True))
 
 
 def _of_roof(placement: Placement) -> str:
@@ -148,16 +181,14 @@ def _of_roof(placement: Placement) -> str:
 
 
 def _ratio(judgement: Judgement) -> str:
-    if judgement.ratio is None:
+    if (ratio := judgement.ratio) is None:
         return ""
-    if judgement.ratio_low is None or judgement.ratio_high is None:
-        return f"{digits(judgement.ratio)}×"
-    if judgement.ratio_high > 1000 * judgement.ratio:
-        return f"{digits(judgement.ratio)}× [unbounded]"
-    figures = (judgement.ratio, judgement.ratio_low, judgement.ratio_high)
+    if (judgement.ratio_high or 0) > cells.UNBOUNDED * ratio:
+        return f"{digits(ratio)}× [unbounded]"
     # Near 1, three digits could not show which side of 1 or of the threshold an end lies on.
-    text = [f"{figure:.3f}" if 0.9 < judgement.ratio < 1.1 else digits(figure) for figure in figures]
-    return "{}× [{}–{}]".format(*text)
+    show = "{:.3f}".format if 0.9 < ratio < 1.1 else digits
+    ends = cells.interval_ends(judgement, show)
+    return f"{show(ratio)}× [{'–'.join(ends)}]" if ends else f"{digits(ratio)}×"
 
 
 def _optional(value: T | None, show: Callable[[T], str]) -> Cell:

@@ -38,5 +38,9 @@ def result_page(result: Result, threshold: float | None = None, *, details: bool
     return Page(lambda: result_report(ranking, details=details), ranking.to_dict, lambda: figures.of_result(ranking))
 
 
-def comparison_page(comparison: Comparison) -> Page:
-    return Page(lambda: comparison_report(comparison), comparison.to_dict, lambda: figures.of_comparison(comparison))
+def comparison_page(comparison: Comparison, *, details: bool = False, offer: str | None = None) -> Page:
+    return Page(
+        lambda: comparison_report(comparison, details=details, offer=offer),
+        comparison.to_dict,
+        lambda: figures.of_comparison(comparison),
+    )

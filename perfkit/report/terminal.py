@@ -1,37 +1,47 @@
-"""A report for a terminal or a log, fitted to its width without cutting a figure."""
+"""A report for a terminal or a log, fitted to its width without cutting a figure or a name."""
 
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from perfkit.report.model import Cell, Column, Report, Table, marks, number_footnotes, printable, superscript
-from perfkit.results.model import Note
+from perfkit._quantities import plural
+from perfkit.report.footnotes import Footnotes, superscript
+from perfkit.report.model import NEXT_STEPS, Cell, Report, Table, printable
 
 _STYLES = {"plain": "", "good": "green", "bad": "bold red", "doubt": "yellow", "faint": "dim"}
-_GAP = "  "
+_GAP, _INDENT = "  ", "    "
+_LEAST_PREFIX = 12
+_SEPARATOR = re.compile(r"::|/|\.")
 
 
 def render(report: Report, width: int) -> list[Text]:
-    numbers = number_footnotes(line for table in report.tables for line in table.lines)
+    def paragraphs(lines: Iterable[str], style: str = "") -> list[Text]:
+        return [text for line in lines for text in _paragraph(line, width, style)]
+
+    def verbatim(heading: str, lines: Iterable[str]) -> list[Text]:
+        return [*paragraphs([heading], "bold"), *(Text("  " + printable(line)) for line in lines)]
+
+    notes = Footnotes(report.tables, details=report.details)
+    tables, marked = [], set[int]()
+    for table in report.tables:
+        shown, folded = table.split(details=report.details)
+        marked.update(number for line in shown for number in notes.of(line))
+        count = [f"{plural(len(folded), 'unchanged row')} not shown; --details lists them"] if folded else []
+        lines = _fitted(replace(table, lines=shown), notes, width) if shown else []
+        tables.append([*lines, *paragraphs(count, "dim")])
     sections = [
-        [
-            *_paragraph(report.title, width, "bold"),
-            *(t for line in report.context for t in _paragraph(line, width)),
-        ],
-        *(list(_Layout.fitting(table, numbers, width).lines(width)) for table in report.tables),
-        [text for line in report.legend for text in _paragraph(line, width, "dim")]
-        + [text for note, n in numbers.items() for text in _paragraph(f"{superscript(n)} {note.message}", width)],
-        *(
-            [
-                *_paragraph(heading, width, "bold"),
-                *(Text("  " + printable(line)) for line in excerpt.splitlines()),
-            ]
-            for heading, excerpt in report.excerpts.items()
-        ),
-        [text for line in report.caveats for text in _paragraph(f"note: {line}", width)],
-        [text for line in report.summary for text in _paragraph(line, width, "bold")],
+        paragraphs(report.summary[:1], "bold") + paragraphs(report.summary[1:]),
+        paragraphs([report.title], "" if report.summary else "bold") + paragraphs(report.context),
+        *tables,
+        paragraphs(report.legend, "dim")
+        + paragraphs(f"{superscript(number)} {text}" for number in sorted(marked) for text in notes.texts[number]),
+        *(verbatim(heading, excerpt.splitlines()) for heading, excerpt in report.excerpts.items()),
+        paragraphs(f"note: {line}" for line in (*notes.shared, *report.caveats)),
+        verbatim(f"{NEXT_STEPS}:", report.next_steps) if report.next_steps else [],
     ]
     return [text for section in sections if section for text in (Text(), *section)][1:]
 
@@ -41,78 +51,85 @@ def _paragraph(text: str, width: int, style: str = "") -> list[Text]:
     return [Text(printable(line), style) for line in lines]
 
 
-def _stack(columns: list[Column], folds: int) -> list[list[int]]:
-    """The columns' indices: each that keeps its place, then those that move under it."""
-    stacks = {index: [index] for index, column in enumerate(columns) if not index or not 0 < column.fold <= folds}
-    for index, column in enumerate(columns):
-        if index not in stacks:
-            neighbour = max(kept for kept in stacks if kept < index)
-            stacks[next((kept for kept in stacks if columns[kept].title == column.under), neighbour)].append(index)
-    return list(stacks.values())
+def _fitted(table: Table, notes: Footnotes, width: int) -> list[Text]:
+    """The first layout that fits: names are shortened, then become headings, and then columns move down."""
+    short = _without_common_prefix(table)
+    layouts = (
+        _Layout(named, notes, folds, headings=headings)
+        for folds in sorted({0, *(column.fold for column in table.columns)})
+        for named, headings in ((table, False), (short, False), (short, True))
+    )
+    for layout in layouts:
+        if layout.width <= width:
+            break
+    return list(layout.lines(width))
+
+
+def _without_common_prefix(table: Table) -> Table:
+    """What all names start with is said once, so that the part which tells them apart has room."""
+    names = list({line.group for line in table.lines})
+    starts = ([name[: end.end()] for end in _SEPARATOR.finditer(name.partition("[")[0])] for name in names)
+    prefix = max(set.intersection(*map(set, starts)), key=len, default="")
+    if len(names) < 2 or len(prefix) < _LEAST_PREFIX:
+        return table
+    title = "; ".join(filter(None, [table.title, f"… stands for {prefix}"]))
+    return replace(table, title=title, lines=[replace(n, group="…" + n.group[len(prefix) :]) for n in table.lines])
 
 
 class _Layout:
-    """A table with some columns folded under their neighbours, and groups in a column or as headings."""
+    """A table with some columns moved to a labelled second line, and groups in a column or as headings."""
 
-    def __init__(self, table: Table, numbers: dict[Note, int], folds: int, *, headings: bool) -> None:
-        self._table, self._numbers, self._headings = table, numbers, headings
-        self._stacks = _stack(table.columns, folds)
+    def __init__(self, table: Table, notes: Footnotes, folds: int, *, headings: bool) -> None:
+        self._table, self._headings = table, headings
+        self._moved = [index for index, column in enumerate(table.columns) if 0 < column.fold <= folds]
         self._header = [Cell(printable(column.title), "faint") for column in table.columns]
         self._cells = [[Cell(printable(c.text), c.tone) for c in line.cells] for line in table.lines]
-        self._widths = [
-            max(cell_len(cells[index].text) for cells in (self._header, *self._cells) for index in stack)
-            for stack in self._stacks
-        ]
+        self._marks = [notes.marks(line) for line in table.lines]
+        self._widths = {
+            index: max(cell_len(cells[index].text) for cells in (self._header, *self._cells))
+            for index in range(len(table.columns))
+            if index not in self._moved
+        }
         groups = [table.group_title, *(printable(line.group) for line in table.lines)]
         self._group_width = 0 if headings else max(map(cell_len, groups))
-
-    @classmethod
-    def fitting(cls, table: Table, numbers: dict[Note, int], width: int) -> "_Layout":
-        for folds in sorted({0, *(column.fold for column in table.columns)}):
-            for headings in (False, True):
-                layout = cls(table, numbers, folds, headings=headings)
-                if layout._width() <= width:
-                    return layout
-        return layout
-
-    def _width(self) -> int:
-        last = self._stacks[-1] if self._stacks else []
-        right = bool(last) and self._table.columns[last[0]].right
-        start = self._group_width + sum(width + len(_GAP) for width in self._widths[:-1]) + len(_GAP)
-        ends = [self._widths[-1] if self._widths else 0]
-        for line, cells in zip(self._table.lines, self._cells, strict=True):
-            if line.notes and last:
-                used = self._widths[-1] if right else cell_len(cells[last[0]].text)
-                ends.append(used + 1 + len(marks(line, self._numbers)))
-        return start + max(ends)
+        entries = zip([self._header, *self._cells], ["", *self._marks], strict=True)
+        self.width = max(self._entry(Cell(), cells, marks).cell_len for cells, marks in entries)
 
     def lines(self, width: int) -> Iterator[Text]:
         table = self._table
         if table.title:
             yield from _paragraph(table.title, width, "bold")
-        yield from self._entry(Cell("" if self._headings else table.group_title, "faint"), self._header, "")
-        yield Text("─" * min(width, self._width()), "dim")
+        yield self._entry(Cell("" if self._headings else table.group_title, "faint"), self._header, "")
+        yield Text("─" * min(width, self.width), "dim")
         previous = None
-        for line, cells in zip(table.lines, self._cells, strict=True):
+        for line, cells, marks in zip(table.lines, self._cells, self._marks, strict=True):
             group = printable(line.group) if line.group != previous else ""
             previous = line.group
             if self._headings and group:
                 yield from _paragraph(group, width)
-            yield from self._entry(Cell("" if self._headings else group), cells, marks(line, self._numbers))
+            yield self._entry(Cell("" if self._headings else group), cells, marks)
+            yield from self._second_lines(cells, width)
 
-    def _entry(self, group: Cell, cells: list[Cell], footnotes: str) -> Iterator[Text]:
-        for depth in range(max(map(len, self._stacks), default=1)):
-            text = Text()
-            _append(text, Cell() if depth else group, self._group_width, right=False)
-            for stack, width in zip(self._stacks, self._widths, strict=True):
-                text.append(_GAP)
-                cell = cells[stack[depth]] if depth < len(stack) else Cell()
-                _append(text, cell, width, right=self._table.columns[stack[0]].right)
-            text.rstrip()
-            if footnotes and not depth:
-                text.append(f" {footnotes}")
-            if text or not depth:
-                yield text
+    def _entry(self, group: Cell, cells: list[Cell], marks: str) -> Text:
+        text = Text()
+        _append(text, group, self._group_width, right=False)
+        for index, width in self._widths.items():
+            _append(text.append(_GAP), cells[index], width, right=self._table.columns[index].right)
+        text.rstrip()
+        return text.append(f" {marks}" if marks else "")
+
+    def _second_lines(self, cells: list[Cell], width: int) -> list[Text]:
+        lines: list[Text] = []
+        for index in self._moved:
+            column, cell = self._table.columns[index], cells[index]
+            if not cell.text:
+                continue
+            text = Text.assemble((printable(column.label or column.title), "dim"), " ", (cell.text, _STYLES[cell.tone]))
+            if lines and lines[-1].cell_len + 3 + text.cell_len <= width:
+                lines[-1].append(" · ", "dim").append(text)
+            else:
+                lines.append(Text(_INDENT).append(text))
+        return lines
 
 
 def _append(text: Text, cell: Cell, width: int, *, right: bool) -> None:

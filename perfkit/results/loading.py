@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from perfkit._errors import PerfkitError
 from perfkit._files import read_text
-from perfkit.results import file
+from perfkit.results import file, strangers
 from perfkit.results.model import Result
 from perfkit.results.parsing import documents
 from perfkit.results.readers import (
@@ -36,18 +36,25 @@ _READERS: dict[str, Any] = {
     "nvbench": nvbench,
     "BenchmarkDotNet": benchmarkdotnet,
 }
+_KNOWN = f"perfkit reads the JSON of {', '.join(_READERS)}"
 
 
 def load(path: str | Path) -> Result:
     name = "standard input" if str(path) == "-" else str(path)
+    text = read_text(path, MAX_BYTES)
     with collection_paused():
-        found = [
-            (tool, document)
-            for document in documents(read_text(path, MAX_BYTES), name)
-            if isinstance(document, dict) and (tool := _tool_of(document))
-        ]
-        if not found:
-            raise PerfkitError(f"{name}: this JSON is not a benchmark result", f"perfkit reads {', '.join(_READERS)}")
+        try:
+            found = [
+                (tool, document)
+                for document in documents(text, name)
+                if isinstance(document, dict) and (tool := _tool_of(document))
+            ]
+            if not found:
+                raise PerfkitError(f"{name}: this JSON is not a benchmark result in a known format", _KNOWN)
+        except PerfkitError:
+            if stranger := strangers.describe(text):
+                raise PerfkitError(f"{name}: this is {stranger[0]}", stranger[1]) from None
+            raise
         if len(found) > 1:
             raise PerfkitError(f"{name}: holds {len(found)} results, one after another", "keep one in each file")
         return _read(*found[0], name)

@@ -12,6 +12,7 @@ MAX_DEPTH = 100
 _TOO_DEEP = f"its JSON nests deeper than the limit of {MAX_DEPTH}"
 _MAX_DOCUMENTS = 1000
 _START = re.compile(r"^[ \t]*(?=\{\s*(\"|\}|\Z))", re.MULTILINE)
+_NEXT = re.compile(r"[\s,]*(?=\{)")  # straight after a document, even on its line
 # C++ prints these for numbers that JSON has no word for. Strings are matched so as to be left alone.
 _BARE_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*+")|-?\bnan\b|\binf\b')
 
@@ -28,7 +29,7 @@ def documents(text: str, name: str) -> Iterator[Any]:
         if _too_deep(document):
             raise PerfkitError(f"{name}: {_TOO_DEEP}")
         yield document
-        if not (found := _START.search(text, position)):
+        if not (found := _NEXT.match(text, position) or _START.search(text, position)):
             return
         position = found.end()
 
@@ -42,7 +43,9 @@ def _decode(text: str, position: int, name: str) -> tuple[str, Any, int]:
             if spelt != text[position:]:
                 return _decode(text[:position] + spelt, position, name)
         cut = error.msg.startswith("Unterminated") or not re.search(r"[\]}]", text[error.pos : error.pos + 10_000])
-        cause = "the JSON is cut short" if cut and error.pos > position else f"not valid JSON: {error.msg}"
+        cause = "the JSON is cut short" if cut else f"not valid JSON: {error.msg}"
+        if error.pos == position:
+            cause = "not valid JSON, and perfkit reads only the JSON files of benchmark tools"
         raise PerfkitError(f"{name}:{error.lineno}:{error.colno}: {cause}") from None
     except RecursionError:
         raise PerfkitError(f"{name}: {_TOO_DEEP}") from None

@@ -9,8 +9,10 @@ from perfkit.commands.show import RankedRow, Ranking, rank
 from perfkit.judge.comparison import Comparison
 from perfkit.judge.verdict import Judgement
 from perfkit.report import cells
+from perfkit.report.headline import outcome_cell
 from perfkit.report.html import plots
 from perfkit.report.html.plots import Axis, Point, Series, axis_over
+from perfkit.report.model import Cell
 from perfkit.results.model import Result, Roof, Row, Status
 from perfkit.stats.curves import WINNING_SPEED, Bracket, crossover
 from perfkit.stats.summary import Summary
@@ -51,11 +53,12 @@ def of_result(ranking: Ranking) -> list[Section]:
     result = ranking.result
     cases: dict[str, list[RankedRow]] = {}
     for ranked in ranking.rows:
-        if ranked.row.status is Status.OK:
+        if ranked.row.status is Status.OK and ranked.row.is_timed:
             cases.setdefault(ranked.row.case, []).append(ranked)
     samples = [_samples(case, [(r.row.candidate, r.row, r.summary) for r in rows]) for case, rows in cases.items()]
+    changes = [(r.row.name, r.judgement, r.threshold, cells.verdict_cell(r.judgement.verdict)) for r in ranking.rows]
     return [
-        _changes("Time against the reference", [(r.row.name, r.judgement, r.threshold) for r in ranking.rows]),
+        _changes("Time against the reference", changes),
         Section("Scaling", _WINS, _scaling(ranking.rows)),
         _rooflines(result.roofs, ranking.rows),
         _samples_section(samples),
@@ -66,7 +69,8 @@ def of_result(ranking: Ranking) -> list[Section]:
 
 def of_comparison(comparison: Comparison) -> list[Section]:
     rows = comparison.worst_first()
-    measured = [(r, r.base, r.new) for r in rows if r.base and r.new and r.base.status is r.new.status is Status.OK]
+    timed = [r for r in rows if r.base_summary.typical and r.new_summary.typical]
+    measured = [(r, r.base, r.new) for r in timed if r.base and r.new]
     samples = [
         _samples(new.name, [("base", old, r.base_summary), ("new", new, r.new_summary)]) for r, old, new in measured
     ]
@@ -77,8 +81,9 @@ def of_comparison(comparison: Comparison) -> list[Section]:
             for side, summary in (("base", row.base_summary), ("new", row.new_summary)):
                 series.setdefault(f"{new.candidate} {side}", []).append((new.work["size"], summary.typical or 0))
         curves.append(_curves(name, series, {}))
+    changes = [(r.row.name, r.judgement, comparison.policy.threshold_for(r.row), outcome_cell(r)) for r in rows]
     return [
-        _changes("Changes", [(r.row.name, r.judgement, comparison.policy.threshold_for(r.row)) for r in rows]),
+        _changes("Changes", changes),
         Section("Scaling", "Time per call against size.", curves),
         _rooflines(comparison.new.roofs, rank(comparison.new).rows if comparison.new.roofs else []),
         _samples_section(samples),
@@ -108,24 +113,24 @@ def of_calibration(calibration: Calibration) -> list[Section]:
     return [Section("Scaling", _WINS, cards), _rooflines(calibration.roofs, []), machine]
 
 
-def _changes(title: str, rows: list[tuple[str, Judgement, float]]) -> Section:
-    judged = [(name, judgement, judgement.ratio, threshold) for name, judgement, threshold in rows if judgement.ratio]
+def _changes(title: str, rows: list[tuple[str, Judgement, float, Cell]]) -> Section:
+    """Each row has its name, its judgement, its threshold and its verdict in words."""
+    judged = [(ratio, *row) for row in rows if (ratio := row[1].estimate)]
     if not judged:
         return Section(title)
     # Wide enough for every estimate. An interval may run off the end, rather than one wild one squeezing the rest.
-    reach = math.exp(min(20, max(max(1.4 * abs(math.log(r)), 2 * math.log1p(t), 0.01) for _, _, r, t in judged)))
+    reach = math.exp(min(20, max(max(1.4 * abs(math.log(r)), 2 * math.log1p(t), 0.01) for r, _, _, t, _ in judged)))
     axis = Axis(1 / reach, reach, format_change)
     strips = [Strip("", plots.interval_axis(axis))]
-    for name, judgement, ratio, threshold in judged:
-        verdict = cells.verdict_cell(judgement.verdict)
+    for ratio, name, judgement, threshold, verdict in judged:
         ends = (judgement.ratio_low, judgement.ratio_high) if judgement.ratio_low and judgement.ratio_high else None
         drawing = plots.interval(axis, ratio, ends, threshold, verdict.tone)
-        strips.append(
-            Strip(name.removesuffix("/python"), drawing, f"{format_change(ratio)} {verdict.text}", verdict.tone)
-        )
-    return Section(
-        title, "Left is faster. The line is the verdict's interval; the threshold is shaded.", strips=strips, leads=True
-    )
+        figure = f"{verdict.text} (time {format_change(ratio)})"
+        strips.append(Strip(name.removesuffix("/python"), drawing, figure, verdict.tone))
+    explanation = "Left is faster. The line is the verdict's interval; the threshold is shaded."
+    if any(judgement.floor_ratio for _, judgement, _, _ in rows):
+        explanation += " Rows that were recorded apart show the change in their floors, the fastest samples."
+    return Section(title, explanation, strips=strips, leads=True)
 
 
 def _samples_section(cards: Iterable[Card | None]) -> Section:
@@ -139,7 +144,7 @@ def _samples(title: str, arms: list[tuple[str, Row, Summary]]) -> Card | None:
         return None
     ends = [end for _, _, summary in arms for end in (summary.p5, summary.p95) if end]
     axis = axis_over(ends, format_seconds, margin=max(1.02, (max(ends) / min(ends)) ** 0.15))
-    order = Axis(1, max(map(len, series)), lambda number: f"sample {number:.0f}", log=False)
+    order = Axis(1, max(map(len, series)), lambda number: f"{number:g}", log=False)
     dots = [Series(list(enumerate(values, start=1)), index) for index, values in enumerate(series)]
     drawings = [
         plots.distributions(axis, [(values, summary) for values, (_, _, summary) in zip(series, arms, strict=True)]),
@@ -151,7 +156,7 @@ def _samples(title: str, arms: list[tuple[str, Row, Summary]]) -> Card | None:
 def _scaling(rows: list[RankedRow]) -> list[Card]:
     by_row = {id(ranked.row): ranked for ranked in rows}
     cards = []
-    for name, members in families(ranked.row for ranked in rows).items():
+    for name, members in families(ranked.row for ranked in rows if ranked.summary.typical).items():
         times: dict[str, list[Point]] = {}
         ratios: dict[str, list[Point]] = {}
         for ranked in (by_row[id(row)] for row in members):

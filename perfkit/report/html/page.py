@@ -5,9 +5,10 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from perfkit.report.footnotes import Footnotes
 from perfkit.report.html.figures import Section
 from perfkit.report.html.plots import colour
-from perfkit.report.model import Report, number_footnotes, printable
+from perfkit.report.model import NEXT_STEPS, Report, printable
 
 
 def render(report: Report, sections: list[Section]) -> str:
@@ -22,7 +23,8 @@ def render(report: Report, sections: list[Section]) -> str:
     template = environment.from_string((files / "page.html").read_text(encoding="utf-8"))
     page = template.render(
         report=report,
-        numbers=number_footnotes(line for table in report.tables for line in table.lines),
+        notes=Footnotes(report.tables, details=report.details),
+        next_steps=NEXT_STEPS,
         sections=[section for section in sections if section.cards or section.strips or section.facts],
         style=Markup((files / "style.css").read_text(encoding="utf-8")),
         colour=colour,

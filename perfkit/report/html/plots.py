@@ -1,7 +1,7 @@
 """Small SVG drawings. Colours come from the page's style sheet, so they follow light and dark."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
@@ -13,6 +13,7 @@ Point = tuple[float, float]
 _COLOURS = 6
 _BINS = 48
 _MOST_DOTS = 160
+_LETTER_WIDTH, _LINE_HEIGHT = 7, 13
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,22 @@ class Axis:
         return (scale(min(max(value, self.low), self.high)) - scale(self.low)) / span if span else 0.5
 
     def ticks(self) -> list[float]:
-        if not self.log or self.high < 20 * self.low:
-            return [self.low, math.sqrt(self.low * self.high) if self.log else (self.low + self.high) / 2, self.high]
-        powers = range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
-        return [10.0**power for power in powers[:: 1 + len(powers) // 6]]
+        """A few round values."""
+        if self.low >= self.high:
+            return [self.low]
+        if self.log and self.high >= 5 * self.low:
+            powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
+            steps = (1, 2, 5) if self.high < 50 * self.low else (1,)
+            inside = [v for power in powers for step in steps if self.low <= (v := step * 10.0**power) <= self.high]
+            return inside[:: 1 + len(inside) // 7]
+        step = _round_up((self.high - self.low) / 5)
+        return [count * step for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+def _round_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(step * power for step in (1, 2, 5, 10) if step * power >= value)
 
 
 def axis_over(values: Sequence[float], label: Callable[[float], str], margin: float = 1.0) -> Axis:
@@ -74,10 +87,15 @@ def colour(index: int) -> str:
     return f"c{index % _COLOURS}"
 
 
-def _label_ticks(canvas: Canvas, axis: Axis, to_x: Callable[[float], float], y: float) -> None:
-    for tick in axis.ticks():
-        share = axis.share(tick)
-        canvas.text((to_x(tick), y), axis.label(tick), "start" if share < 0.05 else "end" if share > 0.95 else "middle")
+def _label_ticks(canvas: Canvas, labels: Iterable[tuple[float, str]], y: float) -> None:
+    """Each label has its x. One that would touch or repeat an earlier one is left out."""
+    taken: dict[str, Point] = {}
+    for x, text in labels:
+        half = len(text) * _LETTER_WIDTH / 2
+        x = min(max(x, half), canvas.width - half)
+        if text not in taken and all(abs(x - other) > half + reach + 4 for other, reach in taken.values()):
+            taken[text] = x, half
+            canvas.text((x, y), text)
 
 
 def chart(
@@ -98,10 +116,13 @@ def chart(
         canvas.parts.append(
             f'<rect class="zone" x="{to_x(start):.1f}" y="{top}" width="{width:.1f}" height="{bottom - top}"/>'
         )
+    previous = math.inf
     for tick in y.ticks():
-        canvas.line((left, to_y(tick)), (right, to_y(tick)), "grid")
-        canvas.text((left - 6, to_y(tick) + 4), y.label(tick), "end")
-    _label_ticks(canvas, x, to_x, height - 6)
+        if previous - to_y(tick) >= _LINE_HEIGHT:
+            previous = to_y(tick)
+            canvas.line((left, previous), (right, previous), "grid")
+            canvas.text((left - 6, previous + 4), y.label(tick), "end")
+    _label_ticks(canvas, ((to_x(tick), x.label(tick)) for tick in x.ticks()), height - 6)
     for one in series:
         places = [f"{to_x(px):.0f} {to_y(py):.0f}" for px, py in one.points]
         if one.line:
@@ -136,8 +157,15 @@ def interval(axis: Axis, ratio: float, ends: Point | None, threshold: float, ton
 
 def interval_axis(axis: Axis) -> str:
     canvas = Canvas(420, 18, "the scale of the changes")
-    for tick, anchor in ((axis.low, "start"), (1.0, "middle"), (axis.high, "end")):
-        canvas.text((6 + axis.share(tick) * (canvas.width - 12), 13), axis.label(tick), anchor)
+    labels = {1.0: "0"}
+    if axis.high < 2:
+        step = _round_up((axis.high - 1) / 3)
+        labels |= {1 + n * step: f"{100 * n * step:+.3g}%" for n in (1, -1, 2, -2, 3, -3)}
+    else:
+        factors = [tick for tick in Axis(1, axis.high, str).ticks() if tick > 1]
+        labels |= {tick: text for f in factors for tick, text in ((f, f"×{f:g}"), (1 / f, f"÷{f:g}"))}
+    inside = ((tick, text) for tick, text in labels.items() if axis.low <= tick <= axis.high)
+    _label_ticks(canvas, ((6 + axis.share(tick) * (canvas.width - 12), text) for tick, text in inside), 13)
     return canvas.svg()
 
 
@@ -162,5 +190,5 @@ def distributions(axis: Axis, arms: Sequence[tuple[Sequence[float], Summary]]) -
             canvas.parts.append(
                 f'<path class="big dots {colour(index)}" d="M{to_x(summary.typical):.1f} {floor + 5}h0"/>'
             )
-    _label_ticks(canvas, axis, to_x, canvas.height - 5)
+    _label_ticks(canvas, ((to_x(tick), axis.label(tick)) for tick in axis.ticks()), canvas.height - 5)
     return canvas.svg()

@@ -1,13 +1,16 @@
 """What the readers of other tools' files do alike."""
 
+import re
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from perfkit.results.model import Note, Process, Result, Row, Status
+from perfkit.results.model import Note, Process, Recording, Result, Row, Status
 from perfkit.results.shapes import LONGEST, SHORTEST, Malformed, check_times
 from perfkit.stats.summary import Summary, summarise
 
 MAX_ROWS = 200_000
+_LAST_MILLISECOND = 1e14
 _TOO_FAST = Note("too-fast", "too fast for its tool to measure: the file has times of zero")
 
 
@@ -63,6 +66,16 @@ def leave_out(result: Result, name: str, measures: str) -> None:
 def machine(**facts: Any) -> dict[str, Any]:
     """Only plain values, since the file could hold anything."""
     return {name: value if type(value) in (str, int) and value != "" else None for name, value in facts.items()}
+
+
+def date_and_commit(result: Result, date: Any, commit: Any = None) -> None:
+    """Where the file has them. A date is text, or milliseconds since 1970."""
+    if type(date) in (int, float) and 0 <= date < _LAST_MILLISECOND:
+        date = datetime.fromtimestamp(date / 1000, UTC).isoformat(timespec="seconds")
+    if isinstance(date, str):
+        result.recordings = [Recording(date, date)]
+    if isinstance(commit, str) and re.fullmatch("[0-9a-f]{7,64}", commit):
+        result.commit = commit
 
 
 def first_has(items: Any, key: str) -> bool:

@@ -20,6 +20,7 @@ def recognises(document: dict[str, Any]) -> bool:
 def read(document: dict[str, Any]) -> Result:
     context, entries = document["context"], document["benchmarks"]
     result = Result(tool="Google Benchmark", machine=common.machine(logical_cpus=context.get("num_cpus")))
+    common.date_and_commit(result, context.get("date"))
     if context.get("cpu_scaling_enabled"):
         result.add_note("cpu-scaling", "CPU frequency scaling was on, which makes timings noisier")
     names = Counter(entry["name"] for entry in entries)

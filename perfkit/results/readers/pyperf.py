@@ -27,6 +27,7 @@ def read(document: dict[str, Any]) -> Result:
         result.rows.append(common.with_samples(row, list(filter(None, runs))))  # a calibration run has no values
         if row.name == "timeit":  # pyperf's name for whatever had none
             row.definition = metadata.get("timeit_stmt")
+        common.date_and_commit(result, metadata.get("date"))
         result.machine = common.machine(
             cpu=metadata.get("cpu_model_name"),
             logical_cpus=metadata.get("cpu_count"),

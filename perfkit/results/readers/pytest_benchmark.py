@@ -23,6 +23,9 @@ def read(document: dict[str, Any]) -> Result:
         os=f"{info.get('system', '')} {info.get('release', '')}".strip(),
         python=info.get("python_version"),
     )
+    commit = document.get("commit_info") or {}
+    common.date_and_commit(result, document.get("datetime"), commit.get("id"))
+    result.dirty = bool(commit.get("dirty")) if result.commit else None
     for benchmark in document["benchmarks"]:
         row, stats = common.named(benchmark["fullname"]), benchmark["stats"]
         if len(stats.get("data") or ()) == stats["rounds"]:

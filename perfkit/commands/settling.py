@@ -1,0 +1,95 @@
+"""`--settle`: measure a comparison's inconclusive rows again, in turns, from the commits that its results name."""
+
+import importlib.metadata
+import platform
+from dataclasses import replace
+from pathlib import Path
+
+from perfkit.commands.ab import Contest, run_ab
+from perfkit.judge.comparison import RECORDED_APART, ComparedRow, Comparison, compare
+from perfkit.judge.differences import software_differences
+from perfkit.judge.verdict import Verdict
+from perfkit.machine.cpus import allowed_cpus
+from perfkit.machine.identity import identify, unlike_hardware
+from perfkit.measure.progress import Observer
+from perfkit.results.model import Note, Result, Status
+from perfkit.sides import git
+from perfkit.suite.model import Suite
+
+_SETTLED = Note("settled", "measured again in turns from the two commits, so this row is paired")
+
+
+def doubtful_rows(comparison: Comparison) -> list[ComparedRow]:
+    return [row for row in comparison.rows if row.verdict is Verdict.INCONCLUSIVE]
+
+
+def obstacle(comparison: Comparison) -> str | None:
+    """Why measuring the two commits here would not answer for the two results."""
+    if not doubtful_rows(comparison):
+        return "no row is inconclusive"
+    for name, result in (("base", comparison.base), ("new", comparison.new)):
+        if result.tool != "perfkit":
+            return f"the {name} result comes from {result.tool}, and only perfkit's own can be measured again"
+        if not result.commit:
+            return f"the {name} result names no commit, since it was not measured in a git repository"
+        if result.dirty:
+            return f"the {name} result was measured with uncommitted changes, which no commit holds"
+        if not git.commit_of(Path.cwd(), result.commit):
+            return f"the {name} result's commit {result.commit[:10]} is not in this folder's repository"
+    if changed := software_differences(comparison.base, comparison.new):
+        return f"the runs differ in more than their commits: {', '.join(changed)}"
+    if changed := software_differences(comparison.new, _as_installed(comparison.new)):
+        return f"this environment is not that of the runs: {', '.join(changed)}"
+    if unlike := unlike_hardware(comparison.new.machine, identify(), with_gpus=False):
+        return f"this machine differs from that of the new run in {', '.join(unlike)}"
+    return None
+
+
+def _as_installed(result: Result) -> Result:
+    """With the versions that this interpreter has, as far as they can be told without importing anything."""
+    libraries = {}
+    for name, recorded in (result.machine.get("libraries") or {}).items():
+        for found in importlib.metadata.distributions(name=name):
+            # A module's version may have a local part, as in 2.4.0+cpu, that its distribution's lacks.
+            libraries[name] = recorded if recorded.partition("+")[0] == found.version else found.version
+            break
+    python = f"{platform.python_implementation()} {platform.python_version()}"
+    return replace(result, machine=result.machine | {"python": python, "libraries": libraries})
+
+
+def settle(comparison: Comparison, suite: Suite, observer: Observer, folder: Path) -> Comparison:
+    """The comparison with its inconclusive rows replaced. The new measurements are saved in `folder`."""
+    base, new = comparison.base, comparison.new
+    doubtful, asked = {row.row.key: row.row for row in doubtful_rows(comparison)}, new.settings
+    cases = tuple(dict.fromkeys(row.case for row in doubtful.values()))
+    settings = replace(
+        asked,
+        selection=replace(asked.selection, patterns=cases, shard=None),
+        cpus=asked.cpus if set(asked.cpus or ()) <= set(allowed_cpus()) else None,
+        threshold=asked.threshold if comparison.policy.threshold is None else comparison.policy.threshold,
+        blocks=None,
+        budget=None,
+        smoke=False,
+        seed=None,
+    )
+    contest = Contest(f"git:{base.commit}", f"git:{new.commit}", new.build, new.import_paths)
+    again = compare(*run_ab(suite, contest, settings, observer, folder, hide_from_git=True), settings.threshold)
+    measured = {row.row.key: row for row in again.rows if row.row.key in doubtful}
+    rows = [_better(row, measured.get(row.row.key)) for row in comparison.rows]
+    paired = all(row.paired for row in rows if row.judgement.ratio)
+    notes = [note for note in (*comparison.notes, *again.notes) if not (paired and note == RECORDED_APART)]
+    return replace(comparison, paired=paired, notes=list(dict.fromkeys(notes)), rows=rows)
+
+
+def _better(old: ComparedRow, again: ComparedRow | None) -> ComparedRow:
+    if again is None:
+        return old
+    if failed := next((side for side in (again.base, again.new) if side and side.status is not Status.OK), None):
+        reason = failed.notes[0].message if failed.notes else f"it is {failed.status}"
+    elif old.row.definition and again.row.definition != old.row.definition:
+        reason = "the benchmark or a helper has changed since"
+    else:
+        again.judgement.notes.append(_SETTLED)
+        return again
+    old.judgement.notes.append(Note("not-settled", f"--settle could not measure it from the commits: {reason}"))
+    return old

@@ -1,0 +1,77 @@
+"""The commands that a comparison's report suggests."""
+
+import shlex
+from collections.abc import Iterable
+
+from perfkit._quantities import format_percent
+from perfkit.judge.comparison import Comparison
+from perfkit.judge.verdict import Verdict
+from perfkit.results.model import Result
+
+_MOST_ROWS = 3
+
+
+def reproduction(comparison: Comparison) -> str | None:
+    base, new = comparison.base, comparison.new
+    if base.tool != "perfkit" or new.tool != "perfkit":
+        return None
+    suite, settings = new.suite.source or new.suite.name, new.settings
+    paired = comparison.paired and new.side
+    words = ["ab", _base_name(base), _new_name(new), "--suite", suite] if paired else ["run", suite]
+    selection, threshold = settings.selection, comparison.policy.threshold or settings.threshold
+    flags: dict[str, Iterable[object]] = {
+        "-k": selection.patterns,
+        "--candidate": selection.candidates,
+        "--tag": selection.tags,
+        "--shard": [selection.shard and "{}/{}".format(*selection.shard)],
+        "--blocks": [settings.blocks],
+        "--rounds": [settings.rounds],
+        "--budget": [settings.budget and f"{settings.budget:g}s"],
+        "--soak": [settings.soak and f"{settings.soak:g}s"],
+        "--threshold": [threshold and format_percent(threshold)],
+    }
+    return _command(words, _conditions(new) | flags)
+
+
+def next_steps(comparison: Comparison, *, every_row: bool) -> list[str]:
+    """For the slowest of the `slower` rows: how to find the commit, and the function."""
+    base, new = comparison.base, comparison.new
+    if base.tool != "perfkit" or new.tool != "perfkit":
+        return []
+    slower = [row.row for row in comparison.worst_first() if row.verdict is Verdict.SLOWER]
+    suite, steps = new.suite.source or new.suite.name, []
+    for row in slower if every_row else slower[:_MOST_ROWS]:
+        rivals = any(other.case == row.case and other is not row for other in new.rows)
+        flags = {"-k": [row.case], "--candidate": [row.candidate] * rivals} | _conditions(new)
+        if base.commit and new.commit and base.commit != new.commit:
+            metric = {"--metric": [None if row.is_timed else "memory"]}
+            steps.append(_command(["bisect", _base_name(base), _new_name(new), "--suite", suite], flags | metric))
+        if row.is_timed:
+            sides = {"--against": [_base_name(base)], "--at": [_base_name(base) and _new_name(new)]}
+            steps.append(_command(["profile", suite], flags | sides))
+    return steps
+
+
+def _base_name(result: Result) -> str | None:
+    return result.commit[:10] if result.commit else result.label
+
+
+def _new_name(result: Result) -> str | None:
+    """A working tree with changes has no name, and is the default."""
+    return None if result.dirty or (result.label == "working tree" and not result.commit) else _base_name(result)
+
+
+def _conditions(result: Result) -> dict[str, Iterable[object]]:
+    """The flags without which a case would not be the same one."""
+    settings = result.settings
+    return {
+        "--build": [result.build],
+        "--import-path": result.import_paths,
+        "--param": [f"{name}={','.join(values)}" for name, values in settings.selection.params.items()],
+        "--threads": [settings.threads],
+    }
+
+
+def _command(words: Iterable[str | None], flags: dict[str, Iterable[object]]) -> str:
+    given = (word for flag, values in flags.items() for value in values if value for word in (flag, str(value)))
+    return shlex.join(["perfkit", *filter(None, words), *given])

@@ -1,0 +1,127 @@
+"""What a comparison found, in words: for each row, and for the whole."""
+
+import math
+from collections import Counter
+
+from perfkit._quantities import format_change, plural
+from perfkit.judge.comparison import ComparedRow, Comparison
+from perfkit.judge.verdict import Verdict
+from perfkit.report import cells
+from perfkit.report.model import Cell
+from perfkit.results.model import Status
+
+# The words for a metric's `slower` and `faster`.
+_METRIC_WORDS = {
+    "memory": ("more memory", "less memory"),
+    "device_memory": ("more GPU memory", "less GPU memory"),
+    "cold": ("slower first call", "faster first call"),
+}
+_CHANGED = (Verdict.SLOWER, Verdict.FASTER)
+_UNREMARKABLE = (Verdict.SAME, Verdict.INCONCLUSIVE, Verdict.SKIPPED)
+_CHANGED_OUTPUT, _FAILS_ON_BOTH = "changed output", "not judged"
+# A first call pays the time per call too, and up to a few times that while the caches are cold.
+_ECHO = 3
+
+
+def outcome_cell(row: ComparedRow) -> Cell:
+    """The verdict as a table says it. A gain with a changed output is no plain win."""
+    cell = cells.verdict_cell(row.verdict)
+    if row.verdict is Verdict.SKIPPED and row.fails:
+        return Cell(_FAILS_ON_BOTH, "bad")
+    if row.verdict is Verdict.SKIPPED and "tracked" in row.metrics:
+        return Cell("tracked")
+    if not row.row.is_timed and row.verdict in _CHANGED:
+        cell = Cell(_METRIC_WORDS["memory"][_CHANGED.index(row.verdict)], cell.tone)
+    if row.outputs_differ:
+        return Cell(f"{cell.text}, {_CHANGED_OUTPUT}", "bad" if cell.tone == "bad" else "doubt")
+    return cell
+
+
+def metrics_cell(row: ComparedRow) -> Cell:
+    changed = _changed_metrics(row)
+    texts = []
+    for name, words in changed.items():
+        change = row.metrics[name]
+        texts.append(f"{words} ({' → '.join(cells.format_metric(v, change.unit) for v in (change.base, change.new))})")
+    worse = any(row.metrics[name].verdict is Verdict.SLOWER for name in changed)
+    return Cell(", ".join(texts), "bad" if worse else "plain")
+
+
+def _changed_metrics(row: ComparedRow) -> dict[str, str]:
+    """The words for each metric whose change is news beside the row's own verdict."""
+    changed = {}
+    for name, change in row.metrics.items():
+        if change.verdict not in _CHANGED or not row.row.is_timed:
+            continue
+        per_call = (row.new_summary.typical or 0) - (row.base_summary.typical or 0)
+        if name == "cold" and change.verdict is row.verdict and abs(change.new - change.base) <= _ECHO * abs(per_call):
+            continue
+        changed[name] = _METRIC_WORDS[name][_CHANGED.index(change.verdict)]
+    return changed
+
+
+def headline(comparison: Comparison) -> list[str]:
+    lines = [_counts(comparison), _resolution(comparison), _geomean(comparison), _sameness(comparison)]
+    return list(filter(None, lines))
+
+
+def _counts(comparison: Comparison) -> str:
+    """Worst first, with what else changed right after the bad verdicts."""
+    first, besides, rest = Counter[str](), Counter[str](), Counter[str]()
+    for row in comparison.worst_first():
+        word = outcome_cell(row).text.removesuffix(f", {_CHANGED_OUTPUT}")
+        if word == _FAILS_ON_BOTH:
+            both = row.base is not None and row.base.status is not Status.SKIPPED
+            besides[f"{word} ({'failing on both sides' if both else 'skipped before, failing now'})"] += 1
+        else:
+            (first if row.verdict in (Verdict.BROKEN, Verdict.SLOWER, Verdict.REMOVED) else rest)[word] += 1
+        besides.update([f"with {_CHANGED_OUTPUT}"] * row.outputs_differ)
+        besides.update(f"with {words}" for words in _changed_metrics(row).values())
+    return ", ".join(f"{count} {word}" for counts in (first, besides, rest) for word, count in counts.items())
+
+
+def _resolution(comparison: Comparison) -> str | None:
+    """What the inconclusive rows do show."""
+    unclear = [row for row in comparison.rows if row.verdict is Verdict.INCONCLUSIVE]
+    same = [row for row in comparison.rows if row.verdict is Verdict.SAME]
+    bounds = sorted(filter(None, map(_bound, unclear)))
+    if not bounds:
+        return None
+    # One wild row should not hide what the others show.
+    near = [bound for bound in bounds if bound <= 2 * bounds[len(bounds) // 2]]
+    percent = math.ceil(100 * max([*near, *filter(None, map(_bound, same))]))
+    if len(near) < len(unclear):
+        return f"{len(near)} of the {len(unclear)} inconclusive rows changed by no more than {percent}%"
+    other = "other " * any(row.verdict not in _UNREMARKABLE or row.fails for row in comparison.rows)
+    return f"no {other}row changed by more than {percent}%; these runs cannot resolve less"
+
+
+def _bound(row: ComparedRow) -> float | None:
+    """The largest change in time that its interval allows, unless that says little."""
+    low, high = row.judgement.ratio_low, row.judgement.ratio_high
+    if not low or not high or row.time_misleads or max(high, 1 / low) > 2:
+        return None
+    return max(high - 1, 1 - low)
+
+
+def _geomean(comparison: Comparison) -> str | None:
+    mean, count = comparison.mean_change, len(comparison.averaged)
+    if not mean.estimate or count < 2:
+        return None
+    subject = f"geometric mean{' of the floors' * bool(mean.floor_ratio)} over {plural(count, 'row')}"
+    if left_out := sum(bool(row.judgement.ratio) for row in comparison.rows) - count:
+        subject += f" (without {plural(left_out, 'doubtful gain')})"
+    if mean.verdict in _CHANGED:
+        return f"{subject}: {max(mean.estimate, 1 / mean.estimate):.2f}× {mean.verdict}"
+    if interval := cells.change_interval(mean):
+        return f"{subject}: no clear change, {format_change(mean.estimate)} {interval}"
+    return f"{subject}: {format_change(mean.estimate)}, with no interval to judge it by"
+
+
+def _sameness(comparison: Comparison) -> str | None:
+    base, new = comparison.base, comparison.new
+    if not base.commit or base.commit != new.commit or base.side or comparison.differences:
+        return None
+    if (base.dirty or new.dirty) and (not base.edits or base.edits != new.edits):
+        return f"both runs are of commit {base.commit[:10]}, but with uncommitted changes"
+    return f"both runs are of the same commit ({base.commit[:10]}) and software"
