@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ from conftest import codes, perfkit, said
 from rich.cells import cell_len
 from simulated import MACHINE, result, row, steady
 
+from perfkit.commands.baseline import thinned
 from perfkit.judge.comparison import compare
 from perfkit.results import file
-from perfkit.results.model import NOT_MEASURED, Note, Status
+from perfkit.results.model import NOT_MEASURED, GpuState, Note, Status
 
 QUIET = [1.0] * 6
 
@@ -104,7 +106,7 @@ def test_unlike_machines_are_listed_and_refused_unless_asked():
     assert outcome.rows["work"]["verdict"] == "incomparable"
     assert compared(base, new, "--across-machines", "--format", "json").rows["work"]["verdict"] == "same"
     table = compared(base, new, "--format", "table").out
-    assert table.index("Model A → Model B") < table.index("incomparable")
+    assert table.index("Model A → Model B") < table.rindex("incomparable")
 
 
 @pytest.mark.parametrize(
@@ -124,74 +126,121 @@ def test_a_change_between_separate_runs_counts_only_if_the_controls_cannot_expla
         assert "perfkit ab" in said(judged)
 
 
-def on_a_two_speed_machine(change, slow_blocks, sensitivity, rng, recording):
-    speeds = rng.permutation([1.8] * slow_blocks + [1.0] * (10 - slow_blocks))
-    times = change * speeds[:, None] ** sensitivity * rng.lognormal(0, 0.03, (10, 1)) * rng.lognormal(0, 0.01, (10, 8))
-    return result(row(times), controls=speeds * rng.lognormal(0, 0.03, 10), recording=recording)
+CONTROLS = ("interpreter", "floating point", "cache", "memory", "page faults")
 
 
-@pytest.mark.parametrize("sensitivity", [0, 0.5, 1.2])
-def test_separate_runs_are_compared_at_equal_machine_speed(sensitivity):
-    rng = np.random.default_rng(0)
+def on_a_noisy_machine(change, rng, speed=1.0):
+    """A run in which a share of the samples, another in every run, is slowed by up to 80%."""
+    busy = rng.uniform(0.1, 0.8)
 
-    def verdicts(change):
-        return [
-            compare(
-                on_a_two_speed_machine(1, rng.integers(2, 5), sensitivity, rng, "one"),
-                on_a_two_speed_machine(change, rng.integers(4, 10), sensitivity, rng, "two"),
-            )
-            .rows[0]
-            .verdict
-            for _ in range(100)
-        ]
+    def times(*shape):
+        slowed = 1 + (rng.random(shape) < busy) * rng.uniform(0.2, 0.8, shape)
+        return speed * slowed * rng.lognormal(0, 0.02, (shape[0], 1)) * rng.lognormal(0, 0.02, shape)
 
-    assert sum(verdict in ("slower", "faster") for verdict in verdicts(1)) <= 5
-    assert verdicts(1.3).count("slower") >= 95
-
-
-@pytest.mark.parametrize("stalled", ["interpreter", "page faults"])
-def test_a_control_that_stalled_in_one_block_hides_no_slowdown(stalled):
-    rng = np.random.default_rng(0)
-    base, new = (on_a_two_speed_machine(change, 5, 1, rng, str(change)) for change in (1, 1.3))
-    for block in base.blocks["work"] + new.blocks["work"]:
-        block.controls["page faults"] = rng.lognormal(0, 0.03)
-    new.blocks["work"][3].controls[stalled] *= 40
-    assert compared(base, new).rows["work"]["verdict"] == "slower"
-
-
-def beside_a_hog_of_memory(change, hogged_blocks, sensitivity, rng, recording):
-    recorded = on_a_two_speed_machine(change, 5, 1, rng, recording)
-    memory = rng.permutation([3.0] * hogged_blocks + [1.0] * (10 - hogged_blocks))
-    for block, process, slowness in zip(recorded.blocks["work"], recorded.rows[0].processes, memory, strict=True):
-        block.controls["memory"] = slowness * rng.lognormal(0, 0.1)
-        process.values = [value * slowness**sensitivity for value in process.values]
+    recorded = result(row(change * times(10, 32)), controls=[1] * 10, recording=str(rng.random()))
+    for name in CONTROLS:
+        for block, samples in zip(recorded.blocks["work"], times(10, 5).tolist(), strict=True):
+            block.controls[name], block.control_floors[name] = sorted(samples)[2], min(samples)
     return recorded
 
 
-def test_a_controls_drift_excuses_a_change_only_if_the_row_may_follow_that_control():
+def verdicts(change, threshold=None, prepare=lambda base: base, **machine):
     rng = np.random.default_rng(0)
-
-    def found(change, sensitivity):
-        runs = ((1, 2, sensitivity, rng, "one"), (change, 6, sensitivity, rng, "two"))
-        verdicts = [compare(*(beside_a_hog_of_memory(*run) for run in runs)).rows[0].verdict for _ in range(100)]
-        return verdicts.count("slower")
-
-    assert found(1.4, sensitivity=0) >= 90
-    assert [found(1, sensitivity) for sensitivity in (0, 0.2, 0.5, 1)] == [0, 0, 0, 0]
+    pairs = ((prepare(on_a_noisy_machine(1, rng)), on_a_noisy_machine(change, rng, **machine)) for _ in range(100))
+    return Counter(compare(*pair, threshold).rows[0].verdict for pair in pairs)
 
 
-def test_a_drift_that_the_fit_removes_is_printed_as_none():
+def as_the_first_release_stored_it(run):
+    baseline = thinned(run)
+    for process in baseline.rows[0].processes:
+        process.metrics.clear()
+    for block in baseline.blocks["work"]:
+        block.control_floors.clear()
+    return baseline
+
+
+@pytest.mark.parametrize("prepare", [lambda run: run, thinned])
+def test_floors_give_verdicts_where_medians_scatter(prepare):
+    identical = verdicts(1, prepare=prepare)
+    assert identical["slower"] + identical["faster"] <= 1
+    assert verdicts(1.25, prepare=prepare)["slower"] >= 90
+    assert verdicts(1, 0.2, prepare)["same"] >= 70
+
+
+def test_a_machine_that_was_slower_throughout_is_not_blamed_on_the_code():
+    assert verdicts(1, speed=1.3)["slower"] <= 1
+    assert verdicts(1.3, speed=1.3)["slower"] >= 90
+
+
+def test_an_old_baselines_few_samples_do_not_make_a_whole_run_look_faster():
+    whole = result(row([[1 + (7 * i % 32) / 32 for i in range(3, 35)]] * 10), controls=QUIET)
+    judged = compare(as_the_first_release_stored_it(whole), whole).rows[0]
+    assert (judged.base_summary.min > 1.05, judged.new_summary.min, judged.verdict) == (True, 1, "same")
+    assert verdicts(1, prepare=as_the_first_release_stored_it)["faster"] <= 1
+
+
+def test_one_stalled_control_hides_no_slowdown():
     rng = np.random.default_rng(0)
-    for slow_blocks in range(2, 9):
-        base, new = on_a_two_speed_machine(1, 5, 1, rng, "one"), on_a_two_speed_machine(2, slow_blocks, 1, rng, "two")
-        assert "the remaining drift of 0% " in said(compared(base, new).rows["work"])
+    base, new = on_a_noisy_machine(1, rng), on_a_noisy_machine(1.3, rng)
+    for block in new.blocks["work"]:
+        block.control_floors["page faults"] *= 40
+    judged = compared(base, new).rows["work"]
+    assert (judged["verdict"], judged["floor_ratio"]) == ("slower", pytest.approx(1.3, rel=0.06))
+    assert judged["ratio"] == pytest.approx(judged["new"]["median"] / judged["base"]["median"])
+    assert judged["ratio_low"] < judged["floor_ratio"] < judged["ratio_high"]
 
 
-def test_a_speed_that_only_one_run_saw_is_not_extrapolated():
-    wobble = np.array([1.0, 1.02, 0.98, 1.01, 0.99, 1.0])
-    base = result(steady(1.0), controls=wobble)
-    new = result(steady(1.3, seed=1), controls=1.3 * wobble, recording="two")
-    assert compared(base, new).rows["work"]["verdict"] == "inconclusive"
+def mixed(fastest, typical, slowest, **fields):
+    return row([[fastest, *[typical] * 10, slowest]] * 6, **fields)
+
+
+TOTALS = {"notes": [Note("judged-on-totals", "it waits")]}
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdict", "code"),
+    [
+        (mixed(1, 1, 1), mixed(0.01, 1, 1), "inconclusive", "floor-misleads"),
+        (mixed(1, 1, 1), mixed(0.01, 2, 2), "inconclusive", "floor-misleads"),
+        (mixed(0.01, 1, 1), mixed(0.01, 2, 2), "inconclusive", "floor-misleads"),
+        (mixed(1, 1, 1), mixed(1, 1, 9), "inconclusive", "rare-slow-calls"),
+        (mixed(1, 1, 1), mixed(0.5, 0.5, 50), "inconclusive", "rare-slow-calls"),
+        (mixed(1, 1, 1), mixed(0.5, 0.5, 50, **TOTALS), "slower", "judged-on-totals"),
+    ],
+)
+def test_a_floor_that_is_not_the_cost_gives_no_verdict(base, new, verdict, code):
+    judged = compared(result(base), result(new, recording="two")).rows["work"]
+    assert (judged["verdict"], code in codes(judged)) == (verdict, True)
+    assert (judged["floor_ratio"] is None) == (code == "judged-on-totals")
+
+
+@pytest.mark.parametrize(
+    ("change", "fields", "verdict"),
+    [(0.81, {}, "inconclusive"), (0.7, {}, "faster"), (1.0, {}, "same"), (1.2, {}, "slower"), (3, TOTALS, "inconclusive"),
+     (3, {"runtime": {"waits_for_result": True}}, "inconclusive")],
+)  # fmt: skip
+def test_a_change_of_method_is_no_change_in_the_code(change, fields, verdict):
+    old, now = result(steady(1.0)), result(steady(change, seed=1, **fields), recording="two", method=2)
+    judged = compared(old, now).rows["work"]
+    assert (judged["verdict"], "method-differs" in codes(judged)) == (verdict, verdict == "inconclusive")
+    mirrored = {"faster": "slower", "slower": "faster"}.get(verdict, verdict)
+    assert compared(now, old).rows["work"]["verdict"] == mirrored
+
+
+def test_a_gpu_rows_control_is_its_clock():
+    def at(megahertz, seconds):
+        made = steady(seconds, device="cuda", timer="device")
+        for process in made.processes:
+            process.gpu = GpuState(sm_clock=megahertz)
+        return result(made, controls=QUIET, recording=str(seconds))
+
+    assert compared(at(1950, 1), at(1500, 1.3)).rows["work"]["verdict"] == "inconclusive"
+    assert compared(at(1950, 1), at(1950, 1.3)).rows["work"]["verdict"] == "slower"
+
+
+def test_a_single_process_of_perfkits_own_is_inconclusive():
+    judged = compared(result(steady(1, blocks=1)), result(steady(2, blocks=1), recording="two")).rows["work"]
+    assert (judged["verdict"], codes(judged), round(judged["ratio"])) == ("inconclusive", ["one-process"], 2)
 
 
 @pytest.mark.parametrize(
@@ -202,9 +251,9 @@ def test_a_speed_that_only_one_run_saw_is_not_extrapolated():
         (9, 1.0, "inconclusive", "one-process"),
     ],
 )
-def test_with_one_process_the_ranges_decide(samples, change, verdict, code):
+def test_with_one_process_of_another_tool_the_ranges_decide(samples, change, verdict, code):
     values = np.linspace(1, 1.1, samples)
-    judged = compared(result(row([values])), result(row([values * change]), recording="two")).rows["work"]
+    judged = compare(*(result(row([values * c]), tool="pytest-benchmark") for c in (1, change))).rows[0].to_dict()
     assert (judged["verdict"], codes(judged), judged["ratio_low"]) == (verdict, [code], None)
 
 
@@ -213,8 +262,9 @@ def test_tables_fit_the_terminal_and_put_the_worst_first(columns, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(columns))
     table = compared(*every_verdict(), "--format", "table").out
     assert max(map(cell_len, table.splitlines())) <= columns
-    assert table.index("broken") < table.index("1.30 [") < table.index("removed") < table.index("added")
-    assert "geometric mean over 4 rows: 1.1" in table
+    assert table.startswith("2 broken, 1 slower, 1 removed, 1 not judged (failing on both sides), 2")
+    rows = table.partition("──")[2]
+    assert rows.index("broken") < rows.index("1.30 [") < rows.index("removed") < rows.index("added")
     assert "\x1b" not in table
     details = perfkit("show", "new.json", "--details").out
     assert max(map(cell_len, details.splitlines())) <= columns

@@ -66,6 +66,47 @@ def test_pytest_benchmark_without_all_its_samples_gets_no_percentiles():
     assert compared(pytest_benchmark_file(1), pytest_benchmark_file(10)).rows["a.py::t"]["verdict"] == "slower"
 
 
+def test_one_stall_does_not_hide_a_large_change_in_a_file_without_samples():
+    def stalled(scale):
+        return pytest_benchmark_file(scale, min=2.8 * scale, q1=2.9 * scale, q3=3.2 * scale, max=90)
+
+    tripled = compared(stalled(1), stalled(3.16)).rows["a.py::t"]
+    assert (tripled["verdict"], "on quartiles that are over 75% apart" in said(tripled)) == ("slower", True)
+    assert compared(stalled(3.16), stalled(1)).rows["a.py::t"]["verdict"] == "faster"
+    assert compared(stalled(1), stalled(1.6)).rows["a.py::t"]["verdict"] == "inconclusive"
+
+
+def test_google_benchmarks_aggregates_alone_can_show_a_large_change():
+    def aggregates(mean):
+        shared = {"run_name": "b", "run_type": "aggregate", "repetitions": 3}
+        figures = {"mean": mean, "median": mean, "stddev": mean / 50}
+        entries = [shared | {"name": f"b_{k}", "aggregate_name": k, "real_time": v} for k, v in figures.items()]
+        return {"context": {}, "benchmarks": entries}
+
+    judged = [compared(aggregates(10), aggregates(mean)).rows["b"] for mean in (12, 20)]
+    assert [row["verdict"] for row in judged] == ["inconclusive", "slower"]
+    assert "standard deviation" in said(judged[1])
+
+
+def test_asvs_format_1_its_intervals_and_what_differs():
+    def asv_file(seconds, threads, numpy):
+        stats = {"ci_99": [0.9 * seconds, 1.1 * seconds], "q_25": seconds, "q_75": seconds, "repeat": 10}
+        results = {
+            "b.time_old": 2.0,
+            "b.time_sum": {"result": [seconds, None], "params": [["1", "2"]], "stats": [stats, None]},
+            "b.time_plain": {"result": 1.0, "stats": {"repeat": 10}},
+        }
+        facts = {"params": {"machine": f"box{threads}", "numpy": numpy}, "env_vars": {"OMP_NUM_THREADS": threads}}
+        return {"commit_hash": "abcdef12", "version": 1, "results": results, "requirements": {"numpy": numpy}} | facts
+
+    outcome = compared(asv_file(1.0, "1", "1.26"), asv_file(3.0, "6", None))
+    assert {row["case"]: row["verdict"] for row in outcome.json["rows"]} == {
+        "b.time_old": "inconclusive", "b.time_sum(1)": "slower", "b.time_sum(2)": "skipped", "b.time_plain": "inconclusive",
+    }  # fmt: skip
+    assert "99% intervals" in said(outcome.rows["b.time_sum(1)"])
+    assert outcome.json["differences"] == ["machine: box1 → box6", "$OMP_NUM_THREADS: 1 → 6", "numpy: 1.26 → not set"]
+
+
 def test_google_benchmark_keeps_aggregates_errors_and_units_apart():
     def entry(run, time, unit="us", aggregate=None, **more):
         kind = {"run_type": "aggregate", "aggregate_name": aggregate} if aggregate else {"run_type": "iteration"}
@@ -177,6 +218,7 @@ def test_benchmarkdotnet_jobs_launches_and_failures():
         2,
         "failed",
     )
+    assert {row["reference"] for row in rows.values()} == {None}
 
 
 def own_text():
@@ -229,6 +271,14 @@ def test_ordinary_variety_reads_like_a_clean_suite(variant):
         (lambda: own_text().replace('"values": [', '"values": [NaN,').encode(), "not a list of positive, finite times"),
         (lambda: own_text().replace('"gpus": null', '"gpus": 3').encode(), "gpus"),
         (lambda: f"{own_text()}\n{own_text()}".encode(), "holds 2 results"),
+        (lambda: (own_text() * 2).encode(), "holds 2 results"),
+        (lambda: b'[{"jmhVersion": "1.37", "benchmark": "a.B.c"}]', "this is a result of JMH"),
+        (lambda: b'{"mean": {"point_estimate": 1.5}}', "this is a result of Criterion"),
+        (lambda: b"goos: linux\nBenchmarkSum-8   \t 1000000\t      1052 ns/op\n", "`go test -bench`"),
+        (lambda: b"2026-01-01\nname,iterations,real_time,cpu_time,time_unit\n", "--benchmark_out_format=json"),
+        (lambda: b"command,mean,stddev,median,user,system,min,max\n", "hyperfine's CSV, Markdown or console output; run it with --export-json"),
+        (lambda: b"Name (time in us)   Min   Max\n", "--benchmark-json=FILE"),
+        (lambda: b"timeit: Mean +- std dev: 2.1 us +- 0.1 us\n", "pyperf's console output"),
         (lambda: b'{"a":' * 200 + b"1" + b"}" * 200, "nests deeper than the limit of 100"),
         (lambda: b"[" * 10**6, "nests deeper"),
         (lambda: b'{"results": [{"command": "x", "times": [-1, 2]}]}', "x: -1 is not a time"),
@@ -243,6 +293,15 @@ def test_a_broken_file_gets_one_message_and_exit_2(make, message):
     assert (outcome.code, outcome.out, outcome.err.count("\n")) == (2, "", 1)
     assert outcome.err.startswith("error: bad.json")
     assert message in outcome.err
+
+
+@pytest.mark.parametrize("command", [("show", "own.json"), ("compare", "own.json", "own.json")])
+@pytest.mark.parametrize("format", ["json", "csv", "table"])
+def test_a_report_given_as_a_result_is_called_that(command, format):
+    saved(own_text(), "own.json")
+    saved(perfkit(*command, "--format", format).out, "report")
+    outcome = perfkit("compare", "report", "own.json")
+    assert (outcome.code, "this is a report" in outcome.err, "perfkit-results/" in outcome.err) == (2, True, True)
 
 
 def test_what_is_past_a_limit_is_refused_without_being_read_to_its_end():

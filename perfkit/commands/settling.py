@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfkit.commands.ab import Contest, run_ab
+from perfkit.commands.rerunning import restored_settings
 from perfkit.judge.comparison import RECORDED_APART, ComparedRow, Comparison, compare
 from perfkit.judge.differences import software_differences
 from perfkit.judge.verdict import Verdict
 from perfkit.machine.cpus import allowed_cpus
 from perfkit.machine.identity import identify, unlike_hardware
 from perfkit.measure.progress import Observer
+from perfkit.results.masking import restore
 from perfkit.results.model import Note, Result, Status
 from perfkit.sides import git
 from perfkit.suite.model import Suite
@@ -60,7 +62,7 @@ def _as_installed(result: Result) -> Result:
 def settle(comparison: Comparison, suite: Suite, observer: Observer, folder: Path) -> Comparison:
     """The comparison with its inconclusive rows replaced. The new measurements are saved in `folder`."""
     base, new = comparison.base, comparison.new
-    doubtful, asked = {row.row.key: row.row for row in doubtful_rows(comparison)}, new.settings
+    doubtful, asked = {row.row.key: row.row for row in doubtful_rows(comparison)}, restored_settings(new.settings)
     cases = tuple(dict.fromkeys(row.case for row in doubtful.values()))
     settings = replace(
         asked,
@@ -72,7 +74,7 @@ def settle(comparison: Comparison, suite: Suite, observer: Observer, folder: Pat
         smoke=False,
         seed=None,
     )
-    contest = Contest(f"git:{base.commit}", f"git:{new.commit}", new.build, new.import_paths)
+    contest = Contest(f"git:{base.commit}", f"git:{new.commit}", restore(new.build), new.import_paths)
     again = compare(*run_ab(suite, contest, settings, observer, folder, hide_from_git=True), settings.threshold)
     measured = {row.row.key: row for row in again.rows if row.row.key in doubtful}
     rows = [_better(row, measured.get(row.row.key)) for row in comparison.rows]

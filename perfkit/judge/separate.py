@@ -144,7 +144,7 @@ def _contradiction(floor: _Change, typical: _Change, total: _Change, limit: floa
 def _explain(change: _Change, limit: float) -> Note:
     drift = change.slowed if change.size > 0 else change.sped
     if change.verdict(limit) is not Verdict.INCONCLUSIVE:
-        moved = f"the controls could explain {format_change(math.exp(drift))}"
+        moved = f"the controls moved by {format_change(math.exp(drift))} in this direction"
         margin = _rough_percent(change.margin)
         return Note("beyond-controls", f"{moved}, and this change passes that by more than the margin of {margin}")
     if abs(drift := max(change.sped, change.slowed, key=abs)) > change.margin:

@@ -9,11 +9,12 @@ from typing import Any
 from perfkit._errors import PerfkitError
 from perfkit._files import json_by_lines
 from perfkit.report.model import printable
+from perfkit.results.masking import mask_document
 
 
 def render_json(document: dict[str, Any]) -> str:
     try:
-        text = json_by_lines(document)
+        text = json_by_lines(mask_document(document))
     except ValueError:
         raise PerfkitError("the result holds a number that is not finite, which JSON cannot express") from None
     # `##[` starts a command anywhere in a CI log, and can occur only inside a string.

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from perfkit.results.masking import mask
 from perfkit.results.model import Note
 
 Tone = Literal["plain", "good", "bad", "doubt", "faint"]
@@ -79,6 +80,6 @@ class Report:
 
 def printable(text: str) -> str:
     """Text from a suite or a result, on one line and unable to steer a terminal or a CI runner."""
-    text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], mask(text))
     # GitHub and Azure read commands from a job's output: `::name::` at the start of a line, `##[` anywhere.
     return re.sub(r"^(\s*):(?=:)", r"\1\\:", text).replace("##[", "#\\#[").replace("##vso[", "#\\#vso[")

@@ -175,7 +175,8 @@ def _curves(title: str, series: dict[str, list[Point]], brackets: dict[str, Brac
     y = axis_over([seconds for _, seconds in points], format_seconds, margin=1.2)
     spans = [(bracket.below or bracket.above, bracket.above) for bracket in brackets.values() if bracket]
     lines = [Series(own, index, line=True) for index, own in enumerate(series.values())]
-    wins = (f"{name} wins from {b.above:,.0f}" if b else f"{name} never wins" for name, b in brackets.items())
+    never = "does not win at the largest size"
+    wins = (f"{name} wins from {b.above:,.0f}" if b else f"{name} {never}" for name, b in brackets.items())
     caption = "; ".join(wins)
     return Card(title, [plots.chart("time per call against size", x, y, lines, spans)], list(series), caption)
 
