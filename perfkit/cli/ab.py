@@ -30,17 +30,18 @@ def ab(
     gate_on: options.GateOn = None,
 ) -> None:
     """Measure two revisions in turns, and judge them."""
-    from perfkit.commands.ab import Contest, run_ab
+    from perfkit.commands.ab import Contest, as_seen_by, run_ab
     from perfkit.commands.recording import fresh_path
     from perfkit.judge.comparison import compare
+    from perfkit.measure.progress import Observer
 
     failing = output.read_gate(gate, gate_on)
     loaded = output.open_suite(suite)
+    contest = Contest(base, new, build, import_path or (), rebuild)
     if list_only:
-        output.print_listing(loaded, settings, format)
+        output.print_listing(as_seen_by(loaded, contest, Observer()), settings, format)
         return
     unasked, folder = not folder, folder or fresh_path(loaded.name, "")
-    contest = Contest(base, new, build, import_path or (), rebuild)
     with output.measuring(format, folder) as observer:
         results = run_ab(loaded, contest, settings, observer, folder, overwrite=force, hide_from_git=unasked)
     output.print_results(results, format, details=details)

@@ -83,6 +83,8 @@ def open_suite(name: str | None) -> "Suite":
     suite = load_suite(name)
     for warning in suite.warnings:
         say(f"warning: {warning}")
+    for notice in suite.notices:
+        say(notice)
     return suite
 
 
@@ -92,12 +94,18 @@ def print_listing(suite: "Suite", settings: "Settings", format: Format) -> None:
 
     cases = select(suite, settings.selection)
     if format in (Format.JSON, Format.CSV):
-        rows = [{"case": case.name, "candidate": entry.candidate.name} for case in cases for entry in case.entries]
+        rows = [
+            {"case": case.name, "candidate": entry.candidate.name}
+            | ({"title": case.benchmark.title} if case.benchmark.title else {})
+            for case in cases
+            for entry in case.entries
+        ]
         sys.stdout.write(data.render_json({"rows": rows}) if format is Format.JSON else data.render_csv(rows))
         return
     width = max((len(case.name) for case in cases), default=0)
     for case in cases:
-        print(printable(f"{case.name:{width}}  {', '.join(entry.candidate.name for entry in case.entries)}"))
+        candidates = ", ".join(entry.candidate.name for entry in case.entries)
+        print(printable(f"{case.name:{width}}  {candidates}  {case.benchmark.title or ''}".rstrip()))
 
 
 def read_gate(gate: bool, gate_on: str | None) -> "frozenset[Verdict] | None":

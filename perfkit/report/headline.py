@@ -106,7 +106,7 @@ def _bound(row: ComparedRow) -> float | None:
 
 def _geomean(comparison: Comparison) -> str | None:
     mean, count = comparison.mean_change, len(comparison.averaged)
-    if not mean.estimate or count < 2:
+    if not mean.estimate:
         return None
     subject = f"geometric mean{' of the floors' * bool(mean.floor_ratio)} over {plural(count, 'row')}"
     if left_out := sum(bool(row.judgement.ratio) for row in comparison.rows) - count:
