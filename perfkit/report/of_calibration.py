@@ -36,7 +36,7 @@ def calibration_page(calibration: Calibration) -> Page:
             f"a slowdown is found four times in five, in a suite of {ROWS} rows",
             "drift is the widest gap between three runs of the same code",
             "the ridge is the FLOP per byte of main memory above which compute is the limit",
-            f"a backend wins from where it beats the reference by {WINNING_SPEED - 1:.0%} at every larger size",
+            f"a backend wins where it beats the reference by {WINNING_SPEED - 1:.0%}; `explain` picks the fastest",
         ],
         caveats=[f"{name} is {state}" for name, state in calibration.health.items() if state != HEALTHY],
         summary=[
@@ -65,6 +65,8 @@ def _model_rows(calibration: Calibration) -> list[dict[str, Any]]:
                 key: (bracket := curve.crossover(upload=upload)) and bracket._asdict()
                 for key, upload in (("crossover", False), ("crossover_with_upload", True))
             },
+            "wins": [span._asdict() for span in curve.wins(upload=False)],
+            "wins_with_upload": [span._asdict() for span in curve.wins(upload=True)],
         }
         for operation in calibration.operations.values()
         for backend, curve in operation.curves.items()
@@ -97,23 +99,26 @@ def _roofs_table(roofs: list[Roof]) -> Table:
 
 
 def _models_table(rows: list[dict[str, Any]]) -> Table:
-    def wins_from(row: dict[str, Any], key: str) -> str:
+    def span(low: float | None, high: float | None) -> str:
+        if low is None:
+            return "all" if high is None else f"≤ {high:.0f}"
+        return f"≥ {low:.0f}" if high is None else f"{low:.0f}" if low == high else f"{low:.0f}–{high:.0f}"
+
+    def wins_at(row: dict[str, Any], key: str) -> str:
         if row["backend"] == row["reference"]:
-            return "reference" if key == "crossover" else ""
-        if row[key] is None:
-            return "never"
-        return f"{row[key]['below']:.0f}–{row[key]['above']:.0f}" if row[key]["below"] else f"≤ {row[key]['above']:.0f}"
+            return "reference" if key == "wins" else ""
+        return ", ".join(span(**ends) for ends in row[key]) or "never"
 
     def line(row: dict[str, Any]) -> Line:
         cost = f"{digits(row['per_unit'] * 1e12)} ps/{row['unit']}"
         if row["per_unit"] >= 1e-9:
             cost = f"{format_seconds(row['per_unit'])}/{row['unit']}"
         model = (f"{digits(row['overhead'] * 1e6)} µs", cost, f"{row['error']:.0%}")
-        brackets = (wins_from(row, key) for key in ("crossover", "crossover_with_upload"))
-        return Line(row["op"], list(map(Cell, (row["backend"], *model, *brackets))))
+        spans = (wins_at(row, key) for key in ("wins", "wins_with_upload"))
+        return Line(row["op"], list(map(Cell, (row["backend"], *model, *spans))))
 
     figures_of_model = (Column(title, right=True) for title in ("overhead", "cost", "fit error"))
-    columns = [Column("backend"), *figures_of_model, Column("wins from size"), Column("with upload", fold=1)]
+    columns = [Column("backend"), *figures_of_model, Column("wins at sizes"), Column("with upload", fold=1)]
     return Table(columns, list(map(line, rows)), "operation")
 
 

@@ -1,8 +1,9 @@
 """What a calibration holds. The field names are those of its file."""
 
+import itertools
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from perfkit.results.model import Roof
 from perfkit.stats.curves import WINNING_SPEED, Bracket, crossover, interpolate
@@ -22,6 +23,13 @@ class Point:
         return self.ratio + self.upload / self.reference_seconds if upload else self.ratio
 
 
+class Span(NamedTuple):
+    """Sizes, with both ends included. None stands for an end beyond the measured ones."""
+
+    low: float | None
+    high: float | None
+
+
 @dataclass(frozen=True)
 class Curve:
     """One backend on one operation."""
@@ -35,10 +43,18 @@ class Curve:
     def crossover(self, *, upload: bool) -> Bracket | None:
         return crossover([p.size for p in self.points], [p.ratio_for(upload=upload) for p in self.points])
 
-    def wins_around(self, size: float, *, upload: bool) -> bool:
-        """At the measured sizes on both sides, so that nothing is staked on where between them it changes."""
-        below, above = [p for p in self.points if p.size <= size], [p for p in self.points if p.size >= size]
-        return all(p.ratio_for(upload=upload) * WINNING_SPEED <= 1 for p in below[-1:] + above[:1])
+    def wins(self, *, upload: bool) -> list[Span]:
+        """Where it beats the reference. This one rule is behind both `calibrate`'s table and every plan.
+
+        A span ends at measured sizes, so that nothing is staked on where between two of them the winner changes.
+        """
+        runs = itertools.groupby(self.points, lambda point: point.ratio_for(upload=upload) * WINNING_SPEED <= 1)
+        won = [list(points) for winning, points in runs if winning]
+        first, last = self.points[0], self.points[-1]
+        return [Span(None if p[0] is first else p[0].size, None if p[-1] is last else p[-1].size) for p in won]
+
+    def wins_at(self, size: float, *, upload: bool) -> bool:
+        return any((span.low or 0) <= size <= (span.high or math.inf) for span in self.wins(upload=upload))
 
     def ratio_at(self, size: float, *, upload: bool) -> float:
         sizes = [point.size for point in self.points]

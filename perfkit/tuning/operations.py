@@ -1,5 +1,6 @@
 """From rows measured at several sizes to cost models and crossovers."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -36,7 +37,7 @@ def fit_uploads(rows: Iterable[Row]) -> Uploads:
 
 
 def calibrate_operations(rows: list[Row], suite: str, uploads: Uploads, measure: Measure) -> dict[str, Operation]:
-    """Measures more sizes, inside the brackets in which a backend starts to win."""
+    """Measures more sizes, inside the brackets in which a backend starts or stops winning."""
     rows = list(rows)
     tried = {(row.benchmark, repr(row.params)) for row in rows}
     for _ in range(_BISECTIONS):
@@ -53,9 +54,9 @@ def calibrate_operations(rows: list[Row], suite: str, uploads: Uploads, measure:
 def _bisections(operation: Operation) -> Iterable[tuple[str, Params]]:
     params = dict(zip(operation.sizes, operation.params, strict=True))
     for curve in operation.curves.values():
-        for bracket in (curve.crossover(upload=False), curve.crossover(upload=True)):
-            if bracket and bracket.below and bracket.above > _NARROW_ENOUGH * bracket.below:
-                yield operation.benchmark, between(params[bracket.below], params[bracket.above])
+        for upload, (low, high) in itertools.product((False, True), itertools.pairwise(p.size for p in curve.points)):
+            if curve.wins_at(low, upload=upload) != curve.wins_at(high, upload=upload) and high > _NARROW_ENOUGH * low:
+                yield operation.benchmark, between(params[low], params[high])
 
 
 def between(smaller: Params, larger: Params) -> Params:

@@ -57,7 +57,7 @@ def _choose(operation: Operation, op: str, size: float, upload: bool) -> Plan:
         hidden = (name for name, curve in operation.curves.items() if curve.device != "cpu")
         faults |= dict.fromkeys(hidden, "unhealthy: CUDA_VISIBLE_DEVICES hides every GPU")
     times = {name: operation.predict(name, size, upload=upload) for name in operation.curves if name not in faults}
-    winners = [name for name in times if name != reference and operation.curves[name].wins_around(size, upload=upload)]
+    winners = [name for name in times if name != reference and operation.curves[name].wins_at(size, upload=upload)]
     choice = min(winners, key=times.__getitem__, default=reference)
     margin = f"{WINNING_SPEED - 1:.0%}"
 
