@@ -15,12 +15,21 @@ from .store import is_sparse
 _RTOL_BY_BYTES = {2: 1e-2, 4: 1e-4}
 _DOUBLE_RTOL = 1e-9
 _MAX_DEPTH = 6
+_PANDAS_SCALARS = ("Timestamp", "Timedelta", "Period", "Interval", "NAType", "NaTType")
 
 
 class Tolerance(NamedTuple):
     rtol: float | None = None
     atol: float | None = None
     floor: float = 0.0  # for formats coarser than the dtype that they reach the host in
+
+
+class Labelled(NamedTuple):
+    """An array and what NumPy's form of it leaves out."""
+
+    values: Any
+    mask: Any = None
+    axes: Any = None  # pandas' index and columns
 
 
 def widen(value: Any) -> Any:
@@ -38,13 +47,21 @@ def widen(value: Any) -> Any:
 def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
     """A value as data that any process can load and compare. An object becomes its attributes."""
     value = to_host(value)
-    np = sys.modules.get("numpy")
-    if value is None or type(value) in (bool, int, float, complex, str, bytes, bytearray, range):
+    np: Any = sys.modules.get("numpy")
+    if value is None or type(value) in (bool, int, float, complex, str, bytes, bytearray, range, Labelled):
         return value
     if is_sparse(value) or (np and isinstance(value, np.generic)):
         return value
-    if np and hasattr(type(value), "__array__"):
-        array = np.asarray(value)
+    if _is_masked(value):
+        blanked = np.array(value.data)
+        if not blanked.dtype.names:
+            blanked[value.mask] = np.zeros((), blanked.dtype)
+        return Labelled(plain(blanked, to_host, depth), mask=np.array(value.mask))
+    if _is_from_pandas(value, "Series", "DataFrame"):
+        return Labelled(plain(value.to_numpy(), to_host, depth), axes=plain(value.axes, to_host))
+    if _is_from_pandas(value, *_PANDAS_SCALARS):
+        return str(value)
+    if np and (array := _as_array(value)) is not None:
         if not array.dtype.hasobject:
             return array if array.base is None else array.copy()
         value = array.tolist()
@@ -61,6 +78,35 @@ def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
     names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
     shown = [name for name in names if not name.startswith("_")] or [n for n in names if not n.startswith("__")]
     return plain({name: getattr(value, name, None) for name in shown}, to_host, depth) if shown else None
+
+
+def unlabelled(value: Any) -> Any:
+    """What the hash of an input covers. Stored results hold these hashes, so it must not see more than this."""
+    if _is_masked(value) or _is_from_pandas(value, "Series", "DataFrame"):
+        return sys.modules["numpy"].asarray(value)
+    return None if _is_from_pandas(value, *_PANDAS_SCALARS) else value
+
+
+def _is_masked(value: Any) -> bool:
+    masked = sys.modules.get("numpy.ma")
+    return bool(masked and isinstance(value, masked.MaskedArray) and b"\1" in value.mask.tobytes())
+
+
+def _is_from_pandas(value: Any, *kinds: str) -> bool:
+    return "pandas" in sys.modules and any(
+        kind.__name__ in kinds and kind.__module__.startswith("pandas") for kind in type(value).__mro__
+    )
+
+
+def _as_array(value: Any) -> Any:
+    """None for what is no array, or refuses to become one, as a large sparse or lazy array may."""
+    if not hasattr(type(value), "__array__"):
+        return None
+    try:
+        array = sys.modules["numpy"].asarray(value)
+    except Exception:
+        return None
+    return array.astype("float32") if array.dtype.name == "bfloat16" else array
 
 
 def without_temporary_paths(value: Any, roots: Iterable[str | None]) -> Any:
@@ -81,6 +127,8 @@ def without_temporary_paths(value: Any, roots: Iterable[str | None]) -> Any:
             table = {masked(key): masked(entry) for key, entry in item.items()}
             # If keys became equal, the entries are compared in order.
             return table if len(table) == len(item) else masked(list(item.items()))
+        if type(item) is Labelled:
+            return Labelled(*map(masked, item))
         if type(item) in (list, tuple, set, frozenset) and not set(map(type, item)) <= {int, float}:
             return type(item)(map(masked, item))
         return item
@@ -94,8 +142,10 @@ def _all_simple(items: Any) -> bool:
 
 def mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str = "result") -> str | None:
     """How `result` differs from `expected`, or None if it does not."""
+    if isinstance(result, Labelled) or isinstance(expected, Labelled):
+        return _labelled_mismatch(result, expected, tolerance, where)
     if is_sparse(result) and is_sparse(expected) and result.shape == expected.shape:
-        return _norm_mismatch((result - expected).data, expected.tocsr().data, result.dtype, tolerance, where)
+        return _sparse_mismatch(result.tocsr(), expected.tocsr(), tolerance, where)
     if _is_array(result) or _is_array(expected):
         if isinstance(result, tuple) or isinstance(expected, tuple):
             return f"{where} is {_brief(result)}, not {_brief(expected)}"
@@ -112,6 +162,27 @@ def mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str = "res
         return None if _scalars_agree(result, expected, tolerance) else _differs(result, expected, where)
     found = (mismatch(left, right, tolerance, f"{where}[{key!r}]") for key, left, right in pairs)
     return next(filter(None, found), None)
+
+
+def _labelled_mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str) -> str | None:
+    found, wanted = (value if isinstance(value, Labelled) else Labelled(value) for value in (result, expected))
+    if (found.mask is None) != (wanted.mask is None):
+        return f"{where} has {'no' if found.mask is None else 'unexpected'} masked elements"
+    # A bare array has no labels to get wrong, so it can stand for a Series.
+    axes = zip(("index", "columns"), found.axes or (), wanted.axes or (), strict=False)
+    for name, left, right in [("mask", found.mask, wanted.mask), *axes]:
+        if difference := mismatch(left, right, Tolerance(), f"{where}.{name}"):
+            return difference
+    return mismatch(found.values, wanted.values, tolerance, where)
+
+
+def _sparse_mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str) -> str | None:
+    import numpy as np
+
+    if np.isfinite(expected.data).all():
+        return _norm_mismatch((result - expected).data, expected.data, result.dtype, tolerance, where)
+    places = (abs(result) + abs(expected)).nonzero()
+    return _array_mismatch(np.ravel(result[places]), np.ravel(expected[places]), tolerance, where)
 
 
 def _is_array(value: Any) -> bool:
@@ -132,7 +203,7 @@ def _brief(value: Any) -> str:
 
 
 def _scalars_agree(result: Any, expected: Any, tolerance: Tolerance) -> bool:
-    if result == expected:
+    if result == expected or (result != result and expected != expected):  # NaN is not equal to itself
         return True
     if not (isinstance(result, numbers.Complex) and isinstance(expected, numbers.Complex)):
         return False
@@ -154,16 +225,23 @@ def _array_mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str
     numeric = found.dtype.kind in "biufc" and wanted.dtype.kind in "biufc"
     if found.shape != wanted.shape:
         return _differs(result, expected, where)
+    if found.dtype.names or wanted.dtype.names:
+        if found.dtype.names != wanted.dtype.names:
+            return f"{where} has the fields {found.dtype.names or ()}, not {wanted.dtype.names or ()}"
+        fields = (_array_mismatch(found[f], wanted[f], tolerance, f"{where}[{f!r}]") for f in found.dtype.names or ())
+        return next(filter(None, fields), None)
     inexact = "f" in (found.dtype.kind, wanted.dtype.kind) or "c" in (found.dtype.kind, wanted.dtype.kind)
     if not numeric or not (inexact or tolerance.rtol or tolerance.atol):
-        unequal = np.count_nonzero(found != wanted)
+        unequal = np.count_nonzero((found != wanted) & ((found == found) | (wanted == wanted)))  # NaT is like NaN
         return f"{where} differs in {unequal} of {wanted.size} elements" if unequal else None
     wide = np.result_type(found.dtype, wanted.dtype, np.float64)
     wanted = wanted.astype(wide, copy=False)
     with np.errstate(all="ignore"):
         error = np.subtract(found, wanted, dtype=wide)
+    if wanted.ndim and wanted.size and np.isnan(wanted).all():
+        return f"{where} is compared with nothing but NaN, which shows nothing"
     if not (finite := np.isfinite(wanted)).all():
-        error = np.where(found == wanted, 0, error)
+        error = np.where((found == wanted) | (np.isnan(found) & np.isnan(wanted)), 0, error)
         wanted = wanted[finite]
     return _norm_mismatch(error, wanted, found.dtype, tolerance, where)
 
@@ -175,7 +253,7 @@ def _norm_mismatch(error: Any, wanted: Any, dtype: Any, tolerance: Tolerance, wh
         rtol = max(_RTOL_BY_BYTES.get(size if dtype.kind in "fc" else 8, _DOUBLE_RTOL), tolerance.floor)
     distance, scale = _norm(error), _norm(wanted)
     if not math.isfinite(distance):
-        return f"{where} has NaN, or infinities in other places than expected"
+        return f"{where} has NaN or infinities in other places than expected"
     if distance <= (tolerance.atol or 0) + rtol * scale:
         return None
     if not scale:

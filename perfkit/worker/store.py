@@ -1,10 +1,12 @@
 """Carrying a case's inputs and results between processes, and hashing them.
 
 Arrays are kept as raw files named by their content, so that cases share them and a worker reads them into
-ordinary NumPy allocations. Views keep their strides and their overlap with other inputs.
+ordinary NumPy allocations. Views keep their strides and their overlap with other inputs, and a window into a larger
+array keeps its alignment.
 """
 
 import hashlib
+import math
 import os
 import pickle
 import sys
@@ -23,9 +25,12 @@ _PORTABLE_PACKAGES = {
     *sys.stdlib_module_names,
 }
 
+_CACHE_LINE = 64
+
 
 class _Pickler(pickle.Pickler):
     folder: str
+    windowed: set[int]  # the addresses of the arrays that a contiguous view covers only a part of
 
     def reducer_override(self, value: Any) -> Any:
         owner = value if isinstance(value, type | types.FunctionType) else type(value)
@@ -34,19 +39,24 @@ class _Pickler(pickle.Pickler):
         np = sys.modules.get("numpy")
         if np and isinstance(value, np.number | np.bool_):
             return _load_scalar, (value.dtype, value.tobytes())
+        if np and isinstance(value, np.ndarray) and type(value) is not np.ndarray and not value.flags.forc:
+            raise pickle.PicklingError("a subclass's own pickling would lose the strides")
         if not np or type(value) is not np.ndarray or value.dtype.hasobject:
             return NotImplemented
         root = _owning_array(value, np)
         if root is not value:
+            if value.flags.forc and value.nbytes < root.nbytes:
+                self.windowed.add(root.ctypes.data)
             offset = value.ctypes.data - root.ctypes.data
             return _load_view, (root, value.shape, value.dtype, offset, value.strides, value.flags.writeable)
         order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
         raw = value.ravel(order).view(np.uint8)
         path = os.path.join(self.folder, hashlib.sha256(raw).hexdigest())
         if not os.path.exists(path):
-            raw.tofile(path + ".partial")
-            os.replace(path + ".partial", path)
-        return _load_array, (path, value.shape, value.dtype, order)
+            raw.tofile(partial := f"{path}.{os.getpid()}.partial")
+            os.replace(partial, path)
+        phase = value.ctypes.data % _CACHE_LINE if value.ctypes.data in self.windowed else None
+        return _load_array, (path, value.shape, value.dtype, order, value.flags.writeable, phase)
 
 
 def _owning_array(array: Any, np: Any) -> Any:
@@ -64,12 +74,18 @@ def _load_scalar(dtype: Any, raw: bytes) -> Any:
     return np.frombuffer(raw, dtype)[0]
 
 
-def _load_array(path: str, shape: tuple[int, ...], dtype: Any, order: Any) -> Any:
+def _load_array(path: str, shape: tuple[int, ...], dtype: Any, order: Any, writeable: bool, phase: int | None) -> Any:
+    """`phase` is where in a cache line the array must begin, if that matters."""
     import numpy as np
 
-    array = np.empty(shape, dtype, order)
+    if phase is None:
+        array = np.empty(shape, dtype, order)
+    else:
+        memory = np.empty(math.prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
+        array = np.ndarray(shape, dtype, memory, (phase - memory.ctypes.data) % _CACHE_LINE, order=order)
     with open(path, "rb") as file:
         file.readinto(array.ravel(order).view(np.uint8).data)
+    array.flags.writeable = writeable
     return array
 
 
@@ -77,7 +93,7 @@ def _load_view(root: Any, shape: Any, dtype: Any, offset: int, strides: Any, wri
     import numpy as np
 
     view = np.ndarray(shape, dtype, root.ravel("K").view(np.uint8), offset, strides)
-    view.flags.writeable = writeable
+    view.flags.writeable = writeable and root.flags.writeable
     return view
 
 
@@ -93,11 +109,15 @@ class Folder:
         arrays = os.path.join(os.path.dirname(self._path) if shared else self._path, "arrays")
         for folder in (self._path, arrays):
             os.makedirs(folder, exist_ok=True)
+        windowed: set[int] = set()
         try:
-            with open(path, "wb") as file:
-                pickler = _Pickler(file, protocol=5)
-                pickler.folder = arrays
-                pickler.dump(value)
+            for _ in range(2):  # a window may be met only after its array was written
+                with open(path, "wb") as file:
+                    pickler = _Pickler(file, protocol=5)
+                    pickler.folder, pickler.windowed = arrays, windowed
+                    pickler.dump(value)
+                if not windowed:
+                    break
         except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError):
             os.remove(path)
 

@@ -3,6 +3,8 @@
 import contextlib
 import random
 import sys
+import types
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,9 @@ from ..imports import helper_modules
 from ..protocol import Inputs, Place, Snippets, names_in
 from . import compiling
 from .compiling import Namespace
+
+_MODULE = "__perfkit__"
+_HOST = Backend()
 
 
 class Host(dict[str, Any]):
@@ -34,6 +39,10 @@ def _describe(array: Any) -> tuple[list[int], str, int]:
     return list(map(int, array.shape)), array.dtype.name, sum(part.nbytes for part in parts)
 
 
+def _hashed_form(value: Any) -> Any:
+    return checks.unlabelled(_HOST.to_host(value))
+
+
 class CaseData:
     """A case's inputs and expected result, which its processes share through files."""
 
@@ -43,10 +52,24 @@ class CaseData:
         self.names = names_in([*spec.inputs.values(), *spec.setup, *filter(None, optional), *spec.work.values()])
 
     def namespace(self, backend: Backend) -> Namespace:
+        """A row's names. They also pass for a module, in which pickle finds the functions that `setup` defines."""
+        self._row_names, data = self._fresh_namespace(backend), weakref.proxy(self)
+
+        def find(name: str) -> Any:
+            # Through a weak reference, so that the row's arrays are freed with its workload.
+            with contextlib.suppress(KeyError, ReferenceError):
+                return data._row_names[name]
+            raise AttributeError(name)
+
+        sys.modules[_MODULE] = module = types.ModuleType(_MODULE)
+        vars(module)["__getattr__"] = find
+        return self._row_names
+
+    def _fresh_namespace(self, backend: Backend) -> Namespace:
         """The parameters and the provided names, with every random generator seeded."""
         spec, here = self._spec, Path(self._place.here)
         namespace: Namespace = {
-            "__name__": "__perfkit__",
+            "__name__": _MODULE,
             "device": backend.device,
             "to_device": backend.to_device,
             "to_host": backend.to_host,
@@ -69,7 +92,7 @@ class CaseData:
         namespace = self._evaluate()
         values = {name: namespace[name] for name in self._spec.inputs}
         state = namespace["rng"].bit_generator.state if "rng" in namespace else None
-        hashes = {name: store.digest(checks.plain(value, Backend().to_host)) for name, value in values.items()}
+        hashes = {name: store.digest(checks.plain(value, _hashed_form)) for name, value in values.items()}
         self.files.save("inputs", (values, state), shared=True)
         if self._spec.expect:
             # An `expect` that uses a name from `setup` is left for each row to evaluate.
@@ -79,7 +102,7 @@ class CaseData:
         return Inputs(hashes, [_describe(part) for part in moved if getattr(part, "ndim", 0) and _is_array(part)])
 
     def _evaluate(self) -> Namespace:
-        namespace = self.namespace(Backend())
+        namespace = self._fresh_namespace(_HOST)
         for name, snippet in self._spec.inputs.items():
             namespace[name] = compiling.evaluate(snippet, namespace)
         return namespace
