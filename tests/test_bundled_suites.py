@@ -97,7 +97,8 @@ def test_a_bundled_suite_passes_on_the_cpu(suite):
     rows, benchmarks = rows_for_a_cpu(suite, *flags)
     first = {variant(row): row["case"] for row in reversed(rows)}
     cases = {*first.values(), *(row["case"] for row in rows if row["case"].partition(",")[0] in PUBLISHED)}
-    outcome = smoke(suite, *flags, *(word for case in sorted(cases) for word in ("-k", case)))
+    source = edited_copy(suite, lambda name, benchmark: None) if suite == "tensor" else suite
+    outcome = smoke(source, *flags, *(word for case in sorted(cases) for word in ("-k", case)))
     assert outcome.code == 0, outcome.err
     ok = [row for row in outcome.json["rows"] if row["status"] == "ok"]
     assert set(map(variant, ok)) == set(first)
@@ -131,8 +132,11 @@ def test_the_solver_agrees_with_scipys_at_a_size_that_nobody_published(monkeypat
 
 
 def edited_copy(suite, edit):
-    shutil.copytree(REPOSITORY / "suites", "suites")
+    shutil.copytree(REPOSITORY / "suites", "suites", dirs_exist_ok=True)
     table = tomllib.loads(Path(f"suites/{suite}.toml").read_text())
+    if compiled := table.get("candidates", {}).get("torch-compiled"):
+        # Compiling takes many seconds a row, so these rows' functions are called as they are.
+        compiled |= {"setup": "compiled = lambda function: function", "env": {}}
     defaults = table.pop("defaults", {})
     for name, own in table["benchmarks"].items():
         table["benchmarks"][name] = defaults | own
@@ -183,3 +187,12 @@ def test_a_wrong_candidate_is_caught_in_every_benchmark(suite):
 def test_the_cupy_rows_run_on_a_stand_in(suite, simulated_gpu):
     outcome = smoke(small_copy(suite), "--candidate", "cupy")
     assert {row["status"] for row in outcome.json["rows"]} == {"ok"}, outcome.err
+
+
+def test_the_sparse_products_reference_does_not_pay_for_cupys_copy(simulated_gpu):
+    flags = ("-k", "spmm", "--param", "n=32", "--candidate", "cusparse,cupy", "--blocks", 1, "--rounds", 1)
+    rows = perfkit("run", "kernels", *flags, "--format", "json").json["rows"]
+    assert [(row["candidate"], row["device_memory"]) for row in rows] == [("cusparse", 0), ("cupy", 32 * 64 * 4)]
+    assert (
+        perfkit("run", "kernels", "-k", "spmm", "--list", "--format", "json").json["rows"][0]["candidate"] == "cusparse"
+    )

@@ -22,6 +22,7 @@ from perfkit.suite.loading import load_suite
 from perfkit.tuning import store
 from perfkit.tuning.operations import calibrate_operations
 from perfkit.tuning.plan import make_plan
+from perfkit.tuning.roofs import copy_cases, find_roofs
 
 SIZES = [10, 100, 1000, 10_000, 100_000]
 STORED = REPOSITORY / "tests/fixtures/format-1/calibration.json"
@@ -97,6 +98,36 @@ def test_a_backend_that_wins_only_in_the_middle_is_chosen_there():
         "rival",
         "numpy",
     ]
+
+
+def test_calibrate_lists_the_very_sizes_at_which_explain_chooses_a_backend():
+    """This rival loses again at the largest sizes, as torch's sum can, and so has no crossover."""
+    calibrated(operations={"op": operation(lambda n: cpu(n) * (0.5 if 50 < n < 5000 else 2))})
+    rival = perfkit("calibrate", "--show", "--format", "json").json["rows"][1]
+    assert (rival["wins"], rival["crossover"]) == ([{"low": 56, "high": 4216}], None)
+    assert re.search("rival .* 56–4216", perfkit("calibrate", "--show").out)
+    chosen = [
+        perfkit("explain", "op", "--size", size, "--format", "json").json["backend"] for size in (55, 56, 4216, 4217)
+    ]
+    assert chosen == ["numpy", "rival", "rival", "numpy"]
+
+
+def test_a_gpus_l2_roof_comes_from_the_kernel_that_outlasts_its_launch():
+    def on_gpu(benchmark, size, seconds, **params):
+        return row(
+            np.full((1, 5), seconds),
+            benchmark,
+            "cupy",
+            benchmark=benchmark,
+            device="cuda",
+            params=params,
+            work={"bytes": size},
+            runtime={"l2_cache": 50 << 20},
+        )
+
+    assert [params["level"] for _, params in copy_cases({}) if params["on"] == "cuda"] == ["main memory"]
+    (roof,) = find_roofs([on_gpu("copy", 1e9, 0.5, level="main memory"), on_gpu("reread", 2e9, 0.25)], {}, 1)
+    assert roof.bandwidths == [Bandwidth("L2", 50 << 20, 8e9), Bandwidth("main memory", None, 2e9)]
 
 
 def test_route_and_explain_give_one_plan():
@@ -233,6 +264,8 @@ def test_doctor_survives_a_backend_that_crashes_on_import(monkeypatch):
         "healthy",
         "absent",
         "unhealthy",
+        "healthy",
+        "absent",
     ]
     assert "SIGABRT" in backends["cupy"]["state"]
     assert (

@@ -12,9 +12,11 @@ from perfkit.tuning.model import ABSENT, HEALTHY
 
 _SUITE = '''
 [benchmarks.probe]
-candidates = ["numpy", "torch", "torch-cuda", "cupy"]
+candidates = ["numpy", "torch", "torch-cuda", "cupy", "jax", "jax-cuda"]
 inputs.a = "rng.integers(-3, 4, (8, 8)).astype('float32')"
 setup = """
+import sys
+version = sys.modules[xp.__name__.partition(".")[0]].__version__
 dtypes = []
 for name in ("float16", "bfloat16", "float32", "float64", "complex64", "int32", "int64"):
     try:
@@ -26,13 +28,15 @@ for name in ("float16", "bfloat16", "float32", "float64", "complex64", "int32", 
     dtypes.append(name)
 if device == "cpu":
     devices = ["cpu"]
+elif xp.__name__ == "jax.numpy":
+    devices = [f"cuda:{index}" for index in range(sys.modules["jax"].device_count())]
 else:
     count = xp.cuda.device_count() if xp.__name__ == "torch" else xp.cuda.runtime.getDeviceCount()
     devices = [f"cuda:{index}" for index in range(count)]
 """
 run = "a @ a"
 expect = "np.einsum('ij,jk->ik', a, a)"
-counters = "dict(dtypes=' '.join(dtypes), devices=' '.join(devices), version=xp.__version__)"
+counters = "dict(dtypes=' '.join(dtypes), devices=' '.join(devices), version=version)"
 '''
 
 

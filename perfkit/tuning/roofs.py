@@ -5,8 +5,7 @@ from perfkit.tuning.operations import Params
 
 _MAIN_MEMORY = "main memory"
 _SMALLEST_STREAM, _LARGEST_STREAM = 128 << 20, 1 << 30
-# What a copy uses of a GPU's L2 cache, and the least that any recent one has.
-_GPU_STREAMS = {"L2": 4 << 20, _MAIN_MEMORY: 1 << 30}
+_SMALLEST_GPU_L2 = 4 << 20  # of any recent GPU
 
 
 def copy_cases(caches: dict[str, int]) -> list[tuple[str, Params]]:
@@ -15,7 +14,7 @@ def copy_cases(caches: dict[str, int]) -> list[tuple[str, Params]]:
     sizes[_MAIN_MEMORY] = min(_LARGEST_STREAM, max([_SMALLEST_STREAM, *(6 * size for size in caches.values())]))
     return [
         ("copy", {"on": on, "level": level, "kib": size >> 10})
-        for on, levels in (("cpu", sizes), ("cuda", _GPU_STREAMS))
+        for on, levels in (("cpu", sizes), ("cuda", {_MAIN_MEMORY: _LARGEST_STREAM}))
         for level, size in levels.items()
     ]
 
@@ -40,7 +39,8 @@ def _roof(rows: list[Row], caches: dict[str, int], threads: int) -> Roof:
     peaks, copies = _best_rates(rows, "peak", "flops", "dtype"), _best_rates(rows, "copy", "bytes", "level")
     if rows[0].device == "cpu":
         return Roof("cpu", threads, peaks, [Bandwidth(level, caches.get(level), r) for level, r in copies.items()])
-    l2 = next((size for row in rows if isinstance(size := row.runtime.get("l2_cache"), int)), _GPU_STREAMS["L2"])
-    bandwidths = [Bandwidth(level, l2 if level == "L2" else None, rate) for level, rate in copies.items()]
+    l2 = next((size for row in rows if isinstance(size := row.runtime.get("l2_cache"), int)), _SMALLEST_GPU_L2)
+    bandwidths = [Bandwidth("L2", l2, rate) for rate in _best_rates(rows, "reread", "bytes", "").values()]
+    bandwidths += [Bandwidth(level, None, rate) for level, rate in copies.items()]
     upload, download = (_best_rates(rows, name, "bytes", "").get("") for name in ("upload", "download"))
     return Roof("cuda:0", threads, peaks, bandwidths, upload, download)

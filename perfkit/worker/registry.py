@@ -14,6 +14,7 @@ BACKENDS = {
     "numpy": BackendEntry({"python": "cpu", "numpy": "cpu"}, "numpy"),
     "torch": BackendEntry({"torch": "cpu", "torch-cuda": "cuda"}, "torch"),
     "cupy": BackendEntry({"cupy": "cuda"}, "cupy-cuda12x (or cupy-cuda13x)"),
+    "jax": BackendEntry({"jax": "cpu", "jax-cuda": "cuda"}, "jax", returns_futures=True),
 }
 
 # The module under workloads/ defines `Implementation`, a subclass of `Workload`.

@@ -17,6 +17,7 @@ FLUSH_FACTOR = 2
 GPU_TRAITS = Traits(sample_seconds=0.003, warmup_seconds=0.1, accelerator=True)
 # Every allocator aligns at least this well, so an input that is aligned worse was made so on purpose.
 _ALLOCATOR_ALIGNMENT = 16
+_ROUNDED_BY_JAX = 'is float64, which JAX rounds to float32 unless the candidate has `backend = "jax"`'
 
 
 class Absent(Exception):
@@ -32,6 +33,7 @@ class Backend:
 
     def __init__(self) -> None:
         self._conversions: dict[str, str] = {}  # by the name of the input
+        self._doubles: list[str] = []  # the names of the inputs that arrived as NumPy's float64
 
     @property
     def xp(self) -> Any:
@@ -52,13 +54,16 @@ class Backend:
 
         If this raises, as it does after a CUDA error that spoils the context, the process must not be used again.
         """
-        self._conversions.clear()
+        self._conversions, self._doubles = {}, []
         gc.collect()  # a snippet's functions and its namespace refer to each other, and keep its arrays alive
         self.synchronise()
 
     def wait_for(self, value: Any) -> Any:
         """The value of a call, once the work behind it is done."""
         self.synchronise()
+        jax = sys.modules.get("jax")
+        if jax and not jax.config.jax_enable_x64 and any(isinstance(part, jax.Array) for part in parts_of(value)):
+            self._conversions |= dict.fromkeys(self._doubles, _ROUNDED_BY_JAX)
         return value
 
     def place_input(self, name: str, value: Any) -> Any:
@@ -66,7 +71,9 @@ class Backend:
         placed = self.to_device(value)
         pairs = zip(parts_of(value), parts_of(placed), strict=True)
         if changes := dict.fromkeys(change for pair in pairs for change in self._changes(*pair)):
-            self._conversions[name] = " and ".join(changes)
+            self._conversions[name] = f"{' and '.join(changes)} (as `_{name}`, it would arrive as it was written)"
+        if type(placed).__name__ == "ndarray" and placed is value and value.dtype.name == "float64":
+            self._doubles.append(name)
         return placed
 
     def _changes(self, written: Any, placed: Any) -> Iterator[str]:
@@ -126,7 +133,19 @@ class Backend:
     def misplaced(self, result: Any) -> str | None:
         """The device of a part of `result` that is not on this backend's device."""
         own = "cuda:0" if self.device == "cuda" else self.device
-        return next((device for device in map(_device_of, parts_of(result)) if device not in (None, own)), None)
+        return next((device for device in map(self._device_of, parts_of(result)) if device not in (None, own)), None)
+
+    def _device_of(self, value: Any) -> str | None:
+        """None for what has no device, such as a number that was read back."""
+        np, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+        if cupy := sys.modules.get("cupy"):
+            # CuPy's sparse matrices raise NotImplementedError for `device`, so the array of their entries is asked.
+            array = getattr(value, "data", None) if type(value).__module__.startswith("cupyx.") else value
+            if isinstance(array, cupy.ndarray):
+                return f"cuda:{array.device.id}"
+        if torch and isinstance(value, torch.Tensor):
+            return str(value.device)
+        return "cpu" if (np and isinstance(value, np.ndarray) and value.ndim) or is_sparse(value) else None
 
     def notes(self) -> dict[str, str]:
         """Doubts about what the row did with this backend, by code."""
@@ -134,8 +153,7 @@ class Backend:
         if self.device == "cpu" and torch and torch.cuda.is_initialized():
             notes["unfenced"] = 'this CPU row used CUDA, which nothing waits for; give its candidate `device = "cuda"`'
         if self._conversions:
-            changes = "; ".join(f"`{name}` {change}" for name, change in self._conversions.items())
-            notes["input-converted"] = f"{changes}; an input whose name begins with `_` arrives as it was written"
+            notes["input-converted"] = "; ".join(f"`{name}` {change}" for name, change in self._conversions.items())
         return notes
 
     def runtime(self) -> dict[str, Any]:
@@ -147,7 +165,7 @@ class Backend:
         return None
 
     def rtol_floor(self, result: Any) -> float:
-        if any(str(getattr(part, "dtype", "")) == "torch.bfloat16" for part in parts_of(result)):
+        if any(str(getattr(part, "dtype", "")).endswith("bfloat16") for part in parts_of(result)):
             return 5e-2
         return 1e-2 if self.tf32 else 0.0
 
@@ -165,19 +183,6 @@ class Gpu(Protocol):
     def has_passed(self, event: Any) -> bool: ...
     def seconds_between(self, start: Any, stop: Any) -> float:
         """Waits for `stop`."""
-
-
-def _device_of(value: Any) -> str | None:
-    """None for what has no device, such as a number that was read back."""
-    np, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    if cupy := sys.modules.get("cupy"):
-        # CuPy's sparse matrices raise NotImplementedError for `device`, so the array of their entries is asked.
-        array = getattr(value, "data", None) if type(value).__module__.startswith("cupyx.") else value
-        if isinstance(array, cupy.ndarray):
-            return f"cuda:{array.device.id}"
-    if torch and isinstance(value, torch.Tensor):
-        return str(value.device)
-    return "cpu" if (np and isinstance(value, np.ndarray) and value.ndim) or is_sparse(value) else None
 
 
 def parts_of(result: Any) -> Iterator[Any]:

@@ -1,0 +1,141 @@
+"""JAX, on the CPU or on a CUDA device. Importing this starts none of JAX's threads, and changes no setting."""
+
+import ctypes
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..protocol import Program, Traits
+from .host import GPU_TRAITS, Absent, Backend
+
+# A fence costs tens of microseconds, which would show in shorter samples.
+_CPU_TRAITS = Traits(sample_seconds=0.003)
+_MAX_DEPTH = 8
+_PLAIN = {int, float, bool, str, bytes, type(None)}
+
+
+class Implementation(Backend):
+    asynchronous = True
+
+    def __init__(self, program: Program, threads: int) -> None:
+        super().__init__()
+        self.device = program.device
+        platform, _, index = program.device.partition(":")
+        on_gpu = platform == "cuda"
+        self.traits, self.tf32 = GPU_TRAITS if on_gpu else _CPU_TRAITS, on_gpu and program.tf32
+        jax.config.update("jax_platforms", "cuda,cpu" if on_gpu else "cpu")
+        if "JAX_ENABLE_X64" not in os.environ:  # otherwise JAX would round float64 inputs to float32
+            jax.config.update("jax_enable_x64", True)
+        if on_gpu:
+            jax.config.update("jax_default_matmul_precision", "tensorfloat32" if self.tf32 else "highest")
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        try:
+            devices = jax.devices(platform)
+        except RuntimeError as error:
+            if not on_gpu:
+                raise
+            cause = str(error).splitlines()[0]
+            raise Absent(f"jax finds no CUDA device ({cause})") from None
+        if int(index or 0) >= len(devices):
+            raise Absent(f"jax finds {len(devices)} {platform.upper()} devices, and so no {program.device}")
+        self._device = devices[int(index or 0)]
+        jax.config.update("jax_default_device", self._device)
+        self._settings = dict(jax.config.values)
+        self._token = jax.device_put(np.int32(0), self._device)
+        self._advance = jax.jit(lambda token: token + 1).lower(self._token).compile()
+
+    @property
+    def xp(self) -> Any:
+        return jax.numpy
+
+    def identity(self) -> dict[str, str]:
+        if self.device == "cpu":
+            return {}
+        # JAX knows only the driver's number for the device.
+        driver, device, bus_id = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(32)
+        driver.cuDeviceGet(ctypes.byref(device), self._device.local_hardware_id)
+        return {} if driver.cuDeviceGetPCIBusId(bus_id, len(bus_id), device) else {"bus_id": bus_id.value.decode()}
+
+    def synchronise(self) -> None:
+        # JAX cannot wait for a device. But a device computes in order, so a last tiny computation is a fence.
+        self._advance(self._token).block_until_ready()
+
+    def reset(self) -> None:
+        jax.clear_caches()
+        super().reset()
+        for name, value in self._settings.items():
+            if jax.config.values[name] != value:
+                jax.config.update(name, value)
+
+    def _move_array(self, array: Any) -> Any:
+        # On the CPU, JAX would share the memory of an array that happens to be well aligned.
+        own = np.array(array, order="C") if self.device == "cpu" else np.asarray(array)
+        return jax.device_put(own, self._device).block_until_ready()
+
+    def _move_sparse(self, matrix: Any) -> Any:
+        from jax.experimental.sparse import BCSR
+
+        return BCSR(tuple(map(self._move_array, (matrix.data, matrix.indices, matrix.indptr))), shape=matrix.shape)
+
+    def _strides(self, placed: Any) -> Sequence[int]:
+        return [int(np.prod(placed.shape[axis + 1 :])) for axis in range(placed.ndim)]
+
+    def to_host(self, value: Any) -> Any:
+        if isinstance(value, jax.Array) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            return np.asarray(value, np.float32 if value.dtype.name == "bfloat16" else None)
+        if type(value).__name__ == "BCSR":
+            import scipy.sparse
+
+            return scipy.sparse.csr_array(self.to_host((value.data, value.indices, value.indptr)), shape=value.shape)
+        return super().to_host(value)
+
+    def _device_of(self, value: Any) -> str | None:
+        if not isinstance(value, jax.Array):
+            return super()._device_of(value)
+        device = self._device if self._device in value.devices() else next(iter(value.devices()))
+        return "cpu" if device.platform == "cpu" else f"cuda:{device.id}"
+
+    def runtime(self) -> dict[str, Any]:
+        facts = {"x64": jax.config.jax_enable_x64}
+        if self.device == "cpu":
+            return facts
+        tf32 = jax.config.jax_default_matmul_precision not in ("highest", "float32")
+        return facts | {"gpu": self._device.device_kind, "tf32": tf32}
+
+
+def waiter_for(value: Any) -> Callable[[Any], Any] | None:
+    return _wait if any(True for _ in _arrays_in(value, set())) else None
+
+
+def _wait(value: Any) -> Any:
+    for array in _arrays_in(value, set()):
+        if not array.is_deleted():  # one that was donated to a later computation
+            array.block_until_ready()
+    return value
+
+
+def _arrays_in(value: Any, seen: set[int], depth: int = 0) -> Iterator[Any]:
+    """`jax.block_until_ready` would miss those in objects that are no pytree, such as a plain dataclass."""
+    if isinstance(value, jax.Array):
+        yield value
+    elif depth < _MAX_DEPTH and id(value) not in seen:
+        seen.add(id(value))
+        for part in _parts(value):
+            if type(part) not in _PLAIN:
+                yield from _arrays_in(part, seen, depth + 1)
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, list | tuple | deque):
+        return value
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, type | ModuleType):
+        return ()
+    slots = (getattr(value, name, None) for name in getattr(type(value), "__slots__", ()))
+    return [*getattr(value, "__dict__", {}).values(), *slots]
