@@ -39,7 +39,8 @@ def test_every_source_compiles_without_a_warning(architecture):
     spin = re.search('_SPIN = """(.*?)"""', (REPOSITORY / "perfkit/worker/backends/cupy.py").read_text(), re.DOTALL)[1]
     builds = [(spin, "-DNONE")]
     builds += [(p.read_text(), flag) for p in SUITES.rglob("*.cu") for flag in ["-DNONE", *VARIANTS.get(p.name, [])]]
-    assert len(builds) >= 8
+    builds.append(((REPOSITORY / "tests/gpu/chain.cu").read_text(), "-DNONE"))
+    assert len(builds) >= 9
     for source, flag in builds:
         size, log = compile_with_nvrtc(source, target, flag)
         assert (size > 0, log) == (True, "")

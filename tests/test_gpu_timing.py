@@ -1,12 +1,17 @@
 """GPU timing through real workers, on a simulated asynchronous device."""
 
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from conftest import codes, measure, perfkit, said, write
+from conftest import REPOSITORY, codes, measure, needs_compiler, perfkit, said, write
+
+from perfkit.worker.backends import Absent, open_backend
+from perfkit.worker.protocol import Program
 
 QUICKLY = ("--blocks", 2, "--rounds", 2, "--warmup-time", "1ms")
 LAUNCH = 5e-6  # as in absent_gpu/cupy
@@ -152,6 +157,62 @@ def test_an_exclusive_gpu_has_one_arm_at_a_time(simulated_gpu, nvml):
     row = outcome.rows["a/two"]
     assert (outcome.code, codes(row), row["ratio"]) == (0, ["exclusive-gpu"], pytest.approx(2, rel=0.01))
     assert json.loads(Path("result.json").read_text())["perfkit"]["blocks"]["a"][0]["rounds"] == "0 0 1 1"
+
+
+def test_a_reset_restores_cupys_stream_and_pool_and_raises_on_a_spoilt_context(simulated_gpu):
+    script = """
+        import cupy
+        from perfkit.worker.backends import open_backend
+        from perfkit.worker.protocol import Program
+        backend = open_backend(Program("snippets", None, "cupy", "cuda"), 1)
+        stream, pool = cupy.cuda.get_current_stream(), cupy.get_default_memory_pool()
+        cupy.cuda.Stream().use(), pool.set_limit(5), cupy.allocate(4)
+        backend.reset()
+        print(cupy.cuda.get_current_stream() is stream, pool.limit, pool.held)
+        cupy.spoil_context()
+        backend.reset()
+    """
+    done = subprocess.run([sys.executable, write("script.py", script)], capture_output=True, text=True)
+    assert (done.stdout, "cudaErrorIllegalAddress" in done.stderr) == ("True 0 0\n", True)
+
+
+def test_a_reset_restores_torchs_switches_and_an_old_torch_is_skipped(monkeypatch):
+    import torch
+
+    backend = open_backend(Program("snippets", None, "torch"), torch.get_num_threads())
+    torch.set_grad_enabled(False), torch.set_default_dtype(torch.float64), torch.set_default_device("meta")
+    torch.backends.cuda.enable_flash_sdp(False), torch.set_autocast_enabled("cpu", True)
+    torch.backends.cudnn.benchmark = True
+    backend.reset()
+    made = torch.ones(2, 2, requires_grad=True) @ torch.ones(2, 2)
+    assert (made.dtype, made.device.type, made.requires_grad) == (torch.float32, "cpu", True)
+    assert (torch.backends.cuda.flash_sdp_enabled(), torch.backends.cudnn.benchmark) == (True, False)
+    for version, reason in (("2.4.1+cu121", r"need torch 2\.5 or later"), ("2.10.0", "finds no CUDA device")):
+        monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+        with pytest.raises(Absent, match=reason):
+            open_backend(Program("snippets", None, "torch", "cuda"), torch.get_num_threads())
+
+
+def test_a_sparse_result_is_found_on_its_device(simulated_gpu):
+    suite = """[benchmarks.a]\ncandidates = "cupy"\ninputs.a = "__import__('scipy.sparse').sparse.eye(3).tocsr()"\nrun = "a"\nexpect = "a" """
+    assert measure(suite, "--smoke").rows["a"]["status"] == "ok"
+
+
+@needs_compiler
+def test_the_checks_for_real_hardware_all_pass_on_the_simulated_device(simulated_gpu, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests/absent_gpu/tools"), prepend=os.pathsep)
+    write("../small.toml", """
+        [candidates]
+        one.extends = "cupy"
+        two.extends = "cupy"
+        [benchmarks]
+        add = { inputs.a = "rng.random(8)", run = "a + a", expect = "2 * a" }
+    """)  # fmt: skip
+    flags = ["-o", "report.md", "--libraries", "cupy", "--suites", "../small.toml"]
+    done = subprocess.run([sys.executable, REPOSITORY / "tests/gpu/check.py", *flags], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (os.listdir(), Path("report.md").read_text()) == (["report.md"], done.stdout)
+    assert done.stdout.split()[-4:] == ["23", "passed,", "2", "recorded"]
 
 
 def test_tf32_is_recorded_as_torch_has_it():

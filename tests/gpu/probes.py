@@ -1,50 +1,55 @@
-"""What the GPU libraries really do. Each probe runs in a process of its own, and prints JSON."""
+"""What the GPU libraries really do. Each probe runs in a process of its own: `probes.py ANSWER_FILE NAME LIBRARY`."""
 
-import contextlib
 import json
 import os
 import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-import cupy
 import pynvml
-import torch
+import workloads
 
 from perfkit.machine.nvml import Watch, attempt
-from perfkit.worker.backends import open_backend
-from perfkit.worker.backends.torch import read_tf32, set_tf32
+from perfkit.worker.backends import Absent, open_backend
 from perfkit.worker.protocol import Program
 
-# As in timers.toml.
-MATMUL, ADD = 3072, 2**26
+OPERATIONS = ("matmul", "add")
 
 
-def watch(backend):
-    program = Program("snippets", None, backend=backend, device="cuda")
-    return Watch(pynvml, open_backend(program, threads=1).identity())
+def backend_of(library):
+    return open_backend(Program("snippets", None, backend=library, device="cuda"), threads=1)
 
 
-def identity():
-    by_torch, by_cupy = watch("torch").uuid, watch("cupy").uuid
-    last = pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(pynvml.nvmlDeviceGetCount() - 1))
-    return {"uuid": by_torch, "same": by_torch is not None and by_torch == by_cupy, "last_gpu": last}
+def seconds_of(action):
+    start = time.monotonic()
+    action()
+    return round(time.monotonic() - start, 4)
 
 
-def nvml():
-    gpu = watch("torch")
+def context(library):
+    """What a new process pays before its first call, and what a shared one pays between two cases."""
+    import numpy as np
+
+    def first_use():
+        backend = backend_of(library)
+        backend.to_device(np.ones(1, "float32"))
+        backend.synchronise()
+
+    imported = seconds_of(lambda: __import__(library))
+    return {"import": imported, "context": seconds_of(first_use), "reset": seconds_of(backend_of(library).reset)}
+
+
+def nvml(library):
+    backend = backend_of(library)
+    backend.synchronise()
+    pynvml.nvmlInit()
+    gpu = Watch(pynvml, backend.identity())
     handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-    torch.ones(1, device="cuda").item()
     pids = attempt(lambda: [process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)])
-    energies, end = set(), time.monotonic() + 1
-    while time.monotonic() < end:
-        energies.add(attempt(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(handle)))
-    facts = {
-        "exclusive": gpu.is_exclusive,
-        "processes": gpu.count_processes(),
-        "energy_steps_a_second": len(energies) - 1,
-    }
+    last = pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(pynvml.nvmlDeviceGetCount() - 1))
+    facts = {"uuid": gpu.uuid, "last_gpu": last, "exclusive": gpu.is_exclusive, "processes": gpu.count_processes()}
     return gpu.read() | facts | {"our_pid_is_listed": pids and os.getpid() in pids}
 
 
@@ -55,16 +60,25 @@ def outcome(action):
         return f"{type(error).__name__}: {error}"[:200]
 
 
-def torch_settings():
+def torch_settings(library):
+    backend = backend_of(library)
+    torch = backend.xp
+    from perfkit.worker.backends.torch import read_tf32, set_tf32
+
     a = torch.randn(512, 512, device="cuda")
     exact, found = a.double() @ a.double(), {"torch": torch.__version__}
-    for name, allowed in (("error_with_tf32", True), ("error_without_tf32", False)):
-        set_tf32(allowed)
-        found[name] = float((a @ a - exact).norm() / exact.norm())
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
+
+    def error():
+        return float((a @ a - exact).norm() / exact.norm())
+
+    set_tf32(True)
+    found["error_with_tf32"] = error()
+    backend.reset()
+    found["error_without_tf32"] = error()
+    outcome(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"))
     found["our_reading_after_a_new_write"] = outcome(read_tf32)
     found["old_getter_after_a_new_write"] = outcome(lambda: torch.backends.cuda.matmul.allow_tf32)
-    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    backend.reset()
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
         found["flash_on_float32"] = outcome(
             lambda: torch.nn.functional.scaled_dot_product_attention(*[a[None, None]] * 3).shape
@@ -74,57 +88,81 @@ def torch_settings():
     return found
 
 
-def contexts():
-    x = torch.ones(2**20, device="cuda")
+def sampler(library):
+    backend = backend_of(library)
+    call = workloads.operation(backend.xp, "add")
 
     def sample():
         start = time.perf_counter()
-        x.add_(1)
-        torch.cuda.synchronize()
+        call()
+        backend.synchronise()
         return time.perf_counter() - start
 
-    sample()
-    free = torch.cuda.mem_get_info()[0]
-    script = "import sys, torch\nfor _ in sys.stdin: print(torch.ones(2**20, device='cuda').sum().item(), flush=True)"
-    first, later = [], []
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as other:
+    return sample
+
+
+def neighbour(library):
+    sample = sampler(library)
+    for _ in sys.stdin:
+        print(sample(), flush=True)
+
+
+def switching(library):
+    """A sample just after another process had the GPU, and the one after it."""
+    sample, first, second = sampler(library), [], []
+    command = [sys.executable, __file__, os.devnull, "neighbour", library]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
         for _ in range(30):
             print(file=other.stdin, flush=True)
-            other.stdout.readline()
+            float(other.stdout.readline())
             first.append(sample())
-            later.append(sample())
-        context = free - torch.cuda.mem_get_info()[0]
-    return {
-        "first_sample": statistics.median(first),
-        "second_sample": statistics.median(later),
-        "context_bytes": context,
-    }
+            second.append(sample())
+    return {"first_sample": statistics.median(first), "second_sample": statistics.median(second)}
 
 
-def other_timers():
-    """(benchmark, candidate, tool, seconds). do_bench flushes the cache before each call, and CuPy's does not."""
-    import cupyx.profiler
-    import triton.testing
+def by_operation(library, timer):
+    xp = backend_of(library).xp
+    return {name: float(timer(workloads.operation(xp, name))) for name in OPERATIONS}
 
-    set_tf32(False)
-    found = []
-    for library, xp in (("torch-cuda", torch), ("cupy", cupy)):
-        draw = (lambda *shape: torch.randn(*shape, device="cuda")) if xp is torch else cupy.random.randn
-        a, x = (xp.asarray(draw(*shape), dtype=xp.float32) for shape in ((MATMUL, MATMUL), (ADD,)))
-        for name, call in (("matmul", lambda a=a: a @ a), ("add", lambda x=x: x + x)):
-            if xp is torch:
-                seconds = triton.testing.do_bench(call, warmup=200, rep=500, return_mode="median") / 1000
-                found.append((f"{name}_cold", library, "triton.testing.do_bench", seconds))
-            else:
-                seconds = statistics.median(cupyx.profiler.benchmark(call, n_repeat=300, n_warmup=100).gpu_times[0])
-                found.append((name, library, "cupyx.profiler.benchmark", float(seconds)))
-    return found
+
+def do_bench(library):
+    """It flushes the cache before each call, and gives milliseconds."""
+    from triton.testing import do_bench
+
+    return by_operation(library, lambda call: do_bench(call, warmup=200, rep=500, return_mode="median") / 1000)
+
+
+def cupyx_benchmark(library):
+    """It leaves the cache warm."""
+    from cupyx.profiler import benchmark
+
+    return by_operation(library, lambda call: statistics.median(benchmark(call, n_repeat=300).gpu_times[0]))
+
+
+def nvbench(library):
+    """Its main measurement flushes the cache before each call. It writes its own file, which perfkit can read."""
+    from cuda import bench
+
+    from perfkit.results.readers.nvbench import read
+
+    cupy = backend_of(library).xp
+
+    def timed(state):
+        with cupy.cuda.ExternalStream(state.get_stream().addressof()):
+            call = workloads.operation(cupy, state.get_string("name"))
+            call()  # compiling would wait for a stream that nvbench holds
+            state.exec(lambda launch: call(), batched=False)
+
+    bench.register(timed).add_string_axis("name", list(OPERATIONS))
+    path = Path(sys.argv[1]).with_suffix(".nvbench.json")
+    bench.run_all_benchmarks(["nvbench", "--device", "0", "--timeout", "3", "--json", str(path)])
+    summaries = (row.summary() for row in read(json.loads(path.read_text())).rows)
+    return {name: summary.median or summary.mean for name, summary in zip(OPERATIONS, summaries, strict=True)}
 
 
 if __name__ == "__main__":
-    pynvml.nvmlInit()
-    with contextlib.redirect_stdout(sys.stderr):
-        answer = globals()[sys.argv[1]]()
-    print(json.dumps(answer))
+    try:
+        answer = globals()[sys.argv[2]](sys.argv[3])
+    except (Absent, ModuleNotFoundError) as error:
+        answer = {"absent": str(error)}
+    Path(sys.argv[1]).write_text(json.dumps(answer))

@@ -6,6 +6,7 @@ and returns after LAUNCH, so a timer with a missing fence reads LAUNCH.
 
 import functools
 import os
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +18,9 @@ from .shim import HostKernel
 __version__ = "simulated"
 
 LAUNCH, FENCE, COMPILE, FLUSH = 5e-6, 1e-6, 0.5, 3e-3
-L2_BYTES = 1000
+L2_BYTES, MEMORY_BYTES = 1000, 2**18
+# What `+` or `@` takes, and one `fmaf` of a kernel.
+OPERATOR, STEP = 0.01, 1e-7
 
 
 class _Timeline:
@@ -27,9 +30,20 @@ class _Timeline:
 
 
 def work(seconds, when_cold=0.0):
+    if Stream.current.non_blocking:
+        return work_on_another_stream(seconds)
     _Timeline.now += LAUNCH
     _Timeline.busy_until = max(_Timeline.now, _Timeline.busy_until) + seconds + when_cold * (not _Timeline.cached)
     _Timeline.cached |= bool(when_cold)
+    return None
+
+
+def device_seconds(call):
+    """What the stand-ins for other timers report."""
+    _wait_for(_Timeline.busy_until)
+    start = _Timeline.now + LAUNCH
+    call()
+    return _Timeline.busy_until - start
 
 
 def work_on_another_stream(seconds):
@@ -46,6 +60,8 @@ def _wait_for(moment):
 
 
 time.perf_counter = lambda: _Timeline.now
+if _clock := sys.modules.get("_perfkit_worker.clock"):
+    _clock.now = time.perf_counter
 
 
 @functools.cache
@@ -58,8 +74,17 @@ def _open_context(pid):
 
 
 class Stream:
+    def __init__(self, non_blocking=False):
+        self.non_blocking = non_blocking
+
     def use(self):
         Stream.current = self
+
+    def __enter__(self):
+        self._previous, Stream.current = Stream.current, self
+
+    def __exit__(self, *_):
+        self._previous.use()
 
 
 Stream().use()
@@ -86,7 +111,7 @@ class Device:
     compute_capability, pci_bus_id = "90", "0000:17:00.0"
 
     def __init__(self, id=0):
-        self.id, self.attributes = id, {"L2CacheSize": L2_BYTES}
+        self.id, self.attributes = id, {"L2CacheSize": L2_BYTES, "MultiProcessorCount": 1, "MaxThreadsPerBlock": 1}
 
     def use(self):
         _open_context(os.getpid())
@@ -136,6 +161,14 @@ class ndarray(numpy.ndarray):
         _wait_for(_Timeline.busy_until)
         return numpy.array(self)
 
+    def __add__(self, other):
+        work(OPERATOR)
+        return super().__add__(other)
+
+    def __matmul__(self, other):
+        work(OPERATOR)
+        return super().__matmul__(other)
+
     def fill(self, value):
         work(FLUSH)
         _Timeline.cached = self.nbytes < L2_BYTES
@@ -183,13 +216,18 @@ def RawKernel(code, name):
 
 
 def RawModule(code, options, name_expressions):
-    return SimpleNamespace(get_function=functools.partial(HostKernel, code, options))
+    def get_function(name):
+        kernel = HostKernel(code, options, name)
+        return lambda *launch, shared_mem=0: work(STEP * kernel(*launch))
+
+    return SimpleNamespace(get_function=get_function)
 
 
 asarray, linalg, random = _lift(numpy.array), _Lifted(numpy.linalg), SimpleNamespace(reset_states=lambda: None)
 fft = SimpleNamespace(config=SimpleNamespace(clear_plan_cache=lambda: None))
 cuda = SimpleNamespace(
     Stream=Stream,
+    ExternalStream=lambda address: Stream(),
     get_current_stream=lambda: Stream.current,
     set_allocator=lambda allocator: None,
     set_pinned_memory_allocator=lambda allocator: None,
@@ -201,6 +239,7 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         getDeviceCount=lambda: 2,
         getDeviceProperties=lambda index: {"name": b"Simulated GPU"},
+        memGetInfo=lambda: (MEMORY_BYTES, MEMORY_BYTES),
         runtimeGetVersion=lambda: 13000,
     ),
 )

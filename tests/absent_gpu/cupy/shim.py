@@ -43,11 +43,15 @@ def _packed(argument):
 class HostKernel:
     def __init__(self, code, options, name):
         self._launch = getattr(_library(code, options), f"launch_{name}")
+        self._steps = ctypes.c_long.in_dll(_library(code, options), "shim_steps")
 
     def __call__(self, grid, block, arguments, shared_mem=0):
+        """Gives the number of times that the kernel called `fmaf`."""
+        self._steps.value = 0
         values = [_packed(argument) for argument in arguments]
         geometry = (ctypes.c_uint * 6)(*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
         pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         sizes = (ctypes.c_int * len(values))(*(value.nbytes for value in values))
         if fault := self._launch(geometry, pointers, sizes, len(values)):
             raise RuntimeError(_FAULTS[fault])
+        return self._steps.value

@@ -91,3 +91,7 @@ Outcome launch(void (*kernel)(Parameters...), const Dim* geometry, void** argume
 }  // namespace shim
 
 inline void __syncthreads() { shim::yield(); }
+
+// Counted, so that a kernel can take a known time on the simulated device.
+long shim_steps;
+#define fmaf(a, b, c) (++shim_steps, (a) * (b) + (c))

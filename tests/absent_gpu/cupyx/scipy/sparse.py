@@ -17,6 +17,7 @@ class csr_matrix:
     def __matmul__(self, other):
         if not other.flags.f_contiguous:  # CuPy copies it into Fortran order
             cupy.allocate(other.nbytes)
+        cupy.work(cupy.OPERATOR)
         return cupy.asarray(self._host @ other)
 
     def diagonal(self):
