@@ -20,12 +20,13 @@ needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 
 # Snippets that call `spend` get exact times from real workers, however fast or noisy the machine is.
 FAKE_CLOCK = """
-import time
+import sys, time
 now = 0.0
 def spend(seconds):
     global now
     now += seconds
 time.perf_counter = lambda: now
+if worker := sys.modules.get('_perfkit_worker.clock'): worker.now = worker.cpu = time.perf_counter
 """
 
 
@@ -107,6 +108,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(work)
     monkeypatch.setenv("PERFKIT_LOCK_DIR", str(tmp_path / "locks"))
     monkeypatch.setenv("PERFKIT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("perfkit.measure.pacing.DEFAULT_SOAK", 0.005)  # tests of the soak ask for a longer one
     monkeypatch.setenv("COLUMNS", "160")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # real hardware has its own checks, in gpu/
     for name in ("FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):

@@ -64,7 +64,7 @@ def test_candidates_are_judged_and_the_run_stops_when_they_are_settled(clock):
         pytest.approx(1.1),
         "base",
         False,
-        5,
+        10,
     )
     assert perfkit("show", "result.json", "--format", "json").rows == rows
     assert (
@@ -99,11 +99,10 @@ def test_arms_take_turns_in_fresh_processes_while_the_others_are_frozen():
         [benchmarks.work]
         run = { a = "note(case, 'a')", b = "note(case, 'b')", c = "note(case, 'c')" }
     """
-    assert measure(suite, "--blocks", 2, "--rounds", 6, "--warmups", 2).code == 0
+    assert measure(suite, "--blocks", 2, "--rounds", 6, "--warmups", 2, "--soak", 0).code == 0
     calls = [line.split() for line in Path("calls").read_text().splitlines()]
     assert {frozen for *_, frozen in calls} == {"True"}
     assert len({pid for _, _, pid, _, _ in calls}) == 2 * 3 * (1 + 2)  # a trial and two blocks
-    assert len({server for *_, server, _ in calls}) == 2
     last = stored()["blocks"]["work[case=y]"][-1]
     orders = [[last["arms"][int(index)] for index in word.split(",")] for word in last["rounds"].split()]
     assert [arm for _, arm, *_ in calls[-18:]] == [arm for order in orders for arm in order]

@@ -9,7 +9,7 @@ from simulated import ROUNDS, adaptive_run, result, row, steady
 from perfkit.commands.show import rank
 from perfkit.judge.comparison import compare
 from perfkit.judge.policy import ALPHA, Policy
-from perfkit.measure.pacing import loops_for, pace_for
+from perfkit.measure.pacing import Load, pace_for
 from perfkit.results.model import Settings
 from perfkit.stats import intervals, williams
 from perfkit.stats.summary import summarise
@@ -121,27 +121,33 @@ def test_williams_orders_balance_places_and_neighbours(arms):
     assert orders[1::2] == [order[::-1] for order in orders[::2]]
 
 
-def test_calibration_is_not_fooled_by_one_stall():
+def test_calibration_is_not_fooled_by_one_stall(monkeypatch):
     now, stalls = [0.0], [0.5]
 
     def timer(loops):
         now[0] += loops * 2e-6 + (stalls.pop() if stalls else 0)
 
-    assert calibrate(timer, 0.001, clock=lambda: now[0]) == pytest.approx(2e-6)
+    monkeypatch.setattr("perfkit.worker.clock.now", lambda: now[0])
+    assert calibrate(timer, 0.001) == pytest.approx(2e-6)
+
+
+def pace_of(*costs):
+    return pace_for(list(map(Load, costs)), BenchmarkTable(), Settings(), Traits())
 
 
 def test_arms_share_a_loop_count_unless_they_differ_over_twofold():
-    assert loops_for(1.9e-6, 1e-6, Traits()) == loops_for(1e-6, None, Traits())
-    assert loops_for(3e-6, 1e-6, Traits()) == loops_for(1e-6, None, Traits()) // 3
+    loops_for = pace_of(1e-6, 1e-6).loops_for
+    assert loops_for(Load(1.9e-6), Load(1e-6)) == loops_for(Load(1e-6)) == 300
+    assert loops_for(Load(3e-6), Load(1e-6)) == 100
 
 
 def test_slow_calls_get_one_call_a_sample_and_two_rounds():
-    assert loops_for(0.5, None, Traits()) == 1
-    assert pace_for([0.5, 0.4, 0.6], BenchmarkTable(), Settings(), Traits()).rounds == 2
+    pace = pace_of(0.5, 0.4, 0.6)
+    assert (pace.loops_for(Load(0.5)), pace.rounds) == (1, 2)
 
 
 def test_blocks_lengthen_for_noise_between_rounds_but_not_for_processes_with_speeds_of_their_own():
-    pace, base = pace_for([1e-3, 1e-3], BenchmarkTable(), Settings(), Traits()), steady(1e-3, noise=0)
+    pace, base = pace_of(1e-3, 1e-3), steady(1e-3, noise=0)
     by_round = row([[0.8e-3, 1.25e-3] * (ROUNDS // 2)] * 6)
     by_process = row([[0.8e-3] * ROUNDS, [1.25e-3] * ROUNDS] * 3)
-    assert [pace.rounds_for([(base, new)], Policy()) for new in (base, by_round, by_process)] == [32, 120, 32]
+    assert [pace.rounds_for([(base, new)], Policy()) for new in (base, by_round, by_process)] == [16, 120, 16]

@@ -1,13 +1,27 @@
 """Turning a comparison into pass or fail."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from perfkit._errors import suggest
 from perfkit._quantities import plural
-from perfkit.judge.comparison import Comparison
+from perfkit.judge.comparison import ComparedRow, Comparison
 from perfkit.judge.verdict import Verdict
 
-DEFAULT_GATE = frozenset({Verdict.SLOWER, Verdict.BROKEN, Verdict.REMOVED})
+
+def _got_worse(*metrics: str) -> Callable[[ComparedRow], bool]:
+    return lambda row: any(name in row.metrics and row.metrics[name].verdict is Verdict.SLOWER for name in metrics)
+
+
+# What a gate can fail on besides the verdicts, and how its message says so.
+_FINDINGS: dict[str, tuple[Callable[[ComparedRow], bool], str]] = {
+    "failing": (lambda row: row.fails, "failing"),
+    "outputs-differ": (lambda row: row.outputs_differ, "with a changed output"),
+    "cold": (_got_worse("cold"), "with a slower first call"),
+    "memory": (_got_worse("memory", "device_memory"), "with more memory"),
+}
+DEFAULT_GATE: frozenset[Any] = frozenset({Verdict.SLOWER, Verdict.BROKEN, Verdict.REMOVED})
 _UNJUDGED = (Verdict.INCONCLUSIVE, Verdict.INCOMPARABLE)
 _JUDGED = (Verdict.SLOWER, Verdict.FASTER, Verdict.SAME, Verdict.BROKEN)
 
@@ -18,18 +32,24 @@ class GateOutcome:
     message: str
 
 
-def parse_verdicts(text: str) -> frozenset[Verdict]:
-    names = [name.strip().lower() for name in text.split(",")]
-    for name in names:
-        if name not in list(Verdict):
-            raise ValueError(f"`{name}` is not a verdict; {suggest(name, Verdict)}")
-    return frozenset(map(Verdict, names))
+def parse_verdicts(text: str) -> frozenset[Any]:
+    words, known = {word.strip().lower() for word in text.split(",")}, [*Verdict, *_FINDINGS, "strict"]
+    for word in sorted(words.difference(known)):
+        raise ValueError(f"`{word}` is not a verdict or another word for a gate; {suggest(word, known)}")
+    return frozenset(words | DEFAULT_GATE | _FINDINGS.keys() if "strict" in words else words)
 
 
-def apply_gate(comparison: Comparison, failing: frozenset[Verdict]) -> GateOutcome:
-    counts = comparison.counts
-    unjudged = f"{plural(sum(counts.get(verdict, 0) for verdict in _UNJUDGED), 'row')} could not be judged"
-    if found := [f"{count} {verdict}" for verdict, count in counts.items() if verdict in failing]:
+def apply_gate(comparison: Comparison, failing: frozenset[str]) -> GateOutcome:
+    counts, rows = comparison.counts, comparison.rows
+    not_judged = sum(row.verdict in _UNJUDGED or (row.fails and row.verdict is Verdict.SKIPPED) for row in rows)
+    unjudged = f"{plural(not_judged, 'row')} could not be judged"
+    found = [f"{count} {verdict}" for verdict, count in counts.items() if verdict in failing]
+    found += [
+        f"{count} {words}"
+        for name, (holds, words) in _FINDINGS.items()
+        if name in failing and (count := sum(map(holds, rows)))
+    ]
+    if found:
         return GateOutcome(1, f"gate failed: {', '.join(found)}; {unjudged}")
     if not any(verdict in counts for verdict in _JUDGED):
         return GateOutcome(2, f"the gate has no verdict to go by: {unjudged}")

@@ -14,13 +14,18 @@ DEFAULT_THRESHOLD = 0.05
 ALPHA = 0.04
 
 BLOCKS_WITH_NOTHING_TO_JUDGE = 10
-_MAX_BLOCKS, _MAX_BLOCKS_WITH_BUDGET = 40, 320
-# A checkpoint is a number of blocks after which the verdicts are tested. Each test is a chance of a false alarm,
-# so each gets a share of ALPHA.
-_CHECKPOINTS = {5: 0.20, 7: 0.16, 10: 0.14, 14: 0.12, 20: 0.10, 28: 0.08, 40: 0.08}
-_CHECKPOINTS |= dict.fromkeys([56, 80, 112, 160, 224, 320], 0.01)
-# The rest is for a run that the budget or an interrupt ends between two checkpoints.
-_UNPLANNED_SHARE = 1 - sum(_CHECKPOINTS.values())
+# Without a budget, an unsettled case is given up once it has had this many blocks and this many seconds.
+_PATIENCE_BLOCKS, _PATIENCE_SECONDS = 40, 12.0
+_MAX_BLOCKS = 320
+# A checkpoint is a number of blocks after which the verdicts are tested. Each test is a chance of a false alarm, so
+# each gets a share of ALPHA. The shares may add up to more than one, since neighbouring tests mostly fail together.
+_CHECKPOINTS = {3: 0.03, 4: 0.08, 5: 0.20, 6: 0.06, 7: 0.16, 10: 0.14, 14: 0.12, 20: 0.10, 28: 0.08, 40: 0.08}
+_CHECKPOINTS |= dict.fromkeys([8, 12, 17, 24, 34], 0.06)
+_CHECKPOINTS |= dict.fromkeys([48, 56, 68, 80, 96, 112, 136, 160, 192, 224, 272, _MAX_BLOCKS], 0.01)
+# For a run that the budget or an interrupt ends between two checkpoints.
+_UNPLANNED_SHARE = 0.06
+# For each test of `same`. A change as large as the threshold passes for `same` in under 5% of rows.
+_ALPHA_FOR_SAME = 0.01
 
 
 @dataclass(frozen=True)
@@ -46,17 +51,22 @@ class Policy:
         share = 1.0 if self.blocks or blocks is None else _CHECKPOINTS.get(blocks, _UNPLANNED_SHARE)
         return ALPHA * share / self.comparisons
 
+    @property
+    def alpha_for_same(self) -> float:
+        return ALPHA if self.blocks else _ALPHA_FOR_SAME
+
     def is_checkpoint(self, blocks: int) -> bool:
         return blocks in _CHECKPOINTS
 
     def block_limit(self, *, judged: bool) -> int:
-        most = _MAX_BLOCKS_WITH_BUDGET if self.budgeted else _MAX_BLOCKS
-        return self.blocks or (most if judged else BLOCKS_WITH_NOTHING_TO_JUDGE)
+        return self.blocks or (_MAX_BLOCKS if judged else BLOCKS_WITH_NOTHING_TO_JUDGE)
 
-    def next_stop(self, blocks: int, *, judged: bool) -> int:
-        """The number of blocks at which a case may next turn out to be done."""
-        limit = self.block_limit(judged=judged)
-        return min([limit, *(count for count in _CHECKPOINTS if count > blocks and judged and not self.blocks)])
+    def fewest_blocks(self, *, judged: bool) -> int:
+        return self.blocks or (min(_CHECKPOINTS) if judged else BLOCKS_WITH_NOTHING_TO_JUDGE)
+
+    def gives_up(self, blocks: int, seconds: float) -> bool:
+        impatient = not self.budgeted and blocks >= _PATIENCE_BLOCKS and seconds >= _PATIENCE_SECONDS
+        return blocks >= _MAX_BLOCKS or (impatient and self.is_checkpoint(blocks))
 
 
 def reference_of(rows: Iterable[Row]) -> Row | None:

@@ -51,7 +51,7 @@ def choose_cpus(threads: int, requested: Sequence[int] | None) -> tuple[int, ...
     ranked = []
     for cpu in allowed[::-1]:
         folder = f"/sys/devices/system/cpu/cpu{cpu}"
-        core = read_line(f"{folder}/topology/thread_siblings_list") or str(cpu)
+        core = _core_of(cpu)
         # The efficiency cores of a hybrid processor come last in number, and are not what people mean to measure.
         speed = int(read_line(f"{folder}/cpu_capacity") or read_line(f"{folder}/cpufreq/cpuinfo_max_freq") or 0)
         ranked.append((core in taken_cores, speed, cpu))
@@ -59,6 +59,19 @@ def choose_cpus(threads: int, requested: Sequence[int] | None) -> tuple[int, ...
     fastest = max(speed for _, speed, _ in ranked)
     ranked.sort(key=lambda entry: (entry[0], entry[1] < 0.9 * fastest))
     return tuple(sorted(cpu for _, _, cpu in ranked[:threads]))
+
+
+def split_cpus(threads: int, jobs: int, requested: Sequence[int] | None) -> list[tuple[int, ...]]:
+    """The CPUs of each job, on cores of its own. There are fewer jobs if there are too few cores."""
+    if not abilities().pin:
+        return [()] * max(1, min(jobs, (psutil.cpu_count(logical=False) or 1) // threads))
+    cores = {_core_of(cpu): cpu for cpu in choose_cpus(threads * jobs, requested)}
+    cpus = list(cores.values())
+    return [tuple(cpus[start : start + threads]) for start in range(0, len(cpus) - threads + 1, threads)][:jobs]
+
+
+def _core_of(cpu: int) -> str:
+    return read_line(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu)
 
 
 @contextlib.contextmanager

@@ -11,11 +11,12 @@ from perfkit.measure.pacing import Pace
 from perfkit.processes import kernel_caches
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
+from perfkit.results.masking import mask_document
 from perfkit.results.model import NOT_MEASURED, Block, Note, Row, Settings, Status
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Entry, Suite, definition_hash
 from perfkit.suite.selection import resolve_conditions
-from perfkit.worker.protocol import Loaded, Manner, Open, SetUp, Traits
+from perfkit.worker.protocol import Loaded, Manner, Open, SetUp, Traits, Watched
 
 DEFAULT_TIMEOUT = 60.0
 UNREACHED = Note(NOT_MEASURED, "the run was interrupted before it reached this row")
@@ -33,9 +34,15 @@ class Arm:
     gpu: Watch | None = None
     traits: Traits = field(default_factory=Traits)
     findings: dict[str, str] = field(default_factory=dict)  # the workers' notes, by code
-    manner: Manner = field(default_factory=lambda: Manner(None, False))
+    manner: Manner = field(default_factory=lambda: Manner(None, False, False))
     cold: float | None = None  # with an empty kernel cache
     cost: float = 0.0  # wall seconds that one call adds to a sample
+    preparation: float = 0.0  # the untimed seconds before each sample
+    set_up_seconds: float = 0.0  # with what the first call takes beyond the others
+    watched: Watched | None = None
+    first_call_excess: float = 0.0
+    can_fork: bool = False
+    may_preload: bool = False  # its set-up does not mind which libraries are already imported
     loops: int = 1
     scripted_loops: int | None = None
     check_cost: float = 0.0
@@ -49,7 +56,7 @@ class Arm:
     def end(self, reason: RowEnded) -> None:
         self.vouch_for(reason.loaded)
         self.live, self.row.status = False, reason.status
-        self.row.notes = [Note(reason.code, self.side.scrub(str(reason)))]
+        self.row.notes = [Note(reason.code, self.side.scrub(str(reason))), *filter(None, [reason.remedy])]
         self.row.traceback = reason.traceback and self.side.scrub(reason.traceback)
 
     def vouch_for(self, loaded: Loaded) -> None:
@@ -76,7 +83,9 @@ class CaseRun:
     timeout: float
     pace: Pace | None = None  # known once the case has had its trial
     blocks: int = 0
-    block_seconds: float | None = None
+    visits: int = 0  # how often its arms have been set up for timing
+    visit_seconds: float = 0.0  # of the last, without starting interpreters and templates
+    seconds: float = 0.0  # of all of them
     done: bool = False
     script: list[Block] = field(default_factory=list)  # of a run that is being replayed
 
@@ -112,15 +121,17 @@ class CaseRun:
 
     def open(self, pool: Pool, arm: Arm, *, launch: Launch | None = None, heap_seed: int | None = None) -> Worker:
         """A new process that knows the arm's program. One with a `heap_seed` is going to be timed."""
-        worker = pool.start(launch or arm.launch, arm.side.place)
-        worker.timeout = self.timeout
-        try:
-            job = arm.entry.program, arm.side.place, str(self.folder), arm.index, arm.launch.threads
-            worker.ask(Open(*job, heap_seed))
-        except BaseException:
-            worker.close()
-            raise
-        return worker
+        return pool.start(launch or arm.launch, self.job_of(arm, heap_seed), self.timeout, from_template=not launch)
+
+    def job_of(self, arm: Arm, heap_seed: int | None) -> Open:
+        return Open(arm.entry.program, arm.side.place, str(self.folder), arm.index, arm.launch.threads, heap_seed)
+
+    @property
+    def shared_launches(self) -> set[Launch]:
+        """Those that serve both arms of every comparison that they have a part in."""
+        paired = {arm for pair in self.contests for arm in pair}
+        unequal = {arm.launch for base, new in self.contests if base.launch != new.launch for arm in (base, new)}
+        return {arm.launch for arm in paired} - unequal - {arm.launch for arm in self.live if arm not in paired}
 
 
 def resources_of(runs: list[CaseRun]) -> set[str]:
@@ -144,7 +155,7 @@ def plan_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, f
                 candidate=entry.candidate.name,
                 benchmark=case.benchmark.name,
                 # Strict JSON has no inf or nan, which are fair parameters.
-                params=json.loads(json.dumps(case.params), parse_constant=str),
+                params=mask_document(json.loads(json.dumps(case.params), parse_constant=str)),
                 status=Status.SKIPPED,
                 notes=[Note("skip", "left out by the suite's `skip`") if skipped else UNREACHED],
                 definition=definition_hash(entry, ()),

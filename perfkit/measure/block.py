@@ -8,11 +8,11 @@ from statistics import fmean, median
 
 from perfkit.judge.policy import Policy
 from perfkit.machine.cpus import running_on
-from perfkit.machine.nvml import multi_process_service
 from perfkit.measure.arms import UNREACHED, Arm, CaseRun
 from perfkit.measure.pacing import Pace
+from perfkit.measure.visit import Visit
+from perfkit.processes import interrupts
 from perfkit.processes.interrupts import shielded
-from perfkit.processes.pool import Pool
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.results.metrics import Metric
 from perfkit.results.model import Block, GpuState, Process, Status
@@ -24,6 +24,7 @@ _CONTROL_SAMPLES = 5
 # A check that takes longer is repeated after the first block only.
 CHEAP_CHECK = 0.02
 _TIMER_BOUND = 1e-6
+_ONE_CALL = 1e-12  # a lead-in that any call outlasts
 
 
 @dataclass
@@ -35,17 +36,23 @@ class _Turns:
 
 class BlockRun:
     def __init__(
-        self, run: CaseRun, pool: Pool, policy: Policy, controls: Worker | None, seed: int, start: float
+        self, run: CaseRun, visit: Visit, policy: Policy, controls: Worker | None, seed: int, start: float, length: int
     ) -> None:
+        """`length` is a multiple of the usual number of rounds."""
         assert run.pace
-        self._run, self._pool, self._controls = run, pool, controls
+        self._run, self._visit, self._controls = run, visit, controls
         self._pace: Pace = run.pace
         self._index, self._start = run.blocks, start
         rng = random.Random(f"{seed}/{run.case.name}/{run.blocks}")
         self._heap_seed = rng.getrandbits(32)
         self._arms = rng.sample(run.live, len(run.live))
         seats = rng.sample(range(len(self._arms)), len(self._arms))
-        orders = williams.schedule(len(seats), self._pace.rounds_for(run.contest_rows, policy))
+        rounds = max(length * self._pace.rounds, self._pace.rounds_for(run.contest_rows, policy))
+        orders = williams.schedule(len(seats), rounds)
+        # Each block starts at another point of the cycle of rare costs, or it would always meet as many of them.
+        self._skipped_samples = (
+            rng.randrange(self._pace.rounds) if self._pace.soak_share and not self._pace.lead_in else 0
+        )
         self._schedule = [[seats[place] for place in order] for order in orders]
         if run.script:
             self._follow(run.script[run.blocks])
@@ -84,8 +91,9 @@ class BlockRun:
         return [[arm] for arm in self._arms]
 
     def _measure_together(self, group: list[Arm]) -> None:
-        # Before our own processes are among them.
-        neighbours = {arm: arm.gpu.count_processes() for arm in group if arm.gpu}
+        # Before this block's processes are among them.
+        counts = {arm: arm.gpu.count_processes() for arm in group if arm.gpu}
+        neighbours = {arm: count and max(0, count - self._visit.pool.spares) for arm, count in counts.items()}
         for arm in group:
             self._start_arm(arm)
         before = {arm: GpuState(**arm.gpu.read()) for arm in group if arm.gpu}
@@ -123,34 +131,45 @@ class BlockRun:
     def _start_arm(self, arm: Arm) -> None:
         turns, pace = self._turns[arm], self._pace
         with self._contained(arm):
-            worker = turns.worker = self._run.open(self._pool, arm, heap_seed=self._heap_seed)
-            worker.may_freeze = not (arm.traits.accelerator and multi_process_service())
-            arm.set_up(worker)
-            cold = worker.ask(protocol.FirstCall())
-            if not arm.traits.accelerator:
-                turns.process.metrics["cold"] = cold
-            elif arm.cold and not self._index:  # only the trial had an empty kernel cache
-                turns.process.metrics["cold"] = arm.cold
-            if arm.cost < pace.warmup_seconds:
-                worker.ask(protocol.WarmUp(arm.loops, pace.warmup_seconds), pace.warmup_seconds)
-            # The first launch after another process had the GPU pays for the switch.
-            rewarm = (arm.loops > 1 and not arm.manner.calls_per_sample) or (
+            worker, turns.process = self._visit.start(arm, self._heap_seed)
+            turns.worker = worker
+            # A fork has yet to touch its pages, which its first call would pay for.
+            batches = self._skipped_samples or int(turns.process.template is not None)
+            seconds = pace.warmup_seconds if arm.cost + arm.preparation < pace.warmup_seconds else 0
+            if batches or seconds:
+                worker.ask(protocol.WarmUp(arm.loops, batches, seconds), seconds + batches * self._sample_seconds(arm))
+            # One call brings back what the other arm pushed out of the caches, and pays for a GPU's change of process.
+            rewarm = (arm.loops > 1 and not pace.soak_share) or (
                 arm.traits.accelerator and arm.cost < protocol.SLOW_CALL
             )
-            worker.ask(protocol.StartSampling(arm.loops, pace.warmups, len(self._schedule), rewarm))
+            lead_in = 0.0 if arm.manner.calls_per_sample else pace.lead_in or rewarm * _ONE_CALL
+            worker.ask(protocol.StartSampling(arm.loops, pace.warmups, len(self._schedule), lead_in))
             worker.freeze()
 
+    def _sample_seconds(self, arm: Arm) -> float:
+        """What a sample is expected to take, where that is long."""
+        return arm.watched.seconds if arm.watched and self._pace.soak_share else 0.0
+
     def _round(self, order: list[int], *, warmup: bool) -> None:
-        for arm in (self._arms[index] for index in order):
-            turns = self._turns[arm]
-            if not arm.live or not turns.worker:
-                continue
-            with self._contained(arm):
-                turns.worker.thaw()
-                sample = turns.worker.ask(protocol.TakeSample())
-                turns.worker.freeze()
+        interrupts.check()
+        arms = [self._arms[index] for index in order]
+        # All arms prepare first, so that their samples still follow each other closely.
+        for arm in (arm for arm in arms if arm.manner.prepares_samples):
+            self._turn(arm, protocol.PrepareSample())
+        for arm in arms:
+            if sample := self._turn(arm, protocol.TakeSample()):
+                turns = self._turns[arm]
                 (turns.process.warmups if warmup else turns.process.values).append(sample.seconds / arm.loops)
                 turns.samples += [] if warmup else [sample]
+
+    def _turn(self, arm: Arm, request: protocol.Request[protocol.R]) -> protocol.R | None:
+        if arm.live and (worker := self._turns[arm].worker):
+            with self._contained(arm):
+                worker.thaw()
+                reply = worker.ask(request, self._sample_seconds(arm))
+                worker.freeze()
+                return reply
+        return None
 
     def _time_controls(self) -> None:
         if self._controls:
@@ -175,8 +194,8 @@ class BlockRun:
             arm.side.result.pyperf_metadata = public_pyperf_metadata(reply.metadata)
             if self._index == 0 or arm.check_cost < CHEAP_CHECK:
                 self._check_again(arm, worker)
-            worker.ask(protocol.TearDown())
-            worker.close()
+            self._visit.finish(arm, worker)
+            self._turns[arm].worker = None
 
     def _check_again(self, arm: Arm, worker: Worker) -> None:
         try:

@@ -1,34 +1,38 @@
-"""The run as a whole: sweeps over the cases, one block each, until every case is done or the budget is spent."""
+"""The run as a whole: the cases are visited in rotation, until every one is settled or the budget is spent."""
 
+import contextlib
 import functools
 import shutil
+import threading
 import time
-from collections.abc import Callable, Container
+from collections import Counter, deque
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
-from statistics import fmean
+from statistics import median
 
 from perfkit._quantities import format_seconds, plural
 from perfkit.judge.paired import is_settled
 from perfkit.judge.policy import Policy
 from perfkit.machine import locks, nvml, platforms
-from perfkit.measure import pacing
-from perfkit.measure.arms import DEFAULT_TIMEOUT, CaseRun, plan_case, resources_of
-from perfkit.measure.block import CHEAP_CHECK, BlockRun
+from perfkit.machine.cpus import split_cpus
+from perfkit.measure.arms import CaseRun, plan_case, resources_of
+from perfkit.measure.block import CHEAP_CHECK
+from perfkit.measure.forecast import Forecast
+from perfkit.measure.lane import Lane
 from perfkit.measure.progress import Observer, Position
 from perfkit.measure.throttle import PROGRESS_SHARE, SAVING_SHARE, Throttle
-from perfkit.measure.trial import Trials
+from perfkit.processes import interrupts
 from perfkit.processes.interrupts import shielded
-from perfkit.processes.pool import Launch, Pool
-from perfkit.processes.workers import RowEnded, Worker
 from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Result, Settings, Status
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
-from perfkit.worker.protocol import TimeControls
 
 # Calls this slow make a run long enough to warn of.
 _ANNOUNCED_CALL = 0.25
-_FIRST_REPLACEMENT = 2
+# Collecting, copying and building count towards the budget, but may take no more than this share of it.
+_PREPARATION_SHARE = 0.25
 
 
 class Engine:
@@ -41,9 +45,8 @@ class Engine:
         workspace: Workspace,
         observer: Observer,
     ) -> None:
-        self._sides, self._settings, self._observer = sides, settings, observer
-        self._pool = Pool(workspace)
-        self._suite = suite
+        self._suite, self._sides, self._settings = suite, sides, settings
+        self._workspace, self._observer = workspace, observer
         data = workspace.folder / "data"
         self.runs = [plan_case(suite, case, sides, settings, data / str(i)) for i, case in enumerate(cases)]
         for side in sides:
@@ -51,11 +54,12 @@ class Engine:
             side.result.complete = False
             for limitation in platforms.limitations():
                 side.result.add_note("platform", f"on this platform {limitation}")
-        self._controls: dict[tuple[int, ...], Worker] = {}
         self._saving, self._progress = Throttle(SAVING_SHARE), Throttle(PROGRESS_SHARE)
         self._policy = Policy.for_run(settings)
-        self._began = time.perf_counter()
-        self._start_up_seconds = 0.0
+        self._siblings = Counter(run.arms[0].entry.program.shared for run in self.runs)
+        self._trial_seconds: list[float] = []
+        self._bookkeeping, self._gpu = threading.Lock(), threading.Lock()
+        self._budget, self._budget_was_doubted = settings.budget, False
 
     def resume(self, earlier: Result) -> None:
         """Take over what an interrupted run of the same cases had measured."""
@@ -67,7 +71,7 @@ class Engine:
             run.blocks = len(earlier.blocks.get(run.case.name, ()))
             for arm in run.arms:
                 if (row := rows.get(arm.row.key)) and not row.unmeasured:
-                    arm.row, arm.live = row, row.status is Status.OK
+                    arm.row, arm.live = row, row.status is Status.OK and row.is_timed
             run.choose_baselines()
             run.done = self._is_done(run)
         side.result.rows = [arm.row for run in self.runs for arm in run.arms]
@@ -85,147 +89,159 @@ class Engine:
     def run(self, save: Callable[[], None]) -> None:
         """Fill in the sides' results. An interrupt leaves them saved and marked incomplete, and is raised."""
         earlier_seconds = self._sides[0].result.recordings[-1].seconds or 0
-        with locks.reserve(resources_of(self.runs), self._observer.say), nvml.library() as library:
-            self._trials = Trials(self._suite, self._settings, self._pool, library)
-            self._began = time.perf_counter()
+        if self._budget and self._observer.began:
+            self._budget -= min(time.perf_counter() - self._observer.began, _PREPARATION_SHARE * self._budget)
+        self._observer.began, self._save = None, save
+        self._queue = deque(run for run in self.runs if not run.done)
+        self._untried = len(self._queue)
+        self._count_comparisons()
+        groups = self._cpus_of_jobs()
+        resources = resources_of(self.runs) | {f"CPU {cpu}" for group in groups for cpu in group or ()}
+        with locks.reserve(resources, self._observer.say), nvml.library() as library:
+            lanes = [Lane(self._suite, self._settings, self._workspace, library, cpus) for cpus in groups]
+            self._began, self._forecast, self._jobs = time.perf_counter(), Forecast(self.runs, len(lanes)), len(lanes)
             try:
                 with shielded():
                     self._saving.if_due(save)
-                while open_runs := [run for run in self.runs if not run.done]:
-                    self._sweep(open_runs, save)
+                self._work(lanes[0]) if len(lanes) == 1 else self._work_side_by_side(lanes)
                 for side in self._sides:
                     side.result.complete = True
             finally:
                 with shielded():
-                    self._end_sweep()
                     for side in self._sides:
-                        recording = side.result.recordings[-1]
-                        recording.seconds = round(earlier_seconds + self._elapsed(), 3)
+                        side.result.recordings[-1].seconds = round(earlier_seconds + self._elapsed(), 3)
                     save()
+
+    def _cpus_of_jobs(self) -> list[tuple[int, ...] | None]:
+        if (jobs := min(self._settings.jobs, len(self.runs))) <= 1:
+            return [None]
+        threads = max(arm.launch.threads for run in self.runs for arm in run.arms)
+        groups = split_cpus(threads, jobs, self._settings.cpus)
+        if len(groups) < jobs:
+            possible = plural(max(1, len(groups)), "job")
+            self._observer.say(f"--jobs {jobs}: there are cores for only {possible} of {plural(threads, 'thread')}")
+        return [*groups] if len(groups) > 1 else [None]
+
+    def _work_side_by_side(self, lanes: list[Lane]) -> None:
+        with ThreadPoolExecutor(len(lanes)) as threads:
+            jobs = [threads.submit(self._work, lane) for lane in lanes]
+            try:
+                for job in wait(jobs, return_when=FIRST_EXCEPTION).done:
+                    job.result()
+            finally:
+                with shielded(), interrupts.stopping_other_threads():
+                    wait(jobs)
+
+    def _work(self, lane: Lane) -> None:
+        try:
+            while run := self._next_case():
+                uses_gpu = any(arm.row.device != "cpu" for arm in run.live)
+                with self._gpu if uses_gpu else contextlib.nullcontext():
+                    self._attend_to(run, lane)
+                if not run.done:
+                    self._queue.append(run)
+        finally:
+            with shielded():
+                lane.close()
+
+    def _next_case(self) -> CaseRun | None:
+        interrupts.check()
+        with self._bookkeeping:
+            return self._queue.popleft() if self._queue else None
 
     def _elapsed(self) -> float:
         return time.perf_counter() - self._began
 
-    def _sweep(self, runs: list[CaseRun], save: Callable[[], None]) -> None:
-        spent = self._pool.start_up_seconds
-        for run in runs:
-            if self._over_budget(run):
-                self._stop_for_budget(run)
-                continue
+    def _attend_to(self, run: CaseRun, lane: Lane) -> None:
+        if self._over_budget(run, lane):
+            run.done = True
+            for side in self._sides:
+                side.result.add_note("budget-spent", f"the budget of {self._settings.budget:g} s ended the run early")
+            return
+        with self._bookkeeping:
             self._progress.if_due(functools.partial(self._report_position, run))
-            before = run.live
-            if run.pace is None:
-                self._begin_case(run)
-            if run.live:
-                self._measure_block(run)
+        before, is_new = run.live, run.pace is None
+        lane.take(run)
+        if is_new:
+            self._begin_case(run, lane)
+        if run.live:
+            siblings, controlled = self._siblings[run.arms[0].entry.program.shared], len(self._sides) == 1
+            lane.visit(run, self._policy, siblings, self._elapsed(), controlled=controlled and not self._settings.smoke)
+        with self._bookkeeping:
             for arm in before:
                 if arm.row.status in (Status.FAILED, Status.WRONG):
                     self._observer.say(f"{run.case.name}/{arm.label} {arm.row.status}: {arm.row.notes[0].message}")
-            self._count_comparisons()
+            self._untried -= is_new
+            if is_new and not self._untried:
+                self._count_comparisons()
             run.done = self._is_done(run)
             self._drop_unneeded_data(run)
             with shielded():
-                self._saving.if_due(save)
-        self._end_sweep(keep=self._reusable(runs))
-        self._start_up_seconds = self._pool.start_up_seconds - spent
+                self._saving.if_due(self._save)
 
     def _is_done(self, run: CaseRun) -> bool:
         if run.script:
             return not run.live or run.blocks >= len(run.script)
-        return not run.live or is_settled(run.contest_rows, run.blocks, self._policy)
+        # A result of one side is there to be compared with another, which needs more blocks than its own verdicts do.
+        if run.live and len(self._sides) == 1 and run.blocks < self._policy.block_limit(judged=False):
+            return False
+        return not run.live or is_settled(run.contest_rows, run.blocks, self._policy, run.seconds)
 
-    def _end_sweep(self, keep: Container[Launch] = ()) -> None:
-        while self._controls:
-            self._controls.popitem()[1].close()
-        self._pool.refresh(keep)
-
-    def _reusable(self, runs: list[CaseRun]) -> set[Launch]:
-        """An interpreter that is slow to start is kept if it serves both arms of each of its comparisons.
-
-        Its layout and hash seed then cancel. It is still replaced before the first checkpoint, and after each.
-        """
-        blocks = max(run.blocks for run in runs)
-        if blocks == _FIRST_REPLACEMENT or self._policy.is_checkpoint(blocks):
-            return set()
-        runs = [run for run in runs if not run.done]
-        shared = {arm for run in runs for pair in run.contests if pair[0].launch == pair[1].launch for arm in pair}
-        unshared = {a.launch for run in runs for pair in run.contests if pair[0].launch != pair[1].launch for a in pair}
-        alone = {arm.launch for run in runs for arm in run.live if arm not in shared}
-        return {arm.launch for arm in shared if arm.launch.is_slow_to_start} - unshared - alone
-
-    def _begin_case(self, run: CaseRun) -> None:
-        self._trials.hold(run)
-        if not run.live:
+    def _begin_case(self, run: CaseRun, lane: Lane) -> None:
+        start, spent = time.perf_counter(), lane.pool.start_up_seconds
+        lane.hold_trial(run)
+        self._trial_seconds.append(time.perf_counter() - start - (lane.pool.start_up_seconds - spent))
+        if not run.pace or self._settings.smoke:
             return
         costs = [arm.cost for arm in run.live]
-        if self._settings.smoke:
-            run.pace = pacing.SMOKE
-            return
-        run.pace = pacing.pace_for(costs, run.case.benchmark.table, self._settings, run.traits)
+        block = sum(arm.set_up_seconds + (arm.cost + arm.preparation) * (1 + run.pace.rounds) for arm in run.live)
         if max(costs) >= _ANNOUNCED_CALL:
-            block = sum(costs) * (1 + run.pace.warmups + run.pace.rounds)
-            blocks = self._policy.next_stop(0, judged=bool(run.contests))
+            blocks = self._policy.fewest_blocks(judged=bool(run.contests))
             self._observer.say(
                 f"{run.case.name} takes {format_seconds(max(costs))} a call, so {plural(blocks, 'block')} of "
                 f"{plural(run.pace.rounds, 'round')} will take {format_seconds(block * blocks)}; --budget limits that"
             )
+        self._doubt_budget(run, block + lane.import_seconds(run) * len(costs))
 
-    def _measure_block(self, run: CaseRun) -> None:
-        controls = self._controls_for(run.live[0].launch)
-        started, spent = self._elapsed(), self._pool.start_up_seconds
-        BlockRun(run, self._pool, self._policy, controls, self._settings.seed or 0, started).measure()
-        run.block_seconds = self._elapsed() - started - (self._pool.start_up_seconds - spent)
-
-    def _controls_for(self, launch: Launch) -> Worker | None:
-        """Two sides that take turns need none."""
-        if len(self._sides) > 1 or self._settings.smoke:
-            return None
-        if launch.cpus not in self._controls:
-            try:
-                worker = self._pool.start(replace(launch, threads=1, env=(), preload=()), self._sides[0].place)
-                worker.timeout = DEFAULT_TIMEOUT
-                self._controls[launch.cpus] = worker
-                worker.ask(TimeControls())
-            except RowEnded:
-                return None
-        return self._controls[launch.cpus]
+    def _doubt_budget(self, run: CaseRun, block: float) -> None:
+        """Say as soon as it shows that the trial and first block, which every case gets, will not fit."""
+        others = (self._untried - 1) / self._jobs
+        visits = [other.visit_seconds for other in self.runs if other.visits] or [0.0]
+        needed = self._elapsed() + block + others * (median(self._trial_seconds) + median(visits))
+        if self._budget and needed > 1.1 * self._budget and not self._budget_was_doubted:
+            self._budget_was_doubted = True
+            set_up = format_seconds(max(arm.set_up_seconds for arm in run.live))
+            self._observer.say(
+                f"the budget of {self._settings.budget:g} s cannot hold: every case gets a trial and one block, which "
+                f"will take about {format_seconds(needed)} for {plural(len(self.runs), 'case')} ({run.case.name} needs "
+                f"{set_up} to set up); select fewer cases, or raise --budget"
+            )
 
     def _count_comparisons(self) -> None:
-        """Once, when every case has had its trial, which is before any verdict is tested."""
-        untried = (run.pace is None and run.live and not run.done for run in reversed(self.runs))
-        if self._sides[0].result.comparisons or any(untried):
+        """How many share the error rate: at first all that there could be, and after the trials the true number."""
+        if self._sides[0].result.comparisons:
             return
         shards = self._settings.selection.shard[1] if self._settings.selection.shard else 1
-        self._policy = replace(self._policy, comparisons=max(1, shards * sum(len(run.contests) for run in self.runs)))
-        for side in self._sides:
+        count = sum(len(run.live) if self._untried else len(run.contests) for run in self.runs)
+        self._policy = replace(self._policy, comparisons=max(1, shards * count))
+        for side in self._sides if not self._untried else ():
             side.result.comparisons = self._policy.comparisons
 
-    def _over_budget(self, run: CaseRun) -> bool:
+    def _over_budget(self, run: CaseRun, lane: Lane) -> bool:
         """Every case gets one block, whatever the budget."""
-        budget = self._settings.budget
-        return bool(budget and run.blocks and not run.script and self._elapsed() + (run.block_seconds or 0) > budget)
-
-    def _stop_for_budget(self, run: CaseRun) -> None:
-        run.done = True
-        for side in self._sides:
-            side.result.add_note("budget-spent", f"the budget of {self._settings.budget:g} s ended the run early")
+        needed = run.visit_seconds + lane.import_seconds(run) * len(run.live)
+        return bool(self._budget and run.blocks and not run.script and self._elapsed() + needed > self._budget)
 
     def _drop_unneeded_data(self, run: CaseRun) -> None:
         """Expected results can be large, and a slow check is not repeated."""
         if run.done:
             shutil.rmtree(run.folder, ignore_errors=True)
-        elif run.blocks == 1 and all(arm.check_cost >= CHEAP_CHECK for arm in run.live):
+        elif run.visits == 1 and all(arm.check_cost >= CHEAP_CHECK for arm in run.live):
             shutil.rmtree(run.folder / "arrays", ignore_errors=True)
 
     def _report_position(self, current: CaseRun) -> None:
-        open_runs = [run for run in self.runs if not run.done]
-        remaining = None
-        if known := [run.block_seconds for run in self.runs if run.block_seconds]:
-            typical = fmean(known)
-            left = [self._policy.next_stop(r.blocks, judged=r.is_judged) - r.blocks for r in open_runs]
-            remaining = sum(n * (run.block_seconds or typical) for n, run in zip(left, open_runs, strict=True))
-            remaining += (max(left) - 1) * (self._start_up_seconds or self._pool.start_up_seconds)
-            if self._settings.budget and current.blocks:
-                remaining = max(0.0, min(remaining, self._settings.budget - self._elapsed()))
-        cases = len(open_runs), len(self.runs)
+        remaining = self._forecast.seconds_left(self._policy, self._elapsed(), self._trial_seconds)
+        if remaining and self._budget and current.blocks:
+            remaining = max(0.0, min(remaining, self._budget - self._elapsed()))
+        cases = sum(not run.done for run in self.runs), len(self.runs)
         self._observer.advance(Position(current.blocks + 1, current.case.name, *cases, self._elapsed(), remaining))

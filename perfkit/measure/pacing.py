@@ -4,19 +4,33 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple
 
 from perfkit.judge.policy import Policy
 from perfkit.results.model import Row, Settings
 from perfkit.stats import williams
 from perfkit.suite.schema import BenchmarkTable
-from perfkit.worker.protocol import SLOW_CALL, Traits
+from perfkit.worker.protocol import SLOW_CALL, Traits, Watched
 
+DEFAULT_SOAK = 0.2
 # A block's rounds, and the seconds that one arm may spend on them: at first, and when the noise asks for more.
-_USUAL = 32, 0.1
-_MOST = 120, 0.6
+_USUAL = 16, 0.03
+_MOST = 120, 0.4
 # A block should know its own ratio to this share of the change that is to be told from none.
 # Beyond that, more blocks buy more than longer ones.
-_PRECISION = 0.75
+_PRECISION = 0.5
+# A sample with a set-up of its own lasts a tenth as long as that, but no longer than this.
+_LONGEST_PREPARED_SAMPLE = 0.01
+# A block of a case with rare costs spans about this many of them, or else the whole soak.
+_SPIKES_IN_A_BLOCK = 8
+
+
+class Load(NamedTuple):
+    """What the trial found out about one arm."""
+
+    cost: float  # the seconds that a call adds to a sample
+    preparation: float = 0.0  # the untimed seconds before each sample
+    watched: Watched | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,9 @@ class Pace:
     round_step: int
     warmups: int
     warmup_seconds: float
+    sample_seconds: float
+    soak_share: float = 0.0  # above 0, a block repeats this share of the soak's calls, and is judged on their total
+    lead_in: float = 0.0  # untimed calls before each sample use up what became ready while the arm was frozen
 
     def rounds_for(self, contests: Sequence[tuple[Row, Row]], policy: Policy) -> int:
         """For the next block: more while the noise between rounds is large beside the change or the threshold."""
@@ -34,8 +51,23 @@ class Pace:
         wanted = max((_rounds_wanted(base, new, policy) for base, new in contests if new.processes), default=0)
         return max(self.rounds, min(self.most_rounds, math.ceil(wanted / self.round_step) * self.round_step))
 
+    def loops_for(self, own: Load, partner: Load | None = None) -> int:
+        """Two arms that are compared make equally many calls, unless they differ over twofold in speed."""
+        counts = [self._calls_in_a_sample(load) for load in (own, partner or own)]
+        shared = max(counts) if self.soak_share else counts[1]
+        return max(1, round(shared if 0.5 <= counts[0] / counts[1] <= 2 else counts[0]))
 
-SMOKE = Pace(rounds=1, most_rounds=1, round_step=1, warmups=0, warmup_seconds=0)
+    def _calls_in_a_sample(self, load: Load) -> float:
+        if self.soak_share and load.watched:
+            return load.watched.calls * self.soak_share / self.rounds
+        return self.sample_seconds / load.cost
+
+
+SMOKE = Pace(rounds=1, most_rounds=1, round_step=1, warmups=0, warmup_seconds=0, sample_seconds=1e-12)
+
+
+def soak_for(table: BenchmarkTable, settings: Settings) -> float:
+    return next(seconds for seconds in (settings.soak, table.soak, DEFAULT_SOAK) if seconds is not None)
 
 
 def _rounds_wanted(base: Row, new: Row, policy: Policy) -> float:
@@ -49,13 +81,6 @@ def _rounds_wanted(base: Row, new: Row, policy: Policy) -> float:
     return (noise / (_PRECISION * max(abs(centre), math.log1p(policy.threshold_for(new)), 1e-4))) ** 2
 
 
-def loops_for(cost: float, partner_cost: float | None, traits: Traits) -> int:
-    """An arm takes the count of the arm that it is compared with, unless their calls differ over twofold."""
-    if partner_cost and 0.5 <= cost / partner_cost <= 2:
-        cost = partner_cost
-    return max(1, round(traits.sample_seconds / cost))
-
-
 def _affordable(limits: tuple[int, float], slowest: float, design: int) -> int:
     """Whole Williams designs if there is time for one, and otherwise mirrored pairs."""
     rounds, seconds = limits
@@ -64,16 +89,22 @@ def _affordable(limits: tuple[int, float], slowest: float, design: int) -> int:
     return min(math.ceil(rounds / design) * design, max(2, affordable // step * step))
 
 
-def pace_for(costs: Sequence[float], table: BenchmarkTable, settings: Settings, traits: Traits) -> Pace:
-    slowest = max(*costs, traits.sample_seconds)
-    design = len(williams.design(len(costs)))
-    usual, most = (settings.rounds or _affordable(limits, slowest, design) for limits in (_USUAL, _MOST))
-    warmups = (settings.warmups, table.warmups, 0 if min(costs) >= SLOW_CALL else 1)
-    seconds = (settings.warmup_time, table.warmup_time, traits.warmup_seconds)
-    return Pace(
-        usual,
-        most,
-        design if usual >= design else 2,
-        next(count for count in warmups if count is not None),
-        next(time for time in seconds if time is not None),
-    )
+def pace_for(loads: Sequence[Load], table: BenchmarkTable, settings: Settings, traits: Traits) -> Pace:
+    preparation, design = max(load.preparation for load in loads), len(williams.design(len(loads)))
+    sample = max(traits.sample_seconds, min(_LONGEST_PREPARED_SAMPLE, preparation / 10))
+    slowest = max(*(load.cost for load in loads), sample) + preparation
+    is_slow = min(load.cost for load in loads) + preparation >= SLOW_CALL / 10
+    warmups = next(count for count in (settings.warmups, table.warmups, 0 if is_slow else 1) if count is not None)
+    asked_seconds = next((time for time in (settings.warmup_time, table.warmup_time) if time is not None), None)
+    if not (unusual := [load.watched for load in loads if load.watched and not load.watched.is_plain]):
+        usual, most = (settings.rounds or _affordable(limits, slowest, design) for limits in (_USUAL, _MOST))
+        seconds = traits.warmup_seconds if asked_seconds is None else asked_seconds
+        return Pace(usual, most, design if usual >= design else 2, warmups, seconds, sample)
+    # No warm-up by the clock, so that identical arms make the same calls, and meet the same rare costs.
+    soak, warmups = soak_for(table, settings), settings.warmups or table.warmups or 0
+    if any(watched.waits for watched in unusual):
+        rounds = settings.rounds or 2
+        return Pace(rounds, rounds, 2, warmups, asked_seconds or 0, sample, soak_share=1, lead_in=soak / 8)
+    share = max(1 if watched.slows_down else min(1, _SPIKES_IN_A_BLOCK / watched.spikes) for watched in unusual)
+    rounds = settings.rounds or _affordable((32, soak * share), slowest, design)
+    return Pace(rounds, rounds, 2, warmups, asked_seconds or 0, sample, soak_share=share)

@@ -10,11 +10,13 @@ class Position:
     cases_left: int
     cases: int
     elapsed: float
-    remaining: float | None  # if every open verdict is settled at its next checkpoint
+    remaining: float | None  # an estimate
 
 
 class Observer:
     """Says nothing."""
+
+    began: float | None = None  # when the command did, by `time.perf_counter`, until a run has counted that time
 
     def say(self, message: str) -> None:
         """Something that the user should know now."""

@@ -16,9 +16,15 @@ from perfkit.processes import kernel_caches
 from perfkit.processes.pool import Pool
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.results.metrics import Metric
-from perfkit.results.model import ArrayShape, Settings, Status
+from perfkit.results.model import ArrayShape, Note, Settings, Status
 from perfkit.suite.model import Suite, definition_hash
 from perfkit.worker import protocol
+
+_REMEDY = "undo that in `before`, or set `fresh = true` to time a first call"
+_FIRST_CALL_ONLY = (
+    f"only the first call does the work, as with an import, a cached result or a sort in place; {_REMEDY}"
+)
+_FAILS_WHEN_REPEATED = f"the first call worked and a later one failed, so a call may use something up; {_REMEDY}"
 
 
 class Trials:
@@ -37,7 +43,7 @@ class Trials:
             key = (id(arm.side), arm.launch, program.device, program.requires)
             if key not in self._probed:
                 try:
-                    with contextlib.closing(run.open(self._pool, arm)) as worker:
+                    with contextlib.closing(run.open(self._pool, arm, launch=arm.launch)) as worker:
                         self._probed[key] = worker.ask(protocol.Probe())
                 except RowEnded as reason:
                     self._probed[key] = reason
@@ -62,12 +68,8 @@ class Trials:
             helpers = set().union(*(other.helpers for other in run.arms if other.entry is arm.entry))
             if arm.live or arm.row.status is Status.OK:
                 arm.row.definition = definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers])
-            if arm.live and not self._settings.smoke:
-                arm.loops = (
-                    arm.manner.calls_per_sample
-                    or arm.scripted_loops
-                    or pacing.loops_for(arm.cost, arm.baseline.cost if arm.baseline else None, run.traits)
-                )
+        _note_first_calls(run)
+        _share_interpreters([arm for arm in run.live if arm.may_preload and not arm.traits.accelerator])
 
     def _prepare_inputs(self, run: CaseRun) -> None:
         """On the last side, whose suite this is, or else on an earlier one."""
@@ -98,20 +100,27 @@ class Trials:
 
         That is unless the set-up changes the environment, which they may have to see.
         """
-        plain, key = arm.launch, (arm.launch, arm.row.candidate, repr(run.case.benchmark.table.setup))
+        plain, key = (
+            arm.launch,
+            (arm.launch, arm.row.candidate, arm.entry.program.shared, repr(run.case.benchmark.table.setup)),
+        )
         for preload in dict.fromkeys([self._preloads.get(key, plain.preload), plain.preload]):
             arm.launch = replace(plain, preload=preload)
-            kernel_caches.empty(run.folder.parent, arm.side.result.side, arm.entry.program)
-            with contextlib.closing(run.open(self._pool, arm)) as worker:
+            with (
+                kernel_caches.emptied(run.folder.parent, arm.side.result.side, arm.entry.program),
+                contextlib.closing(run.open(self._pool, arm)) as worker,
+            ):
                 software = self._try_arm(run, arm, worker)
             if software.preloadable is not None:
                 self._preloads[key] = tuple(dict.fromkeys([*preload, *software.preloadable]))
-                arm.launch = replace(plain, preload=self._preloads[key])
+                arm.launch, arm.may_preload = replace(plain, preload=self._preloads[key]), True
                 break
         _record_software(arm, software)
 
     def _try_arm(self, run: CaseRun, arm: Arm, worker: Worker) -> protocol.Software:
+        start = time.perf_counter()
         arm.set_up(worker)
+        arm.set_up_seconds = time.perf_counter() - start
         if (figures := worker.ask(protocol.ReadFigures())) is None:
             figures = self._try_calls(run, arm, worker)
         else:  # it has no time, so this is all that there is to measure
@@ -120,7 +129,9 @@ class Trials:
         software = worker.ask(protocol.ListSoftware())
         arm.vouch_for(worker.ask(protocol.ListLoaded()))
         arm.learn(worker.ask(protocol.ListNotes()))
-        worker.ask(protocol.TearDown())
+        late_counters = worker.ask(protocol.TearDown())
+        counters = arm.row.counters | (late_counters or {})
+        arm.row.counters = {k: arm.side.scrub(v) if isinstance(v, str) else v for k, v in counters.items()}
         return software
 
     def _try_calls(self, run: CaseRun, arm: Arm, worker: Worker) -> protocol.Figures:
@@ -132,17 +143,48 @@ class Trials:
         first = worker.ask(protocol.CheckFirstCall(keep_output, baseline.index if baseline else None))
         arm.check_cost = time.perf_counter() - start
         described = first.description
-        row.work, row.dtype = described.work, described.dtype
-        row.counters = {k: arm.side.scrub(v) if isinstance(v, str) else v for k, v in described.counters.items()}
+        row.work, row.dtype, row.counters = described.work, described.dtype, described.counters
         if baseline and first.differs:
             other = "the base side" if arm.side.result.side else baseline.row.candidate
-            arm.note("outputs-differ", f"against {other}, {first.differs}; if by design, set `random = true`")
+            arm.note(
+                "outputs-differ",
+                f"the output changed: against {other}, {first.differs}",
+            )
         arm.cost = arm.cold = max(first.seconds, 1e-9)
         if self._settings.smoke:
             return {}
-        cost = worker.ask(protocol.Calibrate(run.traits.sample_seconds))
-        arm.cost = cost.seconds
+        soak = pacing.soak_for(table, self._settings)
+        try:
+            cost = worker.ask(protocol.Calibrate(run.traits.sample_seconds, soak), 2 * soak + 10 * arm.cold)
+        except RowEnded as reason:
+            if reason.code == "exception":
+                reason.remedy = Note("first-call-only", _FAILS_WHEN_REPEATED)
+            raise
+        arm.cost, arm.preparation, arm.watched = cost.seconds, cost.preparation, cost.watched
+        arm.first_call_excess, arm.can_fork = cost.first_call_excess, cost.can_fork
+        arm.set_up_seconds += max(0.0, first.seconds - cost.seconds)
         return cost.metrics
+
+
+def _share_interpreters(arms: list[Arm]) -> None:
+    """Arms that fork from one interpreter have the same layout and hash seed, so it need not be replaced so often."""
+    preload = tuple(dict.fromkeys(name for arm in arms for name in arm.launch.preload))
+    if len({replace(arm.launch, preload=()) for arm in arms}) == 1:
+        for arm in arms:
+            arm.launch = replace(arm.launch, preload=preload)
+
+
+def _note_first_calls(run: CaseRun) -> None:
+    # A borderline arm goes with the others, so that noise cannot set identical sides apart.
+    bar = 0.2 if any(arm.first_call_excess > 1 for arm in run.live) else 1
+    noted = [arm for arm in run.live if arm.first_call_excess > bar]
+    for pair in run.contests:
+        # One arm's first call is as slow as all calls of the other, and its later ones take next to nothing.
+        quick, slow = sorted(pair, key=lambda arm: arm.cost)
+        if slow.cost > max(1e-3, 30 * quick.cost) and slow.cost / 2 < (quick.cold or 0) < 3 * slow.cost:
+            noted.append(quick)
+    for arm in noted:
+        arm.note("first-call-only", _FIRST_CALL_ONLY)
 
 
 def _record_software(arm: Arm, software: protocol.Software) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-_state = SimpleNamespace(shields=0, pending=False)
+_state = SimpleNamespace(shields=0, pending=False, stopping=False)
 
 
 def _interrupt(*_: object) -> None:
@@ -28,6 +28,9 @@ def catch_signals() -> dict[int, Any]:
 @contextlib.contextmanager
 def shielded() -> Iterator[None]:
     """An interrupt takes effect only once this block is over."""
+    if threading.current_thread() is not threading.main_thread():  # signals reach only that one
+        yield
+        return
     _state.shields += 1
     try:
         yield
@@ -35,4 +38,19 @@ def shielded() -> Iterator[None]:
         _state.shields -= 1
     if _state.pending and not _state.shields:
         _state.pending = False
+        raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def stopping_other_threads() -> Iterator[None]:
+    _state.stopping = True
+    try:
+        yield
+    finally:
+        _state.stopping = False
+
+
+def check() -> None:
+    """Where a thread other than the main one takes an interrupt."""
+    if _state.stopping and threading.current_thread() is not threading.main_thread():
         raise KeyboardInterrupt

@@ -1,14 +1,22 @@
 """A run's own caches of compiled GPU kernels.
 
-They are emptied before each trial, so that its first call pays for compiling, and kept for the timed processes.
+A trial sees them empty, so that its first call pays for compiling. What it compiles is kept for the rest of the run.
 """
 
+import contextlib
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from perfkit.worker.protocol import Program
 
-_VARIABLES = ("CUPY_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
+_VARIABLES = (
+    "CUPY_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "JAX_COMPILATION_CACHE_DIR",
+)
 
 
 def _folders(scratch: Path, side: str | None, program: Program) -> dict[str, Path]:
@@ -22,7 +30,17 @@ def environment(scratch: Path, side: str | None, program: Program) -> dict[str, 
     return variables and variables | {"CUPY_TF32": str(int(program.tf32))}
 
 
-def empty(scratch: Path, side: str | None, program: Program) -> None:
-    for folder in _folders(scratch, side, program).values():
-        shutil.rmtree(folder, ignore_errors=True)
+@contextlib.contextmanager
+def emptied(scratch: Path, side: str | None, program: Program) -> Iterator[None]:
+    folders = {folder: folder.with_suffix(".kept") for folder in _folders(scratch, side, program).values()}
+    for folder, kept in folders.items():
         folder.mkdir(parents=True, exist_ok=True)
+        folder.rename(kept)
+        folder.mkdir()
+    try:
+        yield
+    finally:
+        for folder, kept in folders.items():
+            shutil.copytree(folder, kept, dirs_exist_ok=True)
+            shutil.rmtree(folder)
+            kept.rename(folder)

@@ -1,6 +1,7 @@
 """The parent's handle on one worker process."""
 
 import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -11,13 +12,15 @@ from typing import Any
 import psutil
 
 from perfkit.machine.platforms import abilities
-from perfkit.results.model import Status
+from perfkit.processes import interrupts
+from perfkit.results.model import Note, Status
 from perfkit.worker import protocol
 from perfkit.worker.protocol import Channel, Failure, Loaded, R, Request
 
 _POLL_SECONDS = 0.25
 _LOG_LIMIT = 1 << 20
 _LOG_TAIL = 4000
+_log_numbers = itertools.count()
 WORKER_FOLDER = os.path.dirname(protocol.__file__)
 
 
@@ -29,6 +32,7 @@ class RowEnded(Exception):
     ) -> None:
         super().__init__(message)
         self.status, self.code, self.traceback, self.loaded = status, code, traceback, loaded or Loaded()
+        self.remedy: Note | None = None
 
 
 class Worker:
@@ -37,17 +41,18 @@ class Worker:
         self.pid, self.channel = pid, Channel(connection)
         self.timeout = 0.0
         self.may_freeze = True
+        self.is_idle = False  # a template, or a process that waits for its next case
         self._log, self._reap = log, reap
         self._by_signal = abilities().signal_groups
         self._closed = False
         self._exit_code: int | None = None
 
-    def ask(self, request: Request[R], extra_seconds: float = 0.0) -> R:
+    def ask(self, request: Request[R], extra_seconds: float = 0.0, descriptors: list[int] | None = None) -> R:
         """`extra_seconds` is the time that the request is meant to take, which does not count towards the timeout."""
         if self._closed:
             raise RowEnded(Status.FAILED, "crash", f"the process had ended before {request.doing}")
         with contextlib.suppress(OSError):  # a dead worker shows as the end of its replies
-            self.channel.send(request)
+            self.channel.send(request, descriptors)
         reply: R = self.await_reply(request.doing, extra_seconds)
         return reply
 
@@ -59,6 +64,7 @@ class Worker:
             try:
                 reply = self.channel.receive()
             except TimeoutError:
+                interrupts.check()
                 waited += step
                 if waited >= self.timeout + extra_seconds:
                     self.close()
@@ -112,7 +118,7 @@ class Worker:
         if self._closed:
             return
         if not abilities().fork:  # there is no fork server to inherit what it started
-            kill_descendants(self.pid, sparing=set())
+            kill_descendants(self.pid)
         self._control("SIGKILL", psutil.Process.kill)
         self._closed = True
         self._exit_code = self._reap()
@@ -121,11 +127,12 @@ class Worker:
             self._log.unlink()
 
 
-def kill_descendants(pid: int, sparing: set[int]) -> None:
+def new_log(folder: Path) -> Path:
+    return folder / f"stderr-{next(_log_numbers)}"
+
+
+def kill_descendants(pid: int) -> None:
     with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(pid).children():
-            if child.pid not in sparing:
-                with contextlib.suppress(psutil.Error):
-                    for process in (child, *child.children(recursive=True)):
-                        with contextlib.suppress(psutil.Error):
-                            process.kill()
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -40,7 +41,7 @@ def _time_left(position: Position) -> str:
 
 class _Log(Observer):
     def __init__(self) -> None:
-        self._last = -_LOG_EVERY
+        self._last, self.began = -_LOG_EVERY, time.perf_counter()
 
     def say(self, message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
@@ -54,7 +55,7 @@ class _Log(Observer):
 
 class _Bar(Observer):
     def __init__(self, bar: Progress) -> None:
-        self._bar = bar
+        self._bar, self.began = bar, time.perf_counter()
         self._task = bar.add_task("", total=1.0, left="starting")
         self._done = 0.0
 

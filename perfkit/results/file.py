@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from perfkit._files import write_atomically
+from perfkit.results.masking import mask, mask_document
 from perfkit.results.metrics import KINDS
 from perfkit.results.model import Result, Status
 from perfkit.results.shapes import Malformed, check_times
@@ -27,7 +28,7 @@ def save(result: Result, path: Path) -> None:
 
 
 def to_document(result: Result) -> dict[str, Any]:
-    own = _adapter().dump_python(result)
+    own = mask_document(_adapter().dump_python(result))
     metadata = own.pop("pyperf_metadata")
     benchmarks = []
     for row, stored in zip(result.rows, own["rows"], strict=True):
@@ -37,7 +38,7 @@ def to_document(result: Result) -> dict[str, Any]:
             process |= {name: process["metrics"].pop(name, None) for name in _PROCESS_METRICS}
             if not process["metrics"]:
                 del process["metrics"]
-        if row.status is not Status.OK or not row.processes:
+        if stored["status"] != Status.OK or not stored["processes"]:
             continue  # pyperf has no place for these, so their samples stay with the row
         runs = []
         for process in stored["processes"]:
@@ -46,7 +47,7 @@ def to_document(result: Result) -> dict[str, Any]:
             if warmups := process.pop("warmups"):
                 run["warmups"] = [[loops, value] for value in warmups]
             runs.append(run)
-        benchmarks.append({"metadata": {"name": row.name}, "runs": runs})
+        benchmarks.append({"metadata": {"name": mask(row.name)}, "runs": runs})
     return {
         "version": "1.0",
         "metadata": metadata | {"unit": "second"},

@@ -2,12 +2,13 @@
 
 import contextlib
 import ctypes
+import glob
 import os
 import platform
 import random
 import sys
-import tracemalloc
-from collections.abc import Callable
+import time
+from typing import NamedTuple
 
 from .borrowing import borrowed
 from .protocol import Software
@@ -15,8 +16,10 @@ from .protocol import Software
 if sys.platform != "win32":
     import resource
 
+libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+
 # Slow to import, and safe to import before a fork.
-_PRELOADABLE = ("torch", *(f"scipy.{name}" for name in (
+_PRELOADABLE = ("torch", "torch._dynamo", "torch._inductor.compile_fx", "jax", *(f"scipy.{name}" for name in (
     "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal", "sparse", "sparse.linalg",
     "spatial", "special", "stats",
 )))  # fmt: skip
@@ -37,37 +40,71 @@ def affinity() -> list[int] | None:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
 
-def resident_peak() -> int | None:
+def resident_peak(process: int | str = "self") -> int | None:
     # Not ru_maxrss, which a child inherits from its parent.
-    with contextlib.suppress(OSError), open("/proc/self/status") as status:
+    with contextlib.suppress(OSError), open(f"/proc/{process}/status") as status:
         return next((int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM:")), None)
     return None
 
 
-def resident_growth(call: Callable[[], object]) -> int | None:
-    """How far one call raises the resident set, once the allocator has given back what it holds."""
-    try:
-        if sys.platform == "linux":
-            with contextlib.suppress(AttributeError):  # glibc only
-                ctypes.CDLL(None).malloc_trim(0)
-        with open("/proc/self/clear_refs", "w") as control:
-            control.write("5")
-        before = resident_peak()
-    except OSError:
-        before = None
-    call()
-    after = resident_peak()
-    return None if before is None or after is None else max(0, after - before)
+def prctl(option: int, value: int) -> None:
+    if libc:
+        libc.prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
-def traced_peak(call: Callable[[], object]) -> int:
-    """The most that Python and NumPy held at once for one call. It is exact, but blind to torch."""
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+class Switches(NamedTuple):
+    voluntary: int  # the thread waited for something
+    forced: int  # the kernel gave its CPU to another
+
+
+def switches() -> Switches:
+    """How often this thread has left its CPU. Only Linux counts that for each thread."""
+    if sys.platform != "linux":
+        return Switches(0, 0)
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return Switches(usage.ru_nvcsw, usage.ru_nivcsw)
+
+
+def other_threads_activity() -> tuple[float, int]:
+    """The CPU time of this process's other threads, and how often they have gone to sleep."""
+    waits = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - switches().voluntary if sys.platform == "linux" else 0
+    return time.process_time() - time.thread_time(), waits
+
+
+def ended_children() -> int:
+    """A count that rises whenever a child process has run and been waited for."""
+    return 0 if sys.platform == "win32" else resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+
+
+def _of_each_thread(process: int | str, name: str) -> list[str]:
+    texts = []
+    for path in glob.glob(f"/proc/{process}/task/*/{name}"):
+        with contextlib.suppress(OSError), open(path) as file:  # it may have ended
+            texts.append(file.read().strip())
+    return texts
+
+
+def children(process: int | str) -> set[int]:
+    return {int(pid) for text in _of_each_thread(process, "children") for pid in text.split()}
+
+
+def descendants(process: int | str = "self") -> set[int]:
+    """Those that are still running."""
+    return {pid for child in children(process) if resident_peak(child) for pid in (child, *descendants(child))}
+
+
+def count_threads() -> int:
+    """Without jemalloc's, which pyarrow starts on import and which comes to no harm in a fork."""
+    return sum(name != "jemalloc_bg_thd" for name in _of_each_thread("self", "comm"))
+
+
+def can_fork() -> bool:
+    """A fork would lack this process's other threads and its children."""
+    return count_threads() == 1 and not children("self")
+
+
+def open_files() -> int:
+    return len(glob.glob("/proc/self/fd/*"))
 
 
 def shift_heap(seed: int) -> list[bytearray]:

@@ -29,19 +29,27 @@ class Message:
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
+    def __init__(self, connection: socket.socket, *, takes_descriptors: bool = False) -> None:
+        self.connection, self._takes_descriptors = connection, takes_descriptors
+        self.descriptors: list[int] = []  # those that came with the last message
         self._pending = b""
         self._encode = json.JSONEncoder(default=lambda message: {_TYPE: type(message).__name__, **vars(message)}).encode
         self._decode = json.JSONDecoder(object_hook=lambda d: _types[d.pop(_TYPE)](**d) if _TYPE in d else d).decode
 
-    def send(self, message: object) -> None:
-        self.connection.sendall(self._encode(message).encode() + b"\n")
+    def send(self, message: object, descriptors: list[int] | None = None) -> None:
+        line = self._encode(message).encode() + b"\n"
+        if descriptors:
+            socket.send_fds(self.connection, [line], descriptors)
+        else:
+            self.connection.sendall(line)
 
     def receive(self) -> Any:
         """The next message. A timeout loses nothing, so the call may be repeated."""
         while b"\n" not in self._pending:
-            chunk = self.connection.recv(4096)
+            if self._takes_descriptors:
+                chunk, self.descriptors, _, _ = socket.recv_fds(self.connection, 4096, 2)
+            else:
+                chunk = self.connection.recv(4096)
             if not chunk:
                 raise EOFError
             self._pending += chunk
@@ -116,6 +124,11 @@ class Place(Message):
 # Replies.
 
 
+class Started(Message):
+    pid: int
+    modules: Sequence[str]  # the top-level names that it has imported
+
+
 class Traits(Message):
     """What a backend declares about timing its calls."""
 
@@ -175,9 +188,28 @@ class Checked(Message):
     description: Description
 
 
+class Watched(Message):
+    """What the soak saw."""
+
+    seconds: float
+    calls: int
+    typical: float  # the median time that a call adds to a sample
+    waits: bool
+    spikes: int  # how many rare costs there were, if together they matter
+    slows_down: bool
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.waits or self.spikes or self.slows_down)
+
+
 class Cost(Message):
     seconds: float  # what one call adds to a sample, untimed work included
+    preparation: float  # the untimed work before each sample
     metrics: Figures
+    watched: Watched | None
+    first_call_excess: float  # above 1, the first call did work that later ones leave out
+    can_fork: bool
 
 
 class Software(Message):
@@ -209,6 +241,26 @@ class Request(Message, Generic[R]):
     doing: ClassVar[str] = "set-up"  # names the step if the process dies or hangs in it
 
 
+class Fork(Request[int]):
+    """Comes with the child's socket and log, and is answered with its process id."""
+
+    doing = "forking"
+
+
+class Reap(Request[int | None]):
+    """Wait for a child that was killed, and give its exit code."""
+
+    doing = "forking"
+    pid: int
+    spared: list[int] | None  # if given, every other child is an orphan of some row, and is killed
+
+
+class Reset(Request[None]):
+    """Forget a case, so that the next can use this process and its GPU context."""
+
+    doing = "resetting the device"
+
+
 class Open(Request[None]):
     program: Program
     place: Place
@@ -226,7 +278,9 @@ class PrepareInputs(Request[Inputs]):
     doing = "making the inputs and `expect`"
 
 
-class Share(Request[None]):
+class Share(Request[bool]):
+    """The reply says whether it is safe to fork the process afterwards."""
+
     doing = "the imports"
 
 
@@ -235,6 +289,7 @@ class Manner(Message):
 
     calls_per_sample: int | None
     starts_processes: bool
+    prepares_samples: bool
 
 
 class SetUp(Request[Manner]):
@@ -243,7 +298,9 @@ class SetUp(Request[Manner]):
     notes: dict[str, str]  # what earlier processes of this row found
 
 
-class TearDown(Request[None]):
+class TearDown(Request[dict[str, Scalar] | None]):
+    """The reply has any counters that are known only at the end."""
+
     doing = "tearing down"
 
 
@@ -264,6 +321,7 @@ class CheckFirstCall(Request[Checked]):
 class Calibrate(Request[Cost]):
     doing = "calibration"
     sample_seconds: float
+    soak: float
 
 
 class ListSoftware(Request[Software]): ...
@@ -283,6 +341,7 @@ class FirstCall(Request[float]):
 class WarmUp(Request[None]):
     doing = "warm-up"
     loops: int
+    batches: int  # at least this many, and for at least this long
     seconds: float
 
 
@@ -293,7 +352,11 @@ class StartSampling(Request[None]):
     loops: int
     warmups: int
     values: int
-    rewarm: bool
+    lead_in: float  # untimed calls go before each sample for this long, and there is at least one unless it is 0
+
+
+class PrepareSample(Request[None]):
+    doing = "the set-up of a sample"
 
 
 class TakeSample(Request[Sample]):
@@ -312,6 +375,29 @@ class Profile(Request[None]):
     doing = "profiling"
     seconds: float
     path: str
+
+
+class Spent(Message):
+    """What a function took for each call of the row, or what one operator or native call in it took."""
+
+    file: str
+    function: str  # its qualified name
+    line: int
+    calls: float
+    seconds: float  # without the Python functions that it called
+    callees: Sequence[tuple[int, float]] = ()  # the index of each in the same reply, and the seconds spent in it
+    operation: str | None = None
+
+
+class TimeFunctions(Request[list[Spent]]):
+    doing = "profiling"
+    seconds: float
+
+
+class TimeOperations(Request[list[Spent]]):
+    doing = "profiling"
+    seconds: float
+    functions: Sequence[str]  # their plain names
 
 
 class TimeControls(Request[dict[str, float]]):

@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-import time
+import threading
 from collections.abc import Callable
 from typing import Any
 
-from . import imports, probes, tracebacks
+from . import clock, imports, probes, tracebacks
 from .backends import Absent, Backend, open_backend, waiter_for
 from .protocol import (
     Channel,
@@ -19,12 +19,13 @@ from .protocol import (
     Place,
     R,
     Request,
+    Reset,
     SetUp,
     Share,
     TearDown,
 )
 from .sampling import Sampler
-from .timers import AWAIT, Finish, Timing, WallTimer, make_timer
+from .timers import AWAIT, Finish, Timing, WallTimer, events, make_timer
 from .workloads import Workload, Wrong, open_workload
 
 _handlers: dict[type, Callable[["Session", Any], object]] = {}
@@ -39,15 +40,22 @@ class Session:
     job: Open
     workload: Workload
     backend: Backend
+    files_at_start: int
     environment: imports.EnvironmentWatch
 
     def __init__(self, channel: Channel, sampler: Sampler) -> None:
         self.channel, self.sampler = channel, sampler
         self.place = Place("", "", "")
         self.files = imports.FileWatch()
+        self.padding: list[bytearray] = []
+        self.forget_case()
+
+    def forget_case(self) -> None:
         self.notes: dict[str, str] = {}  # by code
         self.finish: Finish = None  # known from the first call's value
-        self.padding: list[bytearray] = []
+        self._has_called = False
+        for name in ("workload", "timer"):
+            vars(self).pop(name, None)
 
     def serve(self) -> None:
         """Until a TearDown, which the caller answers."""
@@ -73,19 +81,26 @@ class Session:
         self.serve()
 
     def prepare_call(self) -> None:
-        for step in (self.workload.before_sample, self.workload.before):
-            if step:
-                step()
+        """The untimed work that any call needs. One that is among many in a sample needs no `before_sample`."""
+        if self.workload.calls_per_sample and self._has_called:
+            self.prepare_sample()
+        if self.workload.before:
+            self.workload.before()
         self.backend.synchronise()
+
+    def prepare_sample(self) -> None:
+        if self.workload.before_sample:
+            self.workload.before_sample()
 
     def call(self) -> tuple[Any, float]:
         """One call's value, and the time that it took."""
         self.prepare_call()
-        start = time.perf_counter()
+        start = clock.now() - events.start_up_seconds
         value = self.finished_call()
-        return value, time.perf_counter() - start
+        return value, clock.now() - events.start_up_seconds - start
 
     def finished_call(self) -> Any:
+        self._has_called = True
         value = self.workload.call()
         self.finish = AWAIT if inspect.isawaitable(value) else waiter_for(value)
         return self.backend.wait_for(self.finish(value) if self.finish else value)
@@ -95,9 +110,13 @@ class Session:
         loop = functools.partial(self.workload.loop, finish=self.finish)
         return make_timer(self.job.program, self.backend, loop, self.workload.before, self.notes)
 
+    def computes_alone(self) -> bool:
+        """Whether the calls do all their work on this thread."""
+        one_thread = self.job.threads == threading.active_count() == 1 and not probes.children("self")
+        return one_thread and not self.backend.asynchronous and self.finish in (None, AWAIT)
+
     def sample(self, loops: int) -> Timing:
-        if self.workload.before_sample:
-            self.workload.before_sample()
+        self.prepare_sample()
         return self.timer(loops)
 
     def result(self, value: Any) -> Any:
@@ -109,30 +128,40 @@ class Session:
 
 @answers(Open)
 def _open(session: Session, job: Open) -> None:
-    session.job, session.place = job, job.place
-    imports.enter(job.place)
     if job.heap_seed is not None:
-        session.padding = probes.shift_heap(job.heap_seed)
-    else:
-        session.environment = imports.EnvironmentWatch()
-        if job.place.helpers or job.place.root:
-            session.files.start()
+        session.padding += probes.shift_heap(job.heap_seed)
+    if job.place != session.place:  # a template, or an earlier case, may have done this already
+        imports.enter(job.place)
+        if job.heap_seed is None:
+            session.environment = imports.EnvironmentWatch()
+            if job.place.helpers or job.place.root:
+                session.files.start()
+    session.job, session.place, session.files_at_start = job, job.place, probes.open_files()
     session.workload = open_workload(job)
 
 
-@answers(Share)
+@answers(Share)  # type: ignore[arg-type]
 def _share(session: Session, _: Share) -> None:
-    session.workload.share(lambda: session.reply_and_serve(None))
+    session.workload.share(lambda: session.reply_and_serve(probes.can_fork()))
 
 
 @answers(SetUp)  # type: ignore[arg-type]
-def _set_up(session: Session, request: SetUp) -> None:
+def _set_up(session: Session, request: SetUp) -> object:
     """What this returns or raises in the end answers TearDown."""
     session.notes |= request.notes
     session.backend, workload = open_backend(session.job.program, session.job.threads), session.workload
-    workload.hold(
-        session.backend, lambda: session.reply_and_serve(Manner(workload.calls_per_sample, workload.starts_processes))
-    )
+
+    def serve() -> None:
+        manner = Manner(workload.calls_per_sample, workload.starts_processes, workload.before_sample is not None)
+        session.reply_and_serve(manner)
+
+    return workload.hold(session.backend, serve)
+
+
+@answers(Reset)
+def _reset(session: Session, _: Reset) -> None:
+    session.forget_case()
+    session.backend.reset()
 
 
 @answers(ListLoaded)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
+from . import clock, probes
 from .backends import Backend, Gpu
 from .protocol import Program
 
@@ -30,17 +31,26 @@ _NOTES = {
 }
 
 
-@functools.cache
-def _event_loop() -> Any:
-    import asyncio
+class _EventLoop:
+    """The one event loop of this process. It starts on first use, which is no part of that call's time."""
 
-    asyncio.set_event_loop(loop := asyncio.new_event_loop())
-    return loop
+    start_up_seconds = 0.0
+
+    @functools.cached_property
+    def loop(self) -> Any:
+        start = clock.now()
+        import asyncio
+
+        asyncio.set_event_loop(loop := asyncio.new_event_loop())
+        self.start_up_seconds = clock.now() - start
+        return loop
+
+
+events = _EventLoop()
 
 
 def run_to_end(awaitable: Any) -> Any:
-    """On the one event loop of this process."""
-    return _event_loop().run_until_complete(awaitable)
+    return events.loop.run_until_complete(awaitable)
 
 
 AWAIT = run_to_end
@@ -53,6 +63,10 @@ class Timing(NamedTuple):
 
 class WallTimer:
     """On a GPU the loop has a fence at both ends."""
+
+    # Only right for a row that computes on one thread, and has no child process that could be what preempted it.
+    discounts_preemption = False
+    waits = 0  # how often the timed calls have given up the CPU
 
     def __init__(
         self, loop: Loop, backend: Gpu, before: Callable[[], object] | None, notes: dict[str, str], *, cold: bool
@@ -76,7 +90,14 @@ class WallTimer:
 
     def _span(self, loops: int) -> Timing:
         self._prepare()
-        return Timing(*self._loop(loops))
+        switches, cpu = probes.switches(), clock.cpu()
+        timing = Timing(*self._loop(loops))
+        cpu, now = clock.cpu() - cpu, probes.switches()
+        self.waits += now.voluntary - switches.voluntary
+        # If the calls never waited, whatever time they did not spend on the CPU went to another program.
+        if self.discounts_preemption and now.forced > switches.forced and now.voluntary == switches.voluntary:
+            return timing._replace(seconds=min(timing.seconds, cpu))
+        return timing
 
 
 class EventTimer(WallTimer):
@@ -110,9 +131,9 @@ class EventTimer(WallTimer):
         stop = backend.record_event()
         held = not backend.has_passed(start)
         seconds = backend.seconds_between(start, stop)
-        ended = time.perf_counter()
+        ended = clock.now()
         backend.synchronise()
-        self._late_spans = self._late_spans + 1 if time.perf_counter() - ended > _IDLE_WITHIN else 0
+        self._late_spans = self._late_spans + 1 if clock.now() - ended > _IDLE_WITHIN else 0
         if self._late_spans >= _LATE_SPANS:
             self._notes["other-streams"] = _NOTES["other-streams"]
         return Timing(seconds, dispatch), held
@@ -126,24 +147,22 @@ def make_timer(
     notes: dict[str, str],
 ) -> WallTimer:
     """A CPU has one clock, and no cache that perfkit flushes."""
-    gpu, cold = cast(Gpu, backend), backend.asynchronous and program.cache == "cold"
+    gpu, cold = cast(Gpu, backend), backend.has_events and program.cache == "cold"
     if program.cache == "cold" and not cold:
-        notes["cache-not-flushed"] = '`cache = "cold"` flushes only a GPU\'s cache, so this time is a warm one'
-    if backend.asynchronous and program.timer == "device":
+        notes["cache-not-flushed"] = '`cache = "cold"` works only on a GPU under torch or CuPy, so this time is warm'
+    if backend.has_events and program.timer == "device":
         return EventTimer(compile_loop(None), gpu, before, notes, cold=cold)
     return WallTimer(compile_loop(backend.synchronise if backend.asynchronous else None), gpu, before, notes, cold=cold)
 
 
-def calibrate(
-    timer: Callable[[int], object], sample_seconds: float, clock: Callable[[], float] = time.perf_counter
-) -> float:
+def calibrate(timer: Callable[[int], object], sample_seconds: float) -> float:
     """The wall time that one call adds to a sample, untimed work such as `before` included."""
     loops = 1
     estimates: list[float] = []
     while True:
-        start = clock()
+        start = clock.now()
         timer(loops)
-        elapsed = clock() - start
+        elapsed = clock.now() - start
         if elapsed < sample_seconds / 2 and loops < _MAX_LOOPS:
             loops *= 4 if elapsed < sample_seconds / 8 else 2
             estimates.clear()  # a stall ended the search too soon

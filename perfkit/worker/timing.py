@@ -1,9 +1,8 @@
 """The requests of a timed process: its first call, warm-up, samples and last check."""
 
 import gc
-import time
 
-from . import probes
+from . import clock, probes
 from .protocol import CheckAgain, FirstCall, Sample, Sampled, StartSampling, WarmUp
 from .session import Session, answers
 
@@ -15,8 +14,10 @@ def _first_call(session: Session, _: FirstCall) -> float:
 
 @answers(WarmUp)
 def _warm_up(session: Session, request: WarmUp) -> None:
-    start = time.perf_counter()
-    while time.perf_counter() - start < request.seconds:
+    start = clock.now()
+    for _ in range(request.batches):
+        session.sample(request.loops)
+    while clock.now() - start < request.seconds:
         session.sample(request.loops)
 
 
@@ -24,19 +25,23 @@ def _warm_up(session: Session, request: WarmUp) -> None:
 def _sample(session: Session, request: StartSampling) -> Sampled:
     """The sampler answers this request and each TakeSample, so what is returned answers FinishSampling."""
 
+    session.timer.discounts_preemption = session.computes_alone()
+
     def sample(loops: int) -> Sample:
-        if session.workload.before_sample:
-            session.workload.before_sample()
-        if request.rewarm:
+        start = clock.now()
+        while request.lead_in:
             session.timer(1)
+            if clock.now() - start >= request.lead_in:
+                break
         before = probes.page_faults()
         timing = session.timer(loops)
         after = probes.page_faults()
         metrics = {} if before is None or after is None else {"faults": float(after - before)}
-        return Sample(timing.seconds, metrics | ({"dispatch": timing.dispatch} if session.backend.asynchronous else {}))
+        return Sample(timing.seconds, metrics | ({"dispatch": timing.dispatch} if session.backend.has_events else {}))
 
-    metadata = session.sampler.run(session.channel, sample, request)
-    return Sampled(metadata, probes.affinity(), gc.isenabled(), probes.resident_peak(), session.timer.times_calls_alone)
+    metadata = session.sampler.run(session.channel, sample, session.prepare_sample, request)
+    collects = gc.isenabled() and session.workload.collects_garbage
+    return Sampled(metadata, probes.affinity(), collects, probes.resident_peak(), session.timer.times_calls_alone)
 
 
 @answers(CheckAgain)

@@ -1,14 +1,12 @@
 """The requests of a trial, in which a row is checked and calibrated but not timed."""
 
 import importlib.util
-import time
 
-from . import checks, probes, protocol, store, timers
+from . import checks, clock, deferring, memory, probes, protocol, store, timers, watching
 from .backends import Absent, open_backend
 from .session import Session, answers
 
-# Below this, growth of the resident set is mostly code being paged in.
-_RESIDENT_NOISE = 1 << 20
+_first_calls: dict[Session, deferring.FirstCall] = {}
 
 
 @answers(protocol.Probe)
@@ -42,7 +40,10 @@ def _prepare_checks(session: Session, _: protocol.PrepareChecks) -> None:
 
 @answers(protocol.CheckFirstCall)
 def _check_first_call(session: Session, request: protocol.CheckFirstCall) -> protocol.Checked:
+    _first_calls[session] = first = deferring.FirstCall(session)
+    faults = probes.page_faults() or 0
     value, seconds = session.call()
+    first.record(value, seconds, (probes.page_faults() or 0) - faults)
     result = session.result(value)
     verified = session.workload.verify(result)
     differs = _compare(session, result, None if verified else request.compare_with) if request.keep_output else None
@@ -52,7 +53,9 @@ def _check_first_call(session: Session, request: protocol.CheckFirstCall) -> pro
 
 def _compare(session: Session, result: object, other_arm: int | None) -> str | None:
     """Store this arm's result, and say how it differs from that of `other_arm`."""
-    files, output = store.Folder(session.job.folder), checks.plain(result, session.backend.to_host)
+    files, place = store.Folder(session.job.folder), session.place
+    output = checks.plain(result, session.backend.to_host)
+    output = checks.without_temporary_paths(output, [place.root, *place.foreign_roots, place.here])
     files.save(f"output-{session.job.arm}", output)
     if other_arm is None or not files.has(f"output-{other_arm}"):
         return None
@@ -64,26 +67,52 @@ def _compare(session: Session, result: object, other_arm: int | None) -> str | N
 
 @answers(protocol.Calibrate)
 def _calibrate(session: Session, request: protocol.Calibrate) -> protocol.Cost:
-    cost = 0.0
+    workload, ended_children = session.workload, probes.ended_children()
+    start = clock.now()
+    session.prepare_sample()
+    preparation, resident, cost = clock.now() - start, None, 0.0
 
-    def one_call() -> None:
-        nonlocal cost
-        start = time.perf_counter()
-        session.sample(1)
-        cost = time.perf_counter() - start
+    def second_call() -> int:
+        nonlocal resident, cost
+        start = clock.now()
+        session.prepare_call()
+        waits = 0
 
-    memory = probes.resident_growth(one_call)
-    if cost < protocol.SLOW_CALL:
-        cost = timers.calibrate(session.sample, request.sample_seconds)
-        traced = probes.traced_peak(lambda: session.sample(1))
-        memory = max(traced, memory if memory and memory > _RESIDENT_NOISE else 0)
-    figures = {"memory": memory, "device_memory": session.backend.peak_memory(lambda: session.sample(1))}
-    return protocol.Cost(
-        cost, {name: protocol.Figure("bytes", figure) for name, figure in figures.items() if figure is not None}
+        def call() -> None:
+            nonlocal waits
+            waits = probes.switches().voluntary
+            session.finished_call()
+            waits = probes.switches().voluntary - waits
+
+        resident, cost = memory.resident_growth(call), clock.now() - start
+        return waits
+
+    first, watched = _first_calls.pop(session), None
+    if request.soak and not workload.starts_processes:
+        watched = watching.soak(session, request, second_call)
+        cost = watched.typical
+    else:
+        second_call()
+    if not (watched or workload.calls_per_sample) and cost < protocol.SLOW_CALL / 10:
+        cost = timers.calibrate(session.timer, request.sample_seconds)
+    # Forks would share the position in any file that the row has opened.
+    can_fork = probes.can_fork() and probes.open_files() <= session.files_at_start
+    excess = 0.0 if workload.starts_processes else first.excess(cost)
+    with_children = probes.ended_children() > ended_children or bool(probes.descendants())
+    traced = min(cost, first.seconds) < memory.LONGEST_TRACED
+    peak = memory.peak(
+        session.prepare_call, session.finished_call, resident, traced=traced, with_children=with_children
     )
+    metrics = {"memory": peak} if peak else {}
+    if (on_device := session.backend.peak_memory(lambda: session.sample(1))) is not None:
+        metrics["device_memory"] = protocol.Figure("bytes", on_device)
+    if watched:
+        metrics["watched"] = protocol.Figure("seconds", watched.seconds)
+    return protocol.Cost(max(cost, 1e-9), preparation, metrics, watched, excess, can_fork)
 
 
 @answers(protocol.ListSoftware)
 def _list_software(session: Session, _: protocol.ListSoftware) -> protocol.Software:
     session.notes |= session.backend.notes()
-    return probes.software(session.backend.runtime(), may_preload=not session.environment.changed)
+    runtime = session.backend.runtime() | ({"waits_for_result": True} if session.finish else {})
+    return probes.software(runtime, may_preload=not session.environment.changed)

@@ -4,11 +4,11 @@ import ast
 import builtins
 import inspect
 import itertools
-import time
 from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any
 
+from .. import clock
 from ..protocol import Snippet, names_in
 from ..timers import AWAIT, Finish, Loop, run_to_end
 from ..tracebacks import filename_for
@@ -101,7 +101,7 @@ def compile_loop(
     timed, synchronise = defined["timed"], fence or (lambda: None)
 
     def start(loops: int) -> Any:
-        return timed(itertools.repeat(None, loops), namespace, time.perf_counter, synchronise, finish)
+        return timed(itertools.repeat(None, loops), namespace, clock.now, synchronise, finish)
 
     return (lambda loops: run_to_end(start(loops))) if awaits else start
 

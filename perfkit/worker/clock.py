@@ -1,0 +1,9 @@
+"""The clocks, taken before a benchmark can replace them, as freezegun does."""
+
+import functools
+import time
+
+# Wrapped, because freezegun also replaces every module attribute that is the real function.
+now = functools.partial(time.perf_counter)
+date = functools.partial(time.time)
+cpu = functools.partial(time.process_time)
