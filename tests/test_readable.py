@@ -146,7 +146,7 @@ def test_a_list_of_threads_gets_speed_up_and_efficiency():
 def test_the_pages_ticks_are_round():
     page = compared(*sides(pair("a", 7.3), pair("b", 0.39)), "--format", "html").out
     scale = re.search("the scale of the changes(.*?)</svg>", page)[1]
-    assert set(re.findall(r">([^<>]+)</text>", scale)) == {"0", "×2", "÷2", "×5", "÷5", "×10", "÷10"}
+    assert set(re.findall(r">([^<>]+)</text>", scale)) == {"×1", "×2", "÷2", "×5", "÷5", "×10", "÷10"}
     assert not re.search(r"-[\d.]+% faster", page)
 
 

@@ -19,7 +19,8 @@ BRIEFLY = ("--blocks", 1, "--rounds", 2)
 
 
 def commit_work(seconds):
-    write("work.py", f"from clock import spend\ndef changed(): spend({seconds})\ndef kept(): spend(1e-3)\n")
+    functions = f"def changed(): spend({seconds})\ndef kept(): spend(1e-3)\n"
+    write("work.py", f"from clock import spend\n__version__ = '{seconds}'\n{functions}")
     commit_all()
 
 

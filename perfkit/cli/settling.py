@@ -24,8 +24,8 @@ def settle_and_print(
     obstacle, offer = settling.obstacle(comparison), None
     rows = plural(len(settling.doubtful_rows(comparison)), "inconclusive row")
     if settle and obstacle:
-        output.say(f"--settle measured nothing: {obstacle}")
         offer = f"--settle measured nothing: {obstacle}"
+        output.say(offer)
     elif settle:
         comparison = _settle(comparison, suite, format, rows, yes=yes)
     elif not obstacle:
@@ -35,7 +35,7 @@ def settle_and_print(
 
 
 def _settle(comparison: "Comparison", suite: "Suite | None", format: Format, rows: str, *, yes: bool) -> "Comparison":
-    from perfkit.commands import rerunning, settling
+    from perfkit.commands import settling
     from perfkit.commands.recording import fresh_path
 
     commits = " and ".join((result.commit or "")[:10] for result in (comparison.base, comparison.new))
@@ -43,7 +43,7 @@ def _settle(comparison: "Comparison", suite: "Suite | None", format: Format, row
     output.say(f"to settle {rows}, this will execute {code} on {commits}; settle only what you trust")
     if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
         raise typer.Exit(output.EXIT_UNABLE)
-    suite = suite or rerunning.stored_suite(comparison.new, None)
+    suite = suite or settling.suite_of(comparison.new)
     folder = fresh_path(suite.name, "")
     with output.measuring(format, folder) as observer:
         settled = settling.settle(comparison, suite, observer, folder)

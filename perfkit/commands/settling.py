@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfkit.commands.ab import Contest, run_ab
-from perfkit.commands.rerunning import restored_settings
+from perfkit.commands.rerunning import restored_settings, stored_suite
 from perfkit.judge.comparison import RECORDED_APART, ComparedRow, Comparison, compare
 from perfkit.judge.differences import software_differences
 from perfkit.judge.verdict import Verdict
@@ -16,6 +16,10 @@ from perfkit.measure.progress import Observer
 from perfkit.results.masking import restore
 from perfkit.results.model import Note, Result, Status
 from perfkit.sides import git
+from perfkit.sides.revisions import working_root
+from perfkit.sides.trees import importable_names
+from perfkit.suite import existing
+from perfkit.suite.loading import load_suite
 from perfkit.suite.model import Suite
 
 _SETTLED = Note("settled", "measured again in turns from the two commits, so this row is paired")
@@ -38,13 +42,22 @@ def obstacle(comparison: Comparison) -> str | None:
             return f"the {name} result was measured with uncommitted changes, which no commit holds"
         if not git.commit_of(Path.cwd(), result.commit):
             return f"the {name} result's commit {result.commit[:10]} is not in this folder's repository"
-    if changed := software_differences(comparison.base, comparison.new):
+    base, new = map(_without_own_versions, (comparison.base, comparison.new))
+    if changed := software_differences(base, new):
         return f"the runs differ in more than their commits: {', '.join(changed)}"
-    if changed := software_differences(comparison.new, _as_installed(comparison.new)):
+    if changed := software_differences(new, _as_installed(new)):
         return f"this environment is not that of the runs: {', '.join(changed)}"
     if unlike := unlike_hardware(comparison.new.machine, identify(), with_gpus=False):
         return f"this machine differs from that of the new run in {', '.join(unlike)}"
     return None
+
+
+def _without_own_versions(result: Result) -> Result:
+    """The project's own version comes with its commit."""
+    folders = [top / inner for top in (working_root(), Path.cwd()) for inner in ("", "src")]
+    own = set().union(*(importable_names(folder) for folder in folders))
+    libraries = {name: version for name, version in (result.machine.get("libraries") or {}).items() if name not in own}
+    return replace(result, machine=result.machine | {"libraries": libraries})
 
 
 def _as_installed(result: Result) -> Result:
@@ -57,6 +70,12 @@ def _as_installed(result: Result) -> Result:
             break
     python = f"{platform.python_implementation()} {platform.python_version()}"
     return replace(result, machine=result.machine | {"python": python, "libraries": libraries})
+
+
+def suite_of(result: Result) -> Suite:
+    """A TOML suite is stored in its result. asv's and pytest's benchmarks are in the working tree."""
+    source = result.suite.source or ""
+    return load_suite(source) if existing.split(source)[0] else stored_suite(result, None)
 
 
 def settle(comparison: Comparison, suite: Suite, observer: Observer, folder: Path) -> Comparison:

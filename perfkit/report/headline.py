@@ -92,6 +92,8 @@ def _resolution(comparison: Comparison) -> str | None:
     percent = math.ceil(100 * max([*near, *filter(None, map(_bound, same))]))
     if len(near) < len(unclear):
         return f"{len(near)} of the {len(unclear)} inconclusive rows changed by no more than {percent}%"
+    if len(same) > len(unclear):
+        return f"no inconclusive row changed by more than {percent}%"
     other = "other " * any(row.verdict not in _UNREMARKABLE or row.fails for row in comparison.rows)
     return f"no {other}row changed by more than {percent}%; these runs cannot resolve less"
 

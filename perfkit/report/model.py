@@ -1,6 +1,7 @@
 """A report, laid out once for every format."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -10,7 +11,9 @@ from perfkit.results.model import Note
 Tone = Literal["plain", "good", "bad", "doubt", "faint"]
 
 NEXT_STEPS = "To find the commit and the function"
-_MANY_LINES = 20
+MANY_LINES = 20
+_LEAST_PREFIX = 12
+_SEPARATOR = re.compile(r"::|/|\.")
 # Control codes, line separators, lone surrogates, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -56,9 +59,16 @@ class Table:
         lines = [replace(line, cells=[line.cells[i] for i in used]) for line in self.lines]
         return replace(self, columns=[self.columns[i] for i in used], lines=lines)
 
+    def without_common_prefix(self) -> "Table":
+        """What all names start with is said once, so that the part which tells them apart has room."""
+        if not (prefix := common_prefix(line.group for line in self.lines)):
+            return self
+        lines = [replace(line, group="…" + line.group.removeprefix(prefix)) for line in self.lines]
+        return replace(self, title="; ".join(filter(None, [self.title, f"… stands for {prefix}"])), lines=lines)
+
     def split(self, *, details: bool) -> tuple[list[Line], list[Line]]:
         """The lines to show, and those to fold into a count."""
-        if details or len(self.lines) <= _MANY_LINES:
+        if details or len(self.lines) <= MANY_LINES:
             return self.lines, []
         return [line for line in self.lines if not line.unchanged], [line for line in self.lines if line.unchanged]
 
@@ -76,6 +86,13 @@ class Report:
     command: str | None = None  # that measures it again
     leads_with_summary: bool = False  # as for a pull request, with routine lines folded away
     details: bool = True  # nothing is folded or shortened
+
+
+def common_prefix(names: Iterable[str]) -> str:
+    """The folders, modules and classes that several names share, if that is long enough to be worth leaving out."""
+    starts = [{name[: end.end()] for end in _SEPARATOR.finditer(name.partition("[")[0])} for name in set(names)]
+    prefix = max(set.intersection(*starts), key=len, default="") if len(starts) > 1 else ""
+    return prefix if len(prefix) >= _LEAST_PREFIX else ""
 
 
 def printable(text: str) -> str:

@@ -42,5 +42,5 @@ def comparison_page(comparison: Comparison, *, details: bool = False, offer: str
     return Page(
         lambda: comparison_report(comparison, details=details, offer=offer),
         comparison.to_dict,
-        lambda: figures.of_comparison(comparison),
+        lambda: figures.of_comparison(comparison, details=details),
     )

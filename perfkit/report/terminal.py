@@ -1,6 +1,5 @@
 """A report for a terminal or a log, fitted to its width without cutting a figure or a name."""
 
-import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,8 +13,6 @@ from perfkit.report.model import NEXT_STEPS, Cell, Report, Table, printable
 
 _STYLES = {"plain": "", "good": "green", "bad": "bold red", "doubt": "yellow", "faint": "dim"}
 _GAP, _INDENT = "  ", "    "
-_LEAST_PREFIX = 12
-_SEPARATOR = re.compile(r"::|/|\.")
 
 
 def render(report: Report, width: int) -> list[Text]:
@@ -53,7 +50,7 @@ def _paragraph(text: str, width: int, style: str = "") -> list[Text]:
 
 def _fitted(table: Table, notes: Footnotes, width: int) -> list[Text]:
     """The first layout that fits: names are shortened, then become headings, and then columns move down."""
-    short = _without_common_prefix(table)
+    short = table.without_common_prefix()
     layouts = (
         _Layout(named, notes, folds, headings=headings)
         for folds in sorted({0, *(column.fold for column in table.columns)})
@@ -63,17 +60,6 @@ def _fitted(table: Table, notes: Footnotes, width: int) -> list[Text]:
         if layout.width <= width:
             break
     return list(layout.lines(width))
-
-
-def _without_common_prefix(table: Table) -> Table:
-    """What all names start with is said once, so that the part which tells them apart has room."""
-    names = list({line.group for line in table.lines})
-    starts = ([name[: end.end()] for end in _SEPARATOR.finditer(name.partition("[")[0])] for name in names)
-    prefix = max(set.intersection(*map(set, starts)), key=len, default="")
-    if len(names) < 2 or len(prefix) < _LEAST_PREFIX:
-        return table
-    title = "; ".join(filter(None, [table.title, f"… stands for {prefix}"]))
-    return replace(table, title=title, lines=[replace(n, group="…" + n.group[len(prefix) :]) for n in table.lines])
 
 
 class _Layout:

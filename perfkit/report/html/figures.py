@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from perfkit._quantities import format_bytes, format_change, format_rate, format_seconds, plural
 from perfkit.commands.show import RankedRow, Ranking, rank
 from perfkit.judge.comparison import Comparison
-from perfkit.judge.verdict import Judgement
+from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.report import cells
 from perfkit.report.headline import outcome_cell
 from perfkit.report.html import plots
 from perfkit.report.html.plots import Axis, Point, Series, axis_over
-from perfkit.report.model import Cell
+from perfkit.report.model import MANY_LINES, Cell, common_prefix
 from perfkit.results.model import Result, Roof, Row, Status
 from perfkit.stats.curves import WINNING_SPEED, Bracket, crossover
 from perfkit.stats.summary import Summary
@@ -67,7 +67,7 @@ def of_result(ranking: Ranking) -> list[Section]:
     ]
 
 
-def of_comparison(comparison: Comparison) -> list[Section]:
+def of_comparison(comparison: Comparison, *, details: bool) -> list[Section]:
     rows = comparison.worst_first()
     timed = [r for r in rows if r.base_summary.typical and r.new_summary.typical]
     measured = [(r, r.base, r.new) for r in timed if r.base and r.new]
@@ -82,6 +82,8 @@ def of_comparison(comparison: Comparison) -> list[Section]:
                 series.setdefault(f"{new.candidate} {side}", []).append((new.work["size"], summary.typical or 0))
         curves.append(_curves(name, series, {}))
     changes = [(r.row.name, r.judgement, comparison.policy.threshold_for(r.row), outcome_cell(r)) for r in rows]
+    if len(changes) > MANY_LINES and not details:
+        changes = [change for change in changes if change[-1].text != Verdict.SAME]
     return [
         _changes("Changes", changes),
         Section("Scaling", "Time per call against size.", curves),
@@ -122,11 +124,13 @@ def _changes(title: str, rows: list[tuple[str, Judgement, float, Cell]]) -> Sect
     reach = math.exp(min(20, max(max(1.4 * abs(math.log(r)), 2 * math.log1p(t), 0.01) for r, _, _, t, _ in judged)))
     axis = Axis(1 / reach, reach, format_change)
     strips = [Strip("", plots.interval_axis(axis))]
+    prefix = common_prefix(name.removesuffix("/python") for _, name, *_ in judged)
     for ratio, name, judgement, threshold, verdict in judged:
         ends = (judgement.ratio_low, judgement.ratio_high) if judgement.ratio_low and judgement.ratio_high else None
         drawing = plots.interval(axis, ratio, ends, threshold, verdict.tone)
         figure = f"{verdict.text} (time {format_change(ratio)})"
-        strips.append(Strip(name.removesuffix("/python"), drawing, figure, verdict.tone))
+        short = "…" * bool(prefix) + name.removeprefix(prefix).removesuffix("/python")
+        strips.append(Strip(short, drawing, figure, verdict.tone))
     explanation = "Left is faster. The line is the verdict's interval; the threshold is shaded."
     if any(judgement.floor_ratio for _, judgement, _, _ in rows):
         explanation += " Rows that were recorded apart show the change in their floors, the fastest samples."

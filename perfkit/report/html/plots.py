@@ -157,7 +157,7 @@ def interval(axis: Axis, ratio: float, ends: Point | None, threshold: float, ton
 
 def interval_axis(axis: Axis) -> str:
     canvas = Canvas(420, 18, "the scale of the changes")
-    labels = {1.0: "0"}
+    labels = {1.0: "0" if axis.high < 2 else "×1"}
     if axis.high < 2:
         step = _round_up((axis.high - 1) / 3)
         labels |= {1 + n * step: f"{100 * n * step:+.3g}%" for n in (1, -1, 2, -2, 3, -3)}
