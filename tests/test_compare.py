@@ -227,6 +227,12 @@ def test_a_change_of_method_is_no_change_in_the_code(change, fields, verdict):
     assert compared(now, old).rows["work"]["verdict"] == mirrored
 
 
+def test_work_that_left_the_timed_span_is_no_gain():
+    lazy = steady(0.01, notes=[Note("lazy-result", "it returns a generator")])
+    outcome = compared(result(steady(1)), result(lazy, recording="two"))
+    assert (outcome.rows["work"]["verdict"], outcome.json["geomean"]) == ("inconclusive", None)
+
+
 def test_a_gpu_rows_control_is_its_clock():
     def at(megahertz, seconds):
         made = steady(seconds, device="cuda", timer="device")

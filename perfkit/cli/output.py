@@ -14,7 +14,6 @@ from perfkit.report.model import printable
 
 if TYPE_CHECKING:
     from perfkit.judge.comparison import Comparison
-    from perfkit.judge.verdict import Verdict
     from perfkit.measure.progress import Observer
     from perfkit.report.pages import Page
     from perfkit.results.model import Result, Settings
@@ -108,13 +107,13 @@ def print_listing(suite: "Suite", settings: "Settings", format: Format) -> None:
         print(printable(f"{case.name:{width}}  {candidates}  {case.benchmark.title or ''}".rstrip()))
 
 
-def read_gate(gate: bool, gate_on: str | None) -> "frozenset[Verdict] | None":
+def read_gate(gate: bool, gate_on: str | None) -> frozenset[str] | None:
     from perfkit.judge.gate import DEFAULT_GATE, parse_verdicts
 
     return parsed("--gate-on", gate_on, parse_verdicts) or (DEFAULT_GATE if gate else None)
 
 
-def exit_by_gate(comparison: "Comparison", failing: "frozenset[Verdict] | None") -> None:
+def exit_by_gate(comparison: "Comparison", failing: frozenset[str] | None) -> None:
     from perfkit.judge.gate import apply_gate
 
     if failing:

@@ -12,7 +12,7 @@ from perfkit._quantities import format_bytes, format_percent
 from perfkit.judge.differences import differences
 from perfkit.judge.doubts import counter_doubts, doubts_about, resource_doubts
 from perfkit.judge.metrics import MetricChange, judge_metrics
-from perfkit.judge.paired import judge_paired
+from perfkit.judge.paired import judge_paired, withhold_if_work_is_untimed
 from perfkit.judge.policy import Policy
 from perfkit.judge.ranges import judge_by_ranges, too_little
 from perfkit.judge.separate import has_no_floor, judge_separate
@@ -240,9 +240,9 @@ class _RowJudge:
             return judge_paired(base, new, self.policy)
         if min(len(base.processes), len(new.processes)) < 2:
             ours = self._base.tool == self._new.tool == "perfkit"
-            return too_little(old, now) if ours else judge_by_ranges(old, now, threshold, (base, new))
+            return too_little(old, now) if ours else judge_by_ranges(base, new, threshold)
         blocks = self._base.blocks.get(base.case, ()), self._new.blocks.get(new.case, ())
-        judgement = judge_separate(base, new, *blocks, threshold)
+        judgement = withhold_if_work_is_untimed(judge_separate(base, new, *blocks, threshold), base, new)
         if self._base.tool == self._new.tool and self._base.method != self._new.method:
             self._allow_for_the_method(base, new, judgement, threshold)
         return judgement

@@ -1,7 +1,7 @@
 """The verdict where a side is a single process, so that there is no interval to take."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from perfkit._quantities import format_percent, plural
 from perfkit.judge.verdict import Judgement, Verdict
@@ -23,14 +23,14 @@ def too_little(base: Summary, new: Summary) -> Judgement:
     return Judgement(Verdict.INCONCLUSIVE, ratio, notes=[Note("one-process", message) if ratio else _NO_RATIO])
 
 
-def judge_by_ranges(base: Summary, new: Summary, threshold: float, rows: Sequence[Row] = ()) -> Judgement:
-    """For other tools' rows. `rows` may hold their tool's own intervals."""
+def judge_by_ranges(base_row: Row, new_row: Row, threshold: float) -> Judgement:
+    """For other tools' rows."""
+    base, new = base_row.summary(), new_row.summary()
     if not (ratio := _ratio(base, new)):
         return Judgement(Verdict.INCONCLUSIVE, notes=[_NO_RATIO])
     judgement = Judgement(Verdict.INCONCLUSIVE, ratio)
     fewest = min(base.samples or _MIN_SAMPLES, new.samples or _MIN_SAMPLES)
-    apart = _ranges_apart(base, new, rows) if ratio > 1 else _ranges_apart(new, base, rows[::-1])
-    evidence = next(apart, None)
+    evidence = next(_ranges_apart(*((base_row, new_row) if ratio > 1 else (new_row, base_row))), None)
     if evidence and abs(math.log(ratio)) > math.log1p(threshold):
         judgement.verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
         note = Note("one-process", f"rests on one process, and on {evidence}; another process may differ")
@@ -52,9 +52,9 @@ def _ratio(base: Summary, new: Summary) -> float | None:
     return now / old if old and now else None
 
 
-def _ranges_apart(fast: Summary, slow: Summary, rows: Sequence[Row]) -> Iterator[str]:
-    """In words, each kind of range in which `slow` lies far enough above `fast`."""
-    sides = fast, slow
+def _ranges_apart(*rows: Row) -> Iterator[str]:
+    """In words, each kind of range in which the second row lies far enough above the first."""
+    fast, slow = sides = [row.summary() for row in rows]
     enough = min(side.samples or 0 for side in sides) >= _MIN_SAMPLES
 
     def apart(ranges: list[Range], margin: float) -> bool:

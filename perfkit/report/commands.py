@@ -1,6 +1,7 @@
 """The commands that a comparison's report suggests."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable
 
 from perfkit._quantities import format_percent
@@ -40,9 +41,9 @@ def next_steps(comparison: Comparison, *, every_row: bool) -> list[str]:
         return []
     slower = [row.row for row in comparison.worst_first() if row.verdict is Verdict.SLOWER]
     suite, steps = new.suite.source or new.suite.name, []
+    candidates = Counter(row.case for row in new.rows)
     for row in slower if every_row else slower[:_MOST_ROWS]:
-        rivals = any(other.case == row.case and other is not row for other in new.rows)
-        flags = {"-k": [row.case], "--candidate": [row.candidate] * rivals} | _conditions(new)
+        flags = {"-k": [row.case], "--candidate": [row.candidate] * (candidates[row.case] > 1)} | _conditions(new)
         if base.commit and new.commit and base.commit != new.commit:
             metric = {"--metric": [None if row.is_timed else "memory"]}
             steps.append(_command(["bisect", _base_name(base), _new_name(new), "--suite", suite], flags | metric))

@@ -10,6 +10,7 @@ from perfkit.report.headline import headline, metrics_cell, outcome_cell
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.results.model import Result, Row, Status
 from perfkit.stats.summary import Summary
+from perfkit.suite import existing
 
 # A row with one of these is never folded away.
 _ALARMING = ("outputs-differ", "counters-differ", "leaks", "lazy-result", "work-outlives-call", "first-call-only")
@@ -32,6 +33,8 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
         candidates = ", ".join(dict.fromkeys(row.candidate or row.case for row in hidden))
         caveats.append(f"not shown, as skipped on both sides: {plural(len(hidden), 'row')} of {candidates}")
+    if any(row.outputs_differ for row in rows) and not existing.split(comparison.new.suite.source or "")[0]:
+        caveats.append("if a benchmark's output is meant to vary from run to run, give it `random = true`")
     sides = [(name, side) for row in rows for name, side in (("base", row.base), ("new", row.new)) if side and details]
     return Report(
         title=_title(comparison),
