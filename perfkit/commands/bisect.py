@@ -1,0 +1,149 @@
+"""`bisect`: find the commits that changed each case."""
+
+import functools
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+from perfkit._errors import PerfkitError
+from perfkit._quantities import format_change, plural
+from perfkit.commands.ab import Contest
+from perfkit.commands.commits import Commits, Measurement, RowName
+from perfkit.judge.bisection import MOST_EFFORT, Lead, Search
+from perfkit.judge.changes import TIME, Change, change_in, verdicts_of
+from perfkit.judge.verdict import Verdict
+from perfkit.measure.arms import DEFAULT_TIMEOUT
+from perfkit.measure.progress import Observer
+from perfkit.results.model import Note, Settings
+from perfkit.sides.ancestry import Ancestry
+from perfkit.sides.revisions import working_root
+from perfkit.suite.model import Suite
+
+# The most that one measurement may take of the remaining budget.
+_BUDGET_SHARE = 0.25
+# A commit is taken to hang after this many times as long as both ends took, and never sooner than this in seconds.
+_PATIENCE = 10
+
+
+@dataclass
+class Finding:
+    name: RowName
+    metric: str = TIME
+    verdict: Verdict = Verdict.INCONCLUSIVE  # between the ends
+    whole: Change | None = None
+    search: Search | None = None  # if the ends differ
+    notes: list[Note] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)  # why each untestable commit is
+
+
+@dataclass
+class Bisection:
+    line: list[str]
+    findings: list[Finding]
+    ancestry: Ancestry
+    measured: int = 0
+    notes: list[Note] = field(default_factory=list)
+    interrupted: bool = False
+
+
+def run_bisect(suite: Suite, contest: Contest, metric: str | None, settings: Settings, observer: Observer) -> Bisection:
+    """After an interrupt or a spent budget, what was learned until then."""
+    ancestry = Ancestry(working_root())
+    line = ancestry.line(ancestry.commit(contest.base), ancestry.commit(contest.new or "HEAD"))
+    commits = Commits(suite, contest, settings, observer)
+    bisection = Bisection(line, [Finding(name, metric or TIME) for name in commits.names], ancestry)
+    try:
+        with commits.open():
+            observer.say(f"measuring both ends of {plural(len(line) - 1, 'commit')}")
+            began = time.monotonic()
+            _compare_ends(bisection, commits, metric)
+            patience = math.ceil(_PATIENCE * max(1, time.monotonic() - began))
+            if patience < DEFAULT_TIMEOUT and not any(benchmark.table.timeout for benchmark in suite.benchmarks):
+                commits.settings = replace(settings, timeout=settings.timeout or patience)
+            while leads := _next_leads(bisection.findings):
+                if commits.seconds_left == 0:
+                    bisection.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the search"))
+                    break
+                _follow(leads, commits, observer)
+    except KeyboardInterrupt:
+        bisection.interrupted = True
+        bisection.notes.append(Note("interrupted", "the search was interrupted"))
+    bisection.measured = len(commits.measured)
+    bisection.notes += commits.notes
+    return bisection
+
+
+def _compare_ends(bisection: Bisection, commits: Commits, metric: str | None) -> None:
+    ends, doubted = (bisection.line[0], bisection.line[-1]), bisection.findings
+    for effort in range(MOST_EFFORT):
+        measurement = commits.measure(ends, {finding.name for finding in doubted}, share=_BUDGET_SHARE, effort=effort)
+        doubted = [finding for finding in doubted if not _judge_ends(finding, bisection, measurement, commits, metric)]
+        if not doubted or commits.seconds_left == 0:
+            break
+    if all(finding.verdict is Verdict.SKIPPED for finding in bisection.findings):
+        first = bisection.findings[0]
+        raise PerfkitError(f"no case can be compared between the ends; {first.name[0]}: {first.notes[0].message}")
+
+
+def _judge_ends(
+    finding: Finding, bisection: Bisection, measurement: Measurement, commits: Commits, metric: str | None
+) -> bool:
+    """Choose the metric to follow. False means that one may have changed, and more blocks could tell."""
+    ends = bisection.line[0], bisection.line[-1]
+    finding.verdict = Verdict.SKIPPED
+    problems = {end: problem for end in ends if (problem := measurement.problem(end, finding.name))}
+    finding.notes = [Note("end-untestable", f"at {end[:10]}, {problem}") for end, problem in problems.items()]
+    if problems:
+        return True
+    row = measurement.compared(*ends)[finding.name]
+    verdicts = {name: verdict for name, verdict in verdicts_of(row).items() if metric in (None, name)}
+    changes = {name: change for name in verdicts if (change := change_in(row, name))}
+    if not changes:
+        finding.notes = [Note("no-figure", f"it has no figure for {metric or 'time or memory'}")]
+        return True
+    threshold = commits.threshold_for(row.row)
+    differing = [name for name in changes if verdicts[name] in (Verdict.SLOWER, Verdict.FASTER)]
+    finding.metric = next(iter(differing or changes))
+    finding.verdict, finding.whole = verdicts[finding.metric], changes[finding.metric]
+    finding.notes = [note for note in row.judgement.notes if note.code in ("outputs-differ", "unsettled")]
+    for name in differing[1:]:
+        if name != "cold":
+            message = f"{name} changed by {format_change(changes[name].ratio)} too; --metric {name} follows that"
+            finding.notes.append(Note("also-changed", message))
+    if differing:
+        finding.search = Search(bisection.ancestry, bisection.line, finding.whole, threshold)
+        return True
+    return not any(
+        verdicts[name] is Verdict.INCONCLUSIVE and change.size > math.log1p(threshold) * (1 if name == TIME else 4)
+        for name, change in changes.items()
+    )
+
+
+Leads = list[tuple[Finding, Search, Lead]]
+
+
+def _next_leads(findings: list[Finding]) -> Leads:
+    """A lead, with those of other rows that need the same commits. Every row's main step comes before smaller ones."""
+    leads = [(f, f.search, lead) for f in findings if f.search for lead in reversed(f.search.leads)]
+    if not leads:
+        return []
+    _, search, first = min(leads, key=lambda entry: entry[2].change.size < entry[1].whole.size / 2)
+    wanted = search.commits_for(first), first.effort
+    return [(f, search, lead) for f, search, lead in leads if (search.commits_for(lead), lead.effort) == wanted]
+
+
+def _follow(leads: Leads, commits: Commits, observer: Observer) -> None:
+    finding, search, lead = leads[0]
+    wanted = search.commits_for(lead)
+    cases = finding.name[0] + (f" and {len(leads) - 1} more" if len(leads) > 1 else "")
+    doing = f"measuring {wanted[1][:10]}" + (" again, with more blocks" if lead.effort else "")
+    left = f"{plural(len(lead.line) - 1, 'commit')} left" if len(lead.line) > 2 else "one commit left to confirm"
+    observer.say(f"{cases}: {left}; {doing}")
+    # With half of the change as its threshold, the engine goes on until it is clear which end a commit is like.
+    threshold = math.expm1(min(lead.change.size for _, _, lead in leads) / 2)
+    names = {finding.name for finding, _, _ in leads}
+    measurement = commits.measure(wanted, names, share=_BUDGET_SHARE, effort=lead.effort, threshold=threshold)
+    for finding, search, lead in leads:
+        problems = {commit: problem for commit in wanted if (problem := measurement.problem(commit, finding.name))}
+        finding.problems |= problems
+        search.learn(lead, functools.partial(measurement.change, finding.name, finding.metric), problems)

@@ -1,0 +1,178 @@
+"""Measuring any few commits in the same rounds, again and again, as `bisect` and `history` do."""
+
+import contextlib
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from perfkit._errors import PerfkitError
+from perfkit.commands.ab import Contest, stage_sides
+from perfkit.commands.recording import blank_result, new_recording, settle
+from perfkit.judge.changes import Change, change_in
+from perfkit.judge.comparison import ComparedRow, compare
+from perfkit.judge.policy import Policy
+from perfkit.measure.engine import Engine
+from perfkit.measure.progress import Observer
+from perfkit.processes.workspace import Workspace
+from perfkit.results.model import Note, Result, Row, Settings, Status
+from perfkit.sides.revisions import Revision, working_root
+from perfkit.sides.side import Side
+from perfkit.suite.model import Case, Suite
+from perfkit.suite.selection import select
+from perfkit.worker.protocol import Loaded, Place
+
+RowName = tuple[str, str]  # the case and the candidate
+
+_KEPT_TREES = 16
+# A measurement that left doubt is repeated with this many blocks, and each further one with as many times more.
+_BLOCKS_IN_DOUBT, _GROWTH = 10, 3
+
+
+@dataclass
+class Measurement:
+    results: dict[str, Result]  # by commit
+    unusable: dict[str, str]  # why a commit has no result
+    _pairs: dict[tuple[str, str], dict[RowName, ComparedRow]] = field(default_factory=dict)
+
+    def row(self, commit: str, name: RowName) -> Row | None:
+        rows = self.results[commit].rows if commit in self.results else ()
+        return next((row for row in rows if (row.case, row.candidate) == name), None)
+
+    def problem(self, commit: str, name: RowName) -> str | None:
+        """Why the row was not measured at this commit."""
+        if (row := self.row(commit, name)) is None:
+            return self.unusable[commit]
+        return None if row.status is Status.OK else f"{row.status}: {row.notes[0].message}"
+
+    def compared(self, old: str, new: str) -> dict[RowName, ComparedRow]:
+        if (old, new) not in self._pairs:
+            rows = compare(self.results[old], self.results[new]).rows if {old, new} <= self.results.keys() else []
+            self._pairs[old, new] = {(row.row.case, row.row.candidate): row for row in rows}
+        return self._pairs[old, new]
+
+    def change(self, name: RowName, metric: str, old: str, new: str) -> Change | None:
+        row = self.compared(old, new).get(name)
+        return change_in(row, metric) if row else None
+
+
+class _TolerantSide(Side):
+    """A commit that borrows code from elsewhere cannot be tested, but the others still can."""
+
+    problem: str | None = None
+
+    def vouch_for(self, loaded: Loaded, case: str) -> None:
+        try:
+            super().vouch_for(loaded, case)
+        except PerfkitError as error:
+            self.problem = str(error)
+
+
+class Commits:
+    """Keeps the trees that were used last, so that the cases and the measurements share their builds."""
+
+    def __init__(self, suite: Suite, contest: Contest, settings: Settings, observer: Observer) -> None:
+        if settings.smoke or settings.blocks == 1:
+            raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
+        self._suite, self._contest, self._observer = suite, contest, observer
+        self._cases = select(suite, settings.selection)
+        self.settings = settings
+        self.names = [(case.name, entry.candidate.name) for case in self._cases for entry in case.entries]
+        self.measured: set[str] = set()
+        self.unusable: dict[str, str] = {}
+        self._loaded_own_code = False
+        self._blank = blank_result(suite, settings, new_recording(settings))
+        self._trees: dict[str, tuple[Place, contextlib.ExitStack]] = {}
+        self._project: set[str] = set()
+        self._began = time.monotonic()
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.settings.budget and max(0.0, self._began + self.settings.budget - time.monotonic())
+
+    @property
+    def notes(self) -> list[Note]:
+        message = (
+            "the suite loaded nothing from the commits' trees, so unless it runs a program there, it did not test "
+            "them; --import-path adds a folder to import from"
+        )
+        return [Note("nothing-imported", message)] if self.measured and not self._loaded_own_code else []
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        with Workspace():  # it turns signals into interrupts between the measurements too
+            try:
+                yield
+            finally:
+                for _, tree in self._trees.values():
+                    tree.close()
+
+    def threshold_for(self, row: Row) -> float:
+        return Policy(self.settings.threshold).threshold_for(row)
+
+    def measure(
+        self,
+        commits: Sequence[str],
+        names: Collection[RowName],
+        *,
+        share: float,
+        effort: int = 0,
+        threshold: float | None = None,
+    ) -> Measurement:
+        """With no `effort`, until each commit has a verdict against the first. `share` is of the remaining budget."""
+        cases = self._cases_of(names)
+        places = {commit: place for commit in commits if (place := self._place(commit, cases))}
+        settings, left = self.settings, self.seconds_left
+        if effort:
+            first = settings.blocks * _GROWTH if settings.blocks else _BLOCKS_IN_DOUBT
+            settings = replace(settings, blocks=first * _GROWTH ** (effort - 1))
+        budget = None if left is None else max(left * share, 1e-3)
+        settings = settle(replace(settings, budget=budget, threshold=threshold or settings.threshold), self._suite)
+        recording = new_recording(settings)
+        sides = {}
+        for commit, place in places.items():
+            result = Result(
+                method=self._blank.method,
+                machine=dict(self._blank.machine),
+                settings=settings,
+                recordings=[recording],
+                side=commit[:10],
+                label=commit[:10],
+            )
+            sides[commit] = _TolerantSide(replace(place, project=tuple(sorted(self._project))), result)
+        if sides:
+            with Workspace() as workspace:
+                Engine(self._suite, cases, [*sides.values()], settings, workspace, self._observer).run(lambda: None)
+        self.measured.update(sides)
+        self._loaded_own_code |= any(side.own_modules or side.own_files for side in sides.values())
+        unusable = self.unusable | {commit: side.problem for commit, side in sides.items() if side.problem}
+        return Measurement({commit: side.result for commit, side in sides.items() if not side.problem}, unusable)
+
+    def _cases_of(self, names: Collection[RowName]) -> list[Case]:
+        cases = (
+            replace(case, entries=tuple(e for e in case.entries if (case.name, e.candidate.name) in names))
+            for case in self._cases
+        )
+        return [case for case in cases if case.entries]
+
+    def _place(self, commit: str, cases: list[Case]) -> Place | None:
+        """None if the commit cannot be built."""
+        if commit in self.unusable:
+            return None
+        if commit not in self._trees:
+            if len(self._trees) >= _KEPT_TREES:
+                self._trees.pop(next(iter(self._trees)))[1].close()
+            revision = Revision("git", commit[:10], working_root(), commit)
+            with contextlib.ExitStack() as tree:
+                workspace, results = tree.enter_context(Workspace()), [replace(self._blank, notes=[])]
+                try:
+                    (side,) = stage_sides(
+                        self._suite, cases, [revision], results, self._contest, workspace, self._observer
+                    )
+                except PerfkitError as error:
+                    self.unusable[commit] = str(error)
+                    self._observer.say(f"{commit[:10]} cannot be tested: {str(error).splitlines()[0].rstrip(':')}")
+                    return None
+                self._trees[commit] = side.place, tree.pop_all()
+            self._project.update(side.place.project)
+        self._trees[commit] = self._trees.pop(commit)  # last, as the most recently used
+        return self._trees[commit][0]

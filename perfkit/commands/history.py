@@ -1,0 +1,180 @@
+"""`history`: each case over many revisions, measured now or read from saved results."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from perfkit._errors import PerfkitError
+from perfkit._quantities import format_change, format_percent, plural
+from perfkit.commands.ab import Contest
+from perfkit.commands.commits import Commits, Measurement, RowName
+from perfkit.judge.changes import NO_CHANGE, TIME, Change
+from perfkit.judge.policy import DEFAULT_THRESHOLD
+from perfkit.judge.trends import creep
+from perfkit.measure.progress import Observer
+from perfkit.results.model import Note, Row, Settings
+from perfkit.sides.ancestry import Ancestry
+from perfkit.sides.revisions import working_root
+from perfkit.suite.model import Suite
+
+_DEFAULT_STEPS = 12
+# Measured in the same rounds as both ends. This bounds the number of processes that are alive at once.
+_BATCH = 6
+
+
+@dataclass(frozen=True)
+class Jump:
+    before: int  # an index into the revisions, as is the next
+    after: int
+    change: Change
+
+
+@dataclass
+class Trend:
+    name: RowName
+    metric: str = TIME
+    threshold: float = DEFAULT_THRESHOLD
+    machine: str | None = None  # of saved results
+    points: dict[int, Change] = field(default_factory=dict)  # against the first that has a figure
+    whole: Change | None = None
+    jumps: list[Jump] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    def conclude(self) -> None:
+        self.jumps.sort(key=lambda jump: -jump.change.size)
+        if self.whole and (rest := creep(self.whole, [jump.change for jump in self.jumps], self.threshold)):
+            message = (
+                f"{format_change(math.exp(rest))} came little by little, "
+                f"in no clear step beyond {format_percent(self.threshold)}"
+            )
+            self.notes.append(Note("creep", message))
+
+
+@dataclass
+class History:
+    commits: list[str | None]  # a saved result may name none
+    labels: list[str]
+    trends: list[Trend]
+    ancestry: Ancestry
+    paired: bool
+    notes: list[Note] = field(default_factory=list)
+    interrupted: bool = False
+
+
+def usual_metric(row: Row) -> str:
+    return TIME if row.is_timed else "tracked" if "tracked" in row.metrics else "memory"
+
+
+def measure_history(
+    suite: Suite,
+    targets: Sequence[str],
+    steps: int | None,
+    contest: Contest,
+    metric: str | None,
+    settings: Settings,
+    observer: Observer,
+) -> History:
+    """After an interrupt or a spent budget, what was measured until then."""
+    ancestry = Ancestry(working_root())
+    labels = _choose(targets, steps, ancestry)
+    line, commits = list(labels), Commits(suite, contest, settings, observer)
+    history = History([*line], [*labels.values()], [Trend(name) for name in commits.names], ancestry, paired=True)
+    # Each batch spans the whole range, so that a run that ends early still shows the trend.
+    count = max(1, math.ceil((len(line) - 2) / _BATCH))
+    try:
+        with commits.open():
+            for number in range(count):
+                if number and commits.seconds_left == 0:
+                    break
+                batch = [line[-1], line[0], *line[1 + number : -1 : count]]
+                observer.say(f"measuring {plural(len(batch), 'revision')} in turns, batch {number + 1} of {count}")
+                measurement = commits.measure(batch, commits.names, share=1 / (count - number + 1))
+                for trend in history.trends:
+                    _add_points(trend, measurement, line, batch, metric, commits)
+            if not any(trend.points for trend in history.trends):
+                first = history.trends[0]
+                raise PerfkitError(f"no case was measured at either end; {first.name[0]}: {first.notes[0].message}")
+            _confirm_jumps(history, line, commits, observer)
+            if commits.seconds_left == 0:
+                history.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the run early"))
+    except KeyboardInterrupt:
+        history.interrupted = True
+        history.notes.append(Note("interrupted", "the run was interrupted, so revisions or steps may be missing"))
+    for trend in history.trends:
+        _start_at_first(trend)
+    history.notes += commits.notes
+    return history
+
+
+def _choose(targets: Sequence[str], steps: int | None, ancestry: Ancestry) -> dict[str, str]:
+    """The label of each commit. A range is thinned evenly, and other revisions only if `steps` says so."""
+    labels: dict[str, str] = {}
+    for target in targets:
+        if ".." in target:
+            old, new = (end or "HEAD" for end in re.split(r"\.{2,3}", target, maxsplit=1))
+            line = ancestry.line(ancestry.commit(old), ancestry.commit(new))
+            labels |= {commit: commit[:10] for commit in line} | {line[0]: old, line[-1]: new}
+            steps = steps or _DEFAULT_STEPS
+        elif re.search(r"[*?[]", target):
+            if not (tags := ancestry.tags(target)):
+                raise PerfkitError(f"no tag or file fits `{target}`")
+            labels |= {ancestry.commit(f"refs/tags/{tag}"): tag for tag in tags}
+        else:
+            labels[ancestry.commit(target)] = target
+    if len(labels) < 2:
+        raise PerfkitError("a history needs two revisions or more", "give a range such as v1.0..HEAD")
+    line, count = list(labels), min(steps or len(labels), len(labels))
+    chosen = [line[round(index * (len(line) - 1) / (count - 1))] for index in range(count)]
+    return {commit: commit[:10] if labels[commit] == commit else labels[commit] for commit in chosen}
+
+
+def _add_points(
+    trend: Trend, measurement: Measurement, line: list[str], batch: list[str], metric: str | None, commits: Commits
+) -> None:
+    """Against the first revision, or against the last for a case that the first cannot run."""
+    for commit in batch:
+        if problem := measurement.problem(commit, trend.name):
+            trend.notes.append(Note("untestable", f"where it has no figure, {problem.splitlines()[0].rstrip(':')}"))
+    trend.notes = list({note.code: note for note in trend.notes}.values())
+    anchor = line[-1] if (0 not in trend.points and trend.points) or measurement.problem(line[0], trend.name) else line[0]
+    if measurement.problem(anchor, trend.name) or not (row := measurement.row(anchor, trend.name)):
+        return
+    trend.metric, trend.threshold = metric or usual_metric(row), commits.threshold_for(row)
+    for commit in batch:
+        change = NO_CHANGE if commit == anchor else measurement.change(trend.name, trend.metric, anchor, commit)
+        if change:
+            trend.points.setdefault(line.index(commit), change)
+
+
+def _confirm_jumps(history: History, line: list[str], commits: Commits, observer: Observer) -> None:
+    """Neighbours that seem to differ are measured again as a pair, which gives the step a fair interval."""
+    suspects: dict[tuple[int, int], list[Trend]] = {}
+    for trend in history.trends:
+        for (before, old), (after, new) in itertools.pairwise(sorted(trend.points.items())):
+            if trend.metric != "tracked" and abs(new.centre - old.centre) > 0.8 * math.log1p(trend.threshold):
+                suspects.setdefault((before, after), []).append(trend)
+    for number, ((before, after), trends) in enumerate(suspects.items()):
+        if commits.seconds_left == 0:
+            return
+        observer.say(f"checking the step from {history.labels[before]} to {history.labels[after]}")
+        pair = line[before], line[after]
+        measurement = commits.measure(pair, {trend.name for trend in trends}, share=1 / (len(suspects) - number + 1))
+        for trend in trends:
+            change = measurement.change(trend.name, trend.metric, *pair)
+            if change and change.is_certain and change.size > math.log1p(trend.threshold):
+                trend.jumps.append(Jump(before, after, change))
+    for trend in history.trends:  # only now is it known what the steps leave over
+        _start_at_first(trend)
+        trend.conclude()
+
+
+def _start_at_first(trend: Trend) -> None:
+    if len(trend.points) < 2:
+        return
+    first, last = trend.points[min(trend.points)], trend.points[max(trend.points)]
+    trend.whole = Change(last.centre - first.centre, last.low - first.high, last.high - first.low)
+    if first.centre:
+        shift = first.centre
+        trend.points = {i: Change(p.centre - shift, p.low - shift, p.high - shift) for i, p in trend.points.items()}

@@ -1,0 +1,185 @@
+"""The search for the commits behind one change. It says what to measure next, and measures nothing itself.
+
+A range is split at a commit that is measured in the same rounds as both of its ends. Each half that holds a change
+is searched in turn, so a change that came in several steps is found as several.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+from perfkit.judge.changes import Change
+
+# A measurement that leaves doubt is repeated with more effort, up to this level.
+MOST_EFFORT = 2
+# A step is looked for if it is beyond the threshold, or has this share of the whole change.
+_LEAST_SHARE = 0.2
+# How many commits of a broken stretch are tried, once its edges are known.
+_MOST_BROKEN = 8
+
+Reason = Literal["untestable", "gradual", "unsettled", "other-branch", "unfinished"]
+Changes = Callable[[str, str], Change | None]
+
+
+class Graph(Protocol):
+    def parents(self, commit: str) -> list[str]: ...
+    def fork_point(self, first: str, second: str) -> str | None: ...
+    def line(self, old: str, new: str) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Step:
+    before: str
+    commit: str
+    change: Change
+    merged_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A range that holds a change, and why it was narrowed no further."""
+
+    before: str
+    commit: str
+    commits: int
+    change: Change
+    reason: Reason
+
+
+@dataclass(frozen=True, eq=False)
+class Lead:
+    """A range that is thought to hold a change."""
+
+    line: list[str]
+    change: Change
+    effort: int = 0
+    merge: Step | None = None  # that brought this range in
+    is_guess: bool = False  # `change` is the merge's, and this branch has not been measured yet
+
+
+class Search:
+    def __init__(self, graph: Graph, line: list[str], whole: Change, threshold: float) -> None:
+        self._graph, self.whole = graph, whole
+        self.least = min(math.log1p(threshold), _LEAST_SHARE * whole.size)
+        self.leads = [Lead(line, whole)]
+        self.untestable: list[str] = []
+        self._steps: list[Step] = []
+        self._stretches: list[Stretch] = []
+        self._explained: set[str] = set()  # merges whose change was found again in their branch
+
+    @property
+    def steps(self) -> list[Step]:
+        steps = (step for step in self._steps if step.commit not in self._explained)
+        return sorted(steps, key=lambda step: -step.change.size)
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        unfinished = [_stretch(lead, "unfinished") for lead in self.leads if not lead.is_guess]
+        return sorted([*self._stretches, *unfinished], key=lambda stretch: -stretch.change.size)
+
+    @property
+    def remainder(self) -> float:
+        """The part of the whole change that was not placed, or 0 if the intervals or its size make it nothing."""
+        parts = [part.change for part in self.steps] + [part.change for part in self.stretches]
+        rest = self.whole.centre - sum(part.centre for part in parts)
+        return rest if abs(rest) > max(self.least, math.hypot(self.whole.margin, *(p.margin for p in parts))) else 0
+
+    def commits_for(self, lead: Lead) -> tuple[str, ...]:
+        """What to measure in the same rounds."""
+        middle = None if lead.is_guess else self._middle(lead.line)
+        return (lead.line[0], middle, lead.line[-1]) if middle else (lead.line[0], lead.line[-1])
+
+    def learn(self, lead: Lead, changes: Changes, failed: Collection[str]) -> None:
+        """Take in the measurement of `commits_for(lead)`."""
+        commits = self.commits_for(lead)
+        self.leads.remove(lead)
+        self.untestable += [commit for commit in commits if commit in failed and commit not in self.untestable]
+        parts = [changes(old, new) for old, new in itertools.pairwise(commits)]
+        if lead.is_guess:
+            self._enter_branch(lead, parts[0])
+        elif len(commits) == 2:
+            self._confirm(lead, parts[0])
+        elif commits[1] in failed:
+            self.leads.append(lead)
+        elif parts[0] and parts[1]:
+            self._split(lead, commits[1], parts[0], parts[1])
+        elif not self._try_harder(lead):
+            self._stretches.append(_stretch(lead, "unsettled"))
+
+    def _middle(self, line: list[str]) -> str | None:
+        """Beside a broken stretch its edges are looked for first, and then a few commits inside it."""
+        broken = [index for index, commit in enumerate(line[1:-1], start=1) if commit in self.untestable]
+        gaps = list(itertools.pairwise([0, *broken, len(line) - 1]))
+        for choice in ([gaps[0], gaps[-1]], gaps if len(broken) < _MOST_BROKEN else gaps[:1]):
+            start, end = max(choice, key=lambda gap: gap[1] - gap[0])
+            if end - start > 1:
+                return line[(start + end) // 2]
+        return None
+
+    def _matters(self, change: Change) -> bool:
+        return change.is_certain and change.size >= self.least
+
+    def _is_flat(self, change: Change, lead: Lead) -> bool:
+        return change.size < self.least and change.largest < max(self.least, lead.change.size / 2)
+
+    def _try_harder(self, lead: Lead) -> bool:
+        if lead.effort < MOST_EFFORT:
+            self.leads.append(replace(lead, effort=lead.effort + 1))
+        return lead.effort < MOST_EFFORT
+
+    def _split(self, lead: Lead, middle: str, left: Change, right: Change) -> None:
+        index = lead.line.index(middle)
+        halves = [(lead.line[: index + 1], left), (lead.line[index:], right)]
+        followed = [Lead(line, change, merge=lead.merge) for line, change in halves if self._matters(change)]
+        unclear = [half for half in halves if not self._matters(half[1]) and not self._is_flat(half[1], lead)]
+        # Before a range is given up, it is measured once more.
+        if (unclear or not (followed or lead.effort)) and self._try_harder(lead):
+            return
+        self.leads += sorted(followed, key=lambda half: half.change.size)
+        if followed:
+            return
+        if unclear:
+            self._stretches.append(_stretch(lead, "unsettled"))
+        elif abs(left.centre + right.centre) >= self.least:
+            self._stretches.append(_stretch(lead, "gradual"))
+
+    def _confirm(self, lead: Lead, change: Change | None) -> None:
+        """This measurement had no part in choosing the commit, so its interval is a fair one."""
+        before, commit = lead.line[0], lead.line[-1]
+        if not (change and self._bears_out(change, lead)):
+            if not self._try_harder(lead) and not (change and self._is_flat(change, lead)):
+                self._stretches.append(_stretch(lead, "unsettled"))
+        elif before not in self._graph.parents(commit):
+            reason: Reason = "untestable" if len(lead.line) > 2 else "other-branch"
+            self._stretches.append(_stretch(replace(lead, change=change), reason))
+        else:
+            step = Step(before, commit, change, lead.merge.commit if lead.merge else None)
+            self._steps.append(step)
+            self.leads += [Lead(line, change, merge=step, is_guess=True) for line in self._branches(step)]
+
+    def _bears_out(self, change: Change, lead: Lead) -> bool:
+        return self._matters(change) and change.centre * lead.change.centre > 0
+
+    def _branches(self, merge: Step) -> Iterator[list[str]]:
+        for parent in self._graph.parents(merge.commit):
+            fork = self._graph.fork_point(merge.before, parent)
+            if fork and fork != parent:
+                yield self._graph.line(fork, parent)
+
+    def _enter_branch(self, lead: Lead, change: Change | None) -> None:
+        """If the branch does not have the change by itself, the merge stays the answer."""
+        assert lead.merge
+        if change and self._bears_out(change, lead):
+            self._explained.add(lead.merge.commit)
+            self.leads.append(Lead(lead.line, change, merge=lead.merge))
+        elif change and not self._is_flat(change, lead):
+            self._try_harder(lead)
+        elif not change and len(lead.line) > 2:  # an end of the branch is broken, so the next commit stands in
+            line = lead.line[:-1] if lead.line[-1] in self.untestable else lead.line[1:]
+            self.leads.append(replace(lead, line=line))
+
+
+def _stretch(lead: Lead, reason: Reason) -> Stretch:
+    return Stretch(lead.line[0], lead.line[-1], len(lead.line) - 1, lead.change, reason)
