@@ -8,7 +8,7 @@ import typer
 
 from perfkit import __version__
 from perfkit._errors import PerfkitError
-from perfkit.cli import ab, baseline, calibrate, ci, compare, doctor, explain, init, merge, profile, replay, run, show
+from perfkit.cli import ab, baseline, bisect, history, calibrate, ci, compare, doctor, explain, init, merge, profile, replay, run, show
 from perfkit.cli.output import EXIT_UNABLE, say
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (init, run, show, compare, ab, ci, merge, replay, profile, calibrate, explain, doctor):
+for _module in (init, run, show, compare, ab, ci, merge, replay, bisect, history, profile, calibrate, explain, doctor):
     app.command()(getattr(_module, _module.__name__.rpartition(".")[2]))
 app.add_typer(baseline.app, name="baseline")
 

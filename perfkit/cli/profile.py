@@ -1,3 +1,8 @@
+from typing import Annotated
+
+import typer
+
+from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
 from perfkit.results.model import Settings
 
@@ -6,17 +11,40 @@ from perfkit.results.model import Settings
 def profile(
     settings: Settings,
     suite: options.SuiteArgument = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="REV", help="Show what changed since this revision, directory or interpreter.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="REV", help="The new side of --against; by default the working tree.")
+    ] = None,
+    named_suite: Annotated[str | None, typer.Option("--suite", help="The same as SUITE.")] = None,
+    build: options.Build = None,
+    rebuild: options.Rebuild = False,
+    import_path: options.ImportPath = None,
     path: options.Output = None,
     force: options.Force = False,
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
-    """Show the hot spots of one case's timed statements, and save the profile."""
+    """Show the hot spots of one case and save its profile, or show which functions changed since a revision."""
+    from perfkit.commands.ab import Contest
     from perfkit.commands.profile import find_hot_spots
+    from perfkit.commands.profile_against import compare_profiles
     from perfkit.commands.recording import fresh_path
+    from perfkit.report.of_profiles import profiles_page
     from perfkit.report.of_tools import profile_page
     from perfkit.report.progress import showing_progress
 
-    loaded = output.open_suite(suite)
+    if not against and (at or build or rebuild or import_path):
+        raise PerfkitError("--at, --build, --rebuild and --import-path need --against")
+    if against and path:
+        raise PerfkitError("--against saves no profile", "keep its report with `--format html > FILE`")
+    loaded = output.open_suite(suite or named_suite)
+    if against:
+        contest = Contest(against, at, build, import_path or (), rebuild)
+        with showing_progress() as observer:
+            comparison = compare_profiles(loaded, contest, settings, observer)
+        output.print_page(profiles_page(comparison), format)
+        raise typer.Exit(output.EXIT_INTERRUPTED if comparison.interrupted else 0)
     path = path or fresh_path(loaded.name, ".prof")
     with showing_progress() as observer:
         name, spots = find_hot_spots(loaded, settings, observer, path, overwrite=force)

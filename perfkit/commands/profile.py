@@ -1,19 +1,28 @@
 """`profile`: the hot spots of one row."""
 
 import marshal
-from dataclasses import dataclass
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
 from perfkit._files import claim_output
-from perfkit.measure.profiling import profile_case
+from perfkit.machine.identity import identify
+from perfkit.measure.profiling import Statistics, profiling
 from perfkit.measure.progress import Observer
-from perfkit.results.model import Settings
+from perfkit.measure.solo import lone_side
+from perfkit.processes.workspace import Workspace
+from perfkit.results.model import Result, Settings
 from perfkit.results.privacy import Scrubber
-from perfkit.suite.model import Suite
+from perfkit.suite.model import Case, Suite
 from perfkit.suite.selection import select
+from perfkit.worker.protocol import Spent, TimeOperations
 
 _SHOWN = 25
+_SECONDS = 1.0
+# Operations are timed for this share of the profile's time, and shown if they have this share of the whole.
+_STEPPING, _LEAST_SHARE = 0.05, 0.01
 
 
 @dataclass(frozen=True)
@@ -24,20 +33,59 @@ class HotSpot:
     own_seconds: float
     total_seconds: float
     share: float  # of all the time, by its own
+    operations: list[dict[str, str | float]] = field(default_factory=list)  # the name and share of parts of that
+
+
+def only_case(suite: Suite, settings: Settings) -> Case:
+    cases = select(suite, settings.selection)
+    if len(cases) > 1:
+        raise PerfkitError(f"{len(cases)} cases are selected", f"choose one, such as -k '{cases[0].name}'")
+    if not cases:
+        raise PerfkitError("this shard has no case")
+    if any(entry.program.kind in ("fresh", "command") for entry in cases[0].entries):
+        raise PerfkitError(f"{cases[0].name} runs in a new process for each call, where it cannot be profiled")
+    return cases[0]
 
 
 def find_hot_spots(
     suite: Suite, settings: Settings, observer: Observer, output: Path, *, overwrite: bool
 ) -> tuple[str, list[HotSpot]]:
-    cases = select(suite, settings.selection)
-    if len(cases) > 1:
-        raise PerfkitError(f"{len(cases)} cases are selected", f"choose one, such as -k '{cases[0].name}'")
+    case, seconds = only_case(suite, settings), settings.budget or _SECONDS
     claim_output(output, overwrite=overwrite)
-    name, statistics = profile_case(suite, cases[0], settings, observer)
-    output.write_bytes(marshal.dumps(statistics))
-    scrub, everything = Scrubber([suite.folder]), sum(entry[2] for entry in statistics.values())
-    spots = [
-        HotSpot(function, None if file == "~" else f"{scrub(file)}:{line}", calls, own, total, own / (everything or 1))
-        for (file, line, function), (_, calls, own, total, _) in statistics.items()
-    ]
-    return name, sorted(spots, key=lambda spot: -spot.own_seconds)[:_SHOWN]
+    side = lone_side(suite, Result(machine=identify()))
+    with Workspace() as workspace, profiling(suite, case, [side], settings, workspace, observer) as profiler:
+        statistics = profiler.statistics(seconds)
+        output.write_bytes(marshal.dumps(statistics))
+        shown = sorted(statistics, key=lambda function: -statistics[function][2])[:_SHOWN]
+        request = TimeOperations(seconds * _STEPPING, [name for _, _, name in shown])
+        [[stepped]] = profiler.block(request, request.seconds, 1)
+    scrub, everything = Scrubber([suite.folder]), sum(entry[2] for entry in statistics.values()) or 1
+    spots = []
+    for function in shown:
+        (file, line, name), (_, calls, own, total, _) = function, statistics[function]
+        shares = _operations(function, statistics, stepped)
+        operations: list[dict[str, str | float]] = [
+            {"name": operation, "share": share * own / everything}
+            for operation, share in shares
+            if share * own / everything >= _LEAST_SHARE
+        ]
+        place = None if file == "~" else f"{scrub(file)}:{line}"
+        spots.append(HotSpot(name, place, calls, own, total, own / everything, operations))
+    return profiler.row.name, spots
+
+
+def _operations(
+    function: tuple[str, int, str], statistics: Statistics, stepped: list[Spent]
+) -> list[tuple[str, float]]:
+    """Those that cProfile has no line for, each with its share of the function's own time."""
+    listed = " ".join(name for (file, _, name), entry in statistics.items() if file == "~" and function in entry[4])
+    listed_names = re.findall(r"\w+", listed)
+    own = [spent for spent in stepped if (spent.file, spent.line, spent.function.rpartition(".")[2]) == function]
+    seconds: dict[str, float] = defaultdict(float)
+    for spent in own:
+        name = spent.operation or ""
+        if name and not (name.endswith("()") and name[:-2].rpartition(".")[2] in listed_names):
+            seconds[name] += spent.seconds / own[0].calls
+    _, calls, own_seconds, _, _ = statistics[function]
+    whole = max(own_seconds / calls, sum(seconds.values()))
+    return sorted(((name, part / whole) for name, part in seconds.items()), key=lambda pair: -pair[1])

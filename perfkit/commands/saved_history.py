@@ -1,5 +1,6 @@
 """`history` from saved results. One file is open at a time, and only a few figures of each row are kept."""
 
+import fnmatch
 import math
 import re
 from collections import Counter
@@ -20,7 +21,6 @@ from perfkit.results.loading import load
 from perfkit.results.model import Note, Result, Row, Settings, Status
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
-from perfkit.suite.selection import fits
 
 _APART = Note(
     "recorded-apart",
@@ -52,8 +52,7 @@ def read_history(paths: Sequence[Path], metric: str | None, settings: Settings) 
     ancestry, notes = Ancestry(working_root()), [_APART]
     runs = [run for run in _read(paths, metric, settings, notes) if run.figures]
     if len(runs) < 2:
-        found = f"{plural(len(runs), 'result')} with a selected row"
-        raise PerfkitError(f"a history needs two results or more, and there is {found}".replace("is 0", "are 0"))
+        raise PerfkitError(f"found {plural(len(runs), 'result')} with a selected row, and a history needs two or more")
     ordered = ancestry.in_order(run.commit or "" for run in runs) or []
     places = {commit: place for place, commit in enumerate(ordered)}
     runs.sort(key=lambda run: (places.get(run.commit or "", 0), run.date, _by_number(run.path)))
@@ -90,7 +89,7 @@ def _read(paths: Sequence[Path], metric: str | None, settings: Settings, notes: 
 def _run(path: Path, result: Result, metric: str | None, settings: Settings) -> _Run:
     selection, figures = settings.selection, {}
     for row in result.rows:
-        wanted = not selection.patterns or any(fits(row.case, pattern) for pattern in selection.patterns)
+        wanted = not selection.patterns or any(_fits(row.case, pattern) for pattern in selection.patterns)
         if wanted and row.status is Status.OK and row.candidate in (selection.candidates or [row.candidate]):
             name = metric or usual_metric(row)
             if logs := _logs(row, name):
@@ -102,6 +101,10 @@ def _run(path: Path, result: Result, metric: str | None, settings: Settings) -> 
     identity = repr([result.tool, named, hardware(machine, with_gpus=True)])
     date = (result.recordings[0].date if result.recordings else None) or ""
     return _Run(path, result.commit, date, identity, ", ".join(map(str, filter(None, named))) or result.tool, figures)
+
+
+def _fits(case: str, pattern: str) -> bool:
+    return pattern in case or fnmatch.fnmatchcase(case, pattern.replace("[", "[[]"))
 
 
 def _logs(row: Row, metric: str) -> Change | None:

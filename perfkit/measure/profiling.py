@@ -1,59 +1,103 @@
-"""Profiling one row's timed statements, in a worker like those that time it."""
+"""Profiling one row's timed statements, in workers like those that time it."""
 
 import contextlib
 import marshal
 import os
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit.machine import locks
-from perfkit.machine.identity import identify
-from perfkit.measure.arms import CaseRun, plan_case, resources_of
+from perfkit.measure.arms import Arm, CaseRun, plan_case, resources_of
 from perfkit.measure.progress import Observer
-from perfkit.measure.solo import lone_side
 from perfkit.measure.trial import Trials
 from perfkit.processes.pool import Pool
-from perfkit.processes.workers import WORKER_FOLDER, RowEnded
+from perfkit.processes.workers import WORKER_FOLDER, RowEnded, Worker
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Result, Settings
+from perfkit.results.model import Settings, Status
+from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
-from perfkit.worker.protocol import FirstCall, Profile
+from perfkit.worker.protocol import FirstCall, Profile, Request, Spent, TearDown
 
 # pstats' own layout: (file, line, name) to (primitive calls, calls, own seconds, total seconds, callers).
 Statistics = dict[tuple[str, int, str], Any]
 
-_SECONDS = 1.0
 _HARNESS_BUILTINS = ("builtins.exec", "builtins.eval", "_lsprof.Profiler")
 
 
-def profile_case(suite: Suite, case: Case, settings: Settings, observer: Observer) -> tuple[str, Statistics]:
-    """Of the first candidate that can run; and that row's name."""
-    side = lone_side(suite, Result(machine=identify()))
-    with Workspace() as workspace:
-        run = plan_case(suite, case, [side], settings, workspace.folder / "data" / "case")
-        path = workspace.folder / "profile"
-        with locks.reserve(resources_of([run]), observer.say), contextlib.closing(Pool(workspace)) as pool:
-            trials = Trials(suite, settings, pool, nvml=None)
-            trials.probe(run)
-            (arm,) = run.arms = run.live[:1] or run.arms[:1]
-            trials.hold(run)
-            if arm.live:
-                _record(run, pool, settings.budget or _SECONDS, path)
-        if not arm.live:
-            raise PerfkitError(f"{arm.row.name}: {arm.row.status}: {arm.row.notes[0].message}")
-        return arm.row.name, _without_harness(marshal.loads(path.read_bytes()))
+class Profiler:
+    """One row on each side."""
+
+    def __init__(self, run: CaseRun, pool: Pool) -> None:
+        self._run, self._pool, self._blocks = run, pool, 0
+        self.row = run.arms[0].row
+        self.call_seconds = max(arm.cost for arm in run.arms)
+
+    def statistics(self, seconds: float) -> Statistics:
+        """cProfile's, of the first side."""
+        path = self._run.folder.parent.parent / "profile"
+        self._in_turns(Profile(seconds, str(path)), seconds, 1)
+        return _without_harness(marshal.loads(path.read_bytes()))
+
+    def block(self, request: Request[list[Spent]], seconds: float, rounds: int) -> list[list[list[Spent]]]:
+        """The replies of a new process for each side, by side and round."""
+        return self._in_turns(request, seconds, rounds)
+
+    def _in_turns(self, request: Request[Any], seconds: float, rounds: int) -> list[list[Any]]:
+        arms, self._blocks = self._run.arms, self._blocks + 1
+        workers: dict[Arm, Worker] = {}
+        replies: dict[Arm, list[Any]] = {arm: [] for arm in arms}
+        try:
+            for arm in arms[:: (-1) ** self._blocks]:
+                worker = workers[arm] = self._run.open(self._pool, arm, heap_seed=self._blocks)
+                arm.set_up(worker)
+                worker.ask(FirstCall())
+                worker.freeze()
+            for number in range(rounds):
+                for arm in arms[:: (-1) ** (number + self._blocks)]:
+                    workers[arm].thaw()
+                    replies[arm].append(workers[arm].ask(request, seconds))
+                    workers[arm].freeze()
+            for arm in arms:
+                workers[arm].thaw()
+                workers[arm].ask(TearDown())
+        except RowEnded as reason:
+            arm.end(reason)
+            raise _unable(arm) from None
+        finally:
+            for worker in workers.values():
+                worker.close()
+        self._pool.refresh()
+        return list(replies.values())
 
 
-def _record(run: CaseRun, pool: Pool, seconds: float, path: Path) -> None:
-    (arm,) = run.arms
-    try:
-        with contextlib.closing(run.open(pool, arm, heap_seed=0)) as worker:
-            arm.set_up(worker)
-            worker.ask(FirstCall())
-            worker.ask(Profile(seconds, str(path)), seconds)
-    except RowEnded as reason:
-        arm.end(reason)
+@contextlib.contextmanager
+def profiling(
+    suite: Suite, case: Case, sides: Sequence[Side], settings: Settings, workspace: Workspace, observer: Observer
+) -> Iterator[Profiler]:
+    """Of the first candidate that can run on every side."""
+    run = plan_case(suite, case, list(sides), settings, workspace.folder / "data" / "case")
+    with locks.reserve(resources_of([run]), observer.say), contextlib.closing(Pool(workspace)) as pool:
+        trials = Trials(suite, settings, pool, nvml=None)
+        trials.probe(run)
+        candidates = [run.arms[start : start + len(sides)] for start in range(0, len(run.arms), len(sides))]
+        run.arms = next((arms for arms in candidates if all(arm.live for arm in arms)), candidates[0])
+        trials.hold(run)
+        for arm in run.arms:
+            if not arm.live:
+                raise _unable(arm)
+        yield Profiler(run, pool)
+
+
+def _unable(arm: Arm) -> PerfkitError:
+    name = arm.row.name + (f" on the {arm.side.result.side} side" if arm.side.result.side else "")
+    if arm.row.status is Status.OK:
+        return PerfkitError(f"{name} measures no time, so it has no profile")
+    return PerfkitError(f"{name}: {arm.row.status}: {arm.row.notes[0].message}")
+
+
+def is_harness(file: str) -> bool:
+    return file.startswith(WORKER_FOLDER) or os.path.basename(file) == "cProfile.py"
 
 
 def _without_harness(statistics: Statistics) -> Statistics:
@@ -62,7 +106,7 @@ def _without_harness(statistics: Statistics) -> Statistics:
         callers = statistics[function][4] if function in statistics else ()
         if any(builtin in name for builtin in _HARNESS_BUILTINS):
             return all(map(is_ours, callers))
-        return file.startswith(WORKER_FOLDER) or os.path.basename(file) == "cProfile.py"
+        return is_harness(file)
 
     return {
         function: (*entry[:4], {caller: figures for caller, figures in entry[4].items() if not is_ours(caller)})

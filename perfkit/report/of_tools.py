@@ -42,14 +42,18 @@ def doctor_page(machine: dict[str, Any], backends: list[Health], sources: list[S
 
 
 def profile_page(name: str, spots: list[HotSpot]) -> Page:
-    def line(spot: HotSpot) -> Line:
+    lines = []
+    for spot in spots:
         times = (format_seconds(spot.own_seconds), format_seconds(spot.total_seconds))
         place = f" ({'/'.join(spot.place.split('/')[-2:])})" if spot.place else ""
-        return Line(spot.function + place, list(map(Cell, (f"{spot.share:.1%}", *times, str(spot.calls)))))
-
+        lines.append(Line(spot.function + place, list(map(Cell, (f"{spot.share:.1%}", *times, str(spot.calls))))))
+        lines += [
+            Line(f"└ {part['name']}", [Cell(f"{part['share']:.1%}", "faint"), Cell(), Cell(), Cell()])
+            for part in spot.operations
+        ]
     columns = [Column(title, right=True) for title in ("share", "own time", "with callees", "calls")]
-    legend = ["operators and ufuncs count as their caller's own time; the profiler slows short Python calls most"]
-    report = Report(f"hot spots of {name}", tables=[Table(columns, list(map(line, spots)), "function")], legend=legend)
+    legend = ["└ is a part of the own time of the function above; the profiler slows short Python calls most"]
+    report = Report(f"hot spots of {name}", tables=[Table(columns, lines, "function")], legend=legend)
     return Page(lambda: report, lambda: {"row": name, "rows": list(map(asdict, spots))})
 
 

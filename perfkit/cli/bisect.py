@@ -1,0 +1,47 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from perfkit.cli import options, output
+from perfkit.results.model import Settings
+
+
+class Metric(StrEnum):
+    TIME = "time"
+    MEMORY = "memory"
+    DEVICE_MEMORY = "device_memory"
+    COLD = "cold"
+
+
+@options.with_settings
+def bisect(
+    settings: Settings,
+    good: Annotated[str, typer.Argument(help="A git revision from before the change.")],
+    bad: Annotated[str, typer.Argument(help="One from after it.")] = "HEAD",
+    suite: options.SuiteOption = None,
+    metric: Annotated[
+        Metric | None, typer.Option(help="What to follow; by default the first of these that differs.")
+    ] = None,
+    build: options.Build = None,
+    rebuild: options.Rebuild = False,
+    import_path: options.ImportPath = None,
+    format: options.FormatOption = options.Format.TABLE,
+    list_only: options.List = False,
+) -> None:
+    """Find the commits that changed each case, for better or worse."""
+    from perfkit.commands.ab import Contest
+    from perfkit.commands.bisect import run_bisect
+    from perfkit.report.of_bisection import bisection_page
+    from perfkit.report.progress import showing_progress
+    from perfkit.report.steps import Commands
+
+    loaded = output.open_suite(suite)
+    if list_only:
+        output.print_listing(loaded, settings, format)
+        return
+    contest = Contest(good, bad, build, import_path or (), rebuild)
+    with showing_progress() as observer:
+        bisection = run_bisect(loaded, contest, metric and metric.value, settings, observer)
+    output.print_page(bisection_page(bisection, Commands(suite, contest, settings)), format)
+    raise typer.Exit(output.EXIT_INTERRUPTED if bisection.interrupted else 0)

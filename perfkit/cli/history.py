@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from perfkit._errors import PerfkitError
+from perfkit.cli import options, output
+from perfkit.cli.bisect import Metric
+from perfkit.results.model import Settings
+
+
+@options.with_settings
+def history(
+    settings: Settings,
+    targets: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RANGE_OR_FILES...",
+            help="A range such as v1.0..HEAD, revisions, a glob of tags such as 'v2.*', or saved results and folders.",
+        ),
+    ],
+    steps: Annotated[
+        int | None, typer.Option(min=2, metavar="N", help="How many revisions to measure; by default 12 of a range.")
+    ] = None,
+    suite: options.SuiteOption = None,
+    metric: Annotated[Metric | None, typer.Option(help="What to show; by default time.")] = None,
+    build: options.Build = None,
+    rebuild: options.Rebuild = False,
+    import_path: options.ImportPath = None,
+    format: options.FormatOption = options.Format.TABLE,
+) -> None:
+    """Show each case's trend and steps over revisions that take turns, or over saved results."""
+    from perfkit.commands.ab import Contest
+    from perfkit.commands.history import measure_history
+    from perfkit.commands.saved_history import read_history
+    from perfkit.report.of_history import history_page
+    from perfkit.report.progress import showing_progress
+    from perfkit.report.steps import Commands
+
+    contest, name = Contest(targets[0], None, build, import_path or (), rebuild), metric and metric.value
+    missing = [target for target in targets if not Path(target).exists()]
+    if not missing:
+        if steps:
+            raise PerfkitError("--steps is for revisions, and these are saved results", "write a revision as git:NAME")
+        found = read_history(list(map(Path, targets)), name, settings)
+    elif len(missing) < len(targets) or missing[0].endswith((".json", "/")):
+        raise PerfkitError(f"{missing[0]}: no such file or folder", "give either saved results or revisions")
+    else:
+        loaded = output.open_suite(suite)
+        with showing_progress() as observer:
+            found = measure_history(loaded, targets, steps, contest, name, settings, observer)
+    output.print_page(history_page(found, Commands(suite, contest, settings)), format)
+    raise typer.Exit(output.EXIT_INTERRUPTED if found.interrupted else 0)
