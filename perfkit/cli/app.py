@@ -8,7 +8,23 @@ import typer
 
 from perfkit import __version__
 from perfkit._errors import PerfkitError
-from perfkit.cli import ab, baseline, bisect, history, calibrate, ci, compare, doctor, explain, init, merge, profile, replay, run, show
+from perfkit.cli import (
+    ab,
+    baseline,
+    bisect,
+    calibrate,
+    ci,
+    compare,
+    doctor,
+    explain,
+    history,
+    init,
+    merge,
+    profile,
+    replay,
+    run,
+    show,
+)
 from perfkit.cli.output import EXIT_UNABLE, say
 
 app = typer.Typer(

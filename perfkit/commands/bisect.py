@@ -60,11 +60,10 @@ def run_bisect(suite: Suite, contest: Contest, metric: str | None, settings: Set
             patience = math.ceil(_PATIENCE * max(1, time.monotonic() - began))
             if patience < DEFAULT_TIMEOUT and not any(benchmark.table.timeout for benchmark in suite.benchmarks):
                 commits.settings = replace(settings, timeout=settings.timeout or patience)
-            while leads := _next_leads(bisection.findings):
-                if commits.seconds_left == 0:
-                    bisection.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the search"))
-                    break
+            while commits.seconds_left != 0 and (leads := _next_leads(bisection.findings)):
                 _follow(leads, commits, observer)
+            if commits.seconds_left == 0:
+                bisection.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the search"))
     except KeyboardInterrupt:
         bisection.interrupted = True
         bisection.notes.append(Note("interrupted", "the search was interrupted"))

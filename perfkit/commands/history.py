@@ -138,7 +138,9 @@ def _add_points(
         if problem := measurement.problem(commit, trend.name):
             trend.notes.append(Note("untestable", f"where it has no figure, {problem.splitlines()[0].rstrip(':')}"))
     trend.notes = list({note.code: note for note in trend.notes}.values())
-    anchor = line[-1] if (0 not in trend.points and trend.points) or measurement.problem(line[0], trend.name) else line[0]
+    anchor = (
+        line[-1] if (0 not in trend.points and trend.points) or measurement.problem(line[0], trend.name) else line[0]
+    )
     if measurement.problem(anchor, trend.name) or not (row := measurement.row(anchor, trend.name)):
         return
     trend.metric, trend.threshold = metric or usual_metric(row), commits.threshold_for(row)

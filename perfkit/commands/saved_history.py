@@ -132,7 +132,9 @@ def _trend(name: RowName, machine: str, figures: dict[int, _Figure]) -> Trend:
     last = figures[indices[-1]]
     trend = Trend(name, last.metric, last.threshold, machine)
     for index, figure in figures.items():
-        trend.points[index] = Change(*(end - logs[0] for end in (figure.logs.centre, figure.logs.low, figure.logs.high)))
+        trend.points[index] = Change(
+            *(end - logs[0] for end in (figure.logs.centre, figure.logs.low, figure.logs.high))
+        )
     if len(logs) < 2:
         return trend
     steps = find_steps(logs, trend.threshold)

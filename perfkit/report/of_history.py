@@ -148,4 +148,6 @@ def _charts(history: History, commands: Commands) -> Section:
         caption = " · ".join([*steps, *(note.message for note in trend.notes if note.code == "creep")])
         cards.append(Card(title, [trend_chart(trend, history.labels)], caption=caption))
     band = "a confidence interval" if history.paired else "the spread of each run's samples"
-    return Section("Trends", f"Against the first revision. The band is {band}, and steps are shaded.", cards, leads=True)
+    return Section(
+        "Trends", f"Against the first revision. The band is {band}, and steps are shaded.", cards, leads=True
+    )

@@ -42,7 +42,9 @@ def flame_graph(comparison: ProfileComparison, side: Calls) -> str:
             + "</g>"
         )
     height = _LANE * (1 + max((box.depth for box in boxes), default=0))
-    return f'<svg class="wide" viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="flame graph">{"".join(parts)}</svg>'
+    return (
+        f'<svg class="wide" viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="flame graph">{"".join(parts)}</svg>'
+    )
 
 
 def _boxes(comparison: ProfileComparison, side: Calls, narrowest: float) -> Iterator[_Box]:

@@ -1,0 +1,227 @@
+"""`bisect`: the search on simulated histories, and the command on real repositories with a fake clock."""
+
+import math
+import random
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+from conftest import FAKE_CLOCK, codes, git, perfkit, said, start_perfkit, write
+
+from perfkit.judge.bisection import Search
+from perfkit.judge.changes import Change
+from perfkit.stats.intervals import plain_mean
+
+QUICK = ("--blocks", 2, "--rounds", 2, "--soak", 0)
+SUITE = """
+helpers = ["clock.py"]
+[defaults]
+setup = "import lib"
+[benchmarks]
+alpha.run = "clock.spend(lib.A)"
+beta.run = "clock.spend(lib.B)"
+steady.run = "clock.spend(0.01)"
+"""
+
+
+class Straight:
+    """A history without merges, whose commits are numbers."""
+
+    def parents(self, commit):
+        return [str(int(commit) - 1)]
+
+    def fork_point(self, first, second):
+        return min(first, second, key=int)
+
+    def line(self, old, new):
+        return list(map(str, range(int(old), int(new) + 1)))
+
+
+def simulate(steps, noise=0.0, broken=(), seed=0):
+    """Search 256 commits. Each block of each commit has a speed of its own, and one in twenty is disturbed."""
+    rng, broken = random.Random(seed), set(map(str, broken))
+
+    def level(commit):
+        return sum(math.log(ratio) for at, ratio in steps.items() if at <= int(commit))
+
+    search = Search(Straight(), Straight().line(0, 256), Change(level(256), level(256), level(256)), 0.05)
+    search.measurements = 0
+    while search.leads:
+        lead = search.leads[-1]
+        blocks = {
+            commit: [level(commit) + rng.gauss(0, noise * (5 if rng.random() < 0.05 else 1)) for _ in range((4, 10, 30)[lead.effort])]
+            for commit in search.commits_for(lead)
+        }  # fmt: skip
+
+        def changes(old, new, blocks=blocks):
+            interval = plain_mean([b - a for a, b in zip(blocks[old], blocks[new], strict=True)]).interval(0.02)
+            return None if {old, new} & broken else Change(interval.centre, interval.low, interval.high)
+
+        search.learn(lead, changes, broken & blocks.keys())
+        search.measurements += 1
+    return search
+
+
+def named(search):
+    return [int(step.commit) for step in search.steps]
+
+
+def left(search):
+    return [(int(part.before), int(part.commit), part.reason) for part in search.stretches]
+
+
+def test_every_position_is_found_in_eight_splits_and_one_confirmation():
+    for at in range(1, 257):
+        search = simulate({at: 1.1 if at % 2 else 0.9})
+        assert (named(search), left(search), search.measurements) == ([at], [], 9)
+
+
+@pytest.mark.parametrize(("noise", "least_right"), [(0.005, 200), (0.02, 190), (0.1, 0)])
+def test_noise_costs_answers_and_gives_next_to_no_wrong_one(noise, least_right):
+    searches = {at: simulate({at: 1.1}, noise, seed=at) for at in range(1, 201)}
+    assert sum(named(search) == [at] for at, search in searches.items()) >= least_right
+    assert sum(bool(set(named(search)) - {at}) for at, search in searches.items()) <= (noise > 0.02)
+    assert all(search.steps or search.stretches or search.remainder for search in searches.values())
+
+
+def test_several_steps_are_each_found_even_against_the_direction_of_the_whole():
+    search = simulate({40: 1.1, 41: 1.3, 200: 0.92, 90: 1.2}, noise=0.003)
+    assert named(search) == [41, 90, 40, 200]
+    assert [step.change.ratio for step in search.steps] == pytest.approx([1.3, 1.2, 1.1, 0.92], abs=0.02)
+    assert not search.remainder
+
+
+def test_creep_is_blamed_on_no_commit():
+    search = simulate(dict.fromkeys(range(8, 257, 16), 1.01))
+    assert (named(search), {reason for *_, reason in left(search)}) == ([], {"gradual"})
+    assert sum(part.change.centre for part in search.stretches) == pytest.approx(16 * math.log(1.01))
+
+
+def test_broken_commits_are_passed_over_or_bound_the_smallest_range():
+    assert named(simulate({150: 1.1}, broken=range(60, 149))) == [150]
+    search = simulate({100: 1.1}, broken=range(60, 149))
+    assert (named(search), left(search)) == ([], [(59, 149, "untestable")])
+    assert search.measurements < 25
+
+
+def commit(subject, **files):
+    for name, text in files.items():
+        write(f"lib/{name}.py", text)
+    git("add", "lib")
+    git("commit", "-qm", subject, "--allow-empty")
+    return git("rev-parse", "HEAD")
+
+
+def start(suite=SUITE):
+    git("init", "-q", "-b", "main")
+    write("clock.py", FAKE_CLOCK)
+    write("perfkit.toml", suite)
+    return commit("start", __init__="from .a import *\nfrom .b import *", a="A = 0.01", b="B = 0.01")
+
+
+def bisect(*arguments):
+    return perfkit("bisect", *arguments, *QUICK, "--format", "json")
+
+
+def found(row):
+    return [(step["commit"], pytest.approx(step["ratio"])) for step in row["steps"]]
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_cases_are_followed_into_a_merged_branch_and_share_their_builds():
+    good = start()
+    git("checkout", "-qb", "topic")
+    slower = commit("slow a down", a="A = 0.015")
+    commit("tidy", c="")
+    git("checkout", "-q", "main")
+    faster = commit("speed b up", b="B = 0.005")
+    git("merge", "-q", "--no-ff", "topic")
+    merge = git("rev-parse", "HEAD")
+    both = commit("slow both down", a="A = 0.018", b="B = 0.006")
+    before = snapshot()
+    outcome = bisect(good, "--build", "true")
+    rows = outcome.rows
+    assert found(rows["alpha"]) == [(slower, 1.5), (both, 1.2)]
+    assert found(rows["beta"]) == [(faster, 0.5), (both, 1.2)]
+    first = rows["alpha"]["steps"][0]
+    assert (first["subject"], first["merged_by"]) == ("slow a down", merge)
+    assert first["share"] == pytest.approx(math.log(1.5) / math.log(1.8))
+    assert (rows["steady"]["steps"], codes(rows["steady"])) == ([], ["ends-alike"])
+    assert outcome.json["measured"] == outcome.err.count("building ") == 6
+    assert (outcome.code, snapshot()) == (0, before)
+
+
+def test_a_merge_is_named_when_neither_side_has_the_change_alone():
+    start(SUITE.replace("lib.A)", "max(0.01, lib.A * lib.B * 50))"))
+    git("checkout", "-qb", "topic")
+    commit("one half", a="A = 0.02")
+    git("checkout", "-q", "main")
+    commit("the other half", b="B = 0.02")
+    git("merge", "-q", "--no-ff", "-m", "<b>both</b>", "topic")
+    page = perfkit("bisect", "HEAD~1", "-k", "alpha", *QUICK, "--format", "html").out
+    assert f"{git('rev-parse', 'HEAD')[:10]} changed 1 case: &lt;b&gt;both" in page
+
+
+def test_commits_that_do_not_build_fail_or_hang_leave_a_range():
+    good = start()
+    broken = [
+        commit("does not build", unbuildable=""),
+        (git("rm", "-q", "lib/unbuildable.py"), commit("fails", a="raise ValueError('no')"))[1],
+        commit("hangs", a="import threading; threading.Event().wait()"),
+    ]
+    bad = commit("works again", a="A = 0.02")
+    row = bisect(good, "-k", "alpha", "--timeout", "2s", "--build", "test ! -e lib/unbuildable.py").rows["alpha"]
+    assert (row["steps"], sorted(row["untestable"])) == ([], sorted(broken))
+    assert [(r["from"], r["to"], r["commits"], r["reason"]) for r in row["ranges"]] == [(good, bad, 4, "untestable")]
+    assert f"+100% lies in {good[:10]}..{bad[:10]}" in said(row)
+    ends = bisect(broken[1], "-k", "alpha")
+    assert (ends.code, "ValueError: no" in ends.err) == (2, True)
+
+
+def test_memory_and_the_first_call_are_followed_when_the_time_is_the_same():
+    suite = """
+    helpers = ["clock.py"]
+    [defaults]
+    setup = "import lib; costs = [lib.B]"
+    [benchmarks]
+    memory.run = "clock.spend(0.01); len(bytearray(b'x') * int(lib.A * 4e8)) > 0"
+    first.run = "clock.spend(costs.pop() if costs else 0.01)"
+    """
+    good = start(suite)
+    larger, colder = commit("allocate more", a="A = 0.04"), commit("start slowly", b="B = 0.04")
+    rows = bisect(good).rows
+    assert {name: (rows[name]["metric"], [s["commit"] for s in rows[name]["steps"]]) for name in ("memory", "first")} == {
+        "memory": ("memory", [larger]),
+        "first": ("cold", [colder]),
+    }  # fmt: skip
+
+
+def test_a_spent_budget_is_said_and_an_interrupt_gives_the_command_that_goes_on():
+    good = start()
+    commit("nothing")
+    commit("waits", b="import threading; threading.Event().wait()")
+    middle = commit("slower", a="A = 0.02", b="B = 0.01")
+    for _ in range(3):
+        commit("nothing")
+    assert "the budget of 0.001 s ended the search" in perfkit("bisect", good, "-k", "alpha", *QUICK, "--budget", "1ms").out
+    process = start_perfkit("bisect", good, "-k", "alpha", *QUICK)
+    for line in process.stderr:
+        if "2 commits left" in line:
+            process.send_signal(signal.SIGINT)
+            break
+    out = process.communicate()[0]
+    assert process.returncode == 130
+    assert shlex.join(["perfkit", "bisect", git("rev-parse", f"{middle}~2")[:10], middle[:10], "-k", "alpha"]) in out
+
+
+def test_ends_that_make_no_range_are_refused():
+    good = start()
+    commit("later")
+    assert "name an older revision first" in bisect("HEAD", good).err
+    assert "both ends are the same commit" in bisect("HEAD").err
+    assert "did you mean `main`" in bisect("mian").err
+    assert "one block gives no interval" in perfkit("bisect", good, "--smoke").err
