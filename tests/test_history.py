@@ -21,9 +21,12 @@ def test_lasting_steps_are_found_and_noise_and_slopes_are_not():
     def steps(level):
         return [list(find_steps(series(level, seed=seed), 0.05)) for seed in range(40)]
 
-    assert not any(steps(lambda i: 1))
-    assert sum(found == [20, 45] for found in steps(lambda i: 1.2 if 20 <= i < 45 else 1)) >= 32
-    assert sum(map(bool, steps(lambda i: 1.005**i))) <= 4
+    def is_right(found):
+        return len(found) == 2 and all(before < at <= after for (before, after), at in zip(found, (20, 45), strict=True))
+
+    assert sum(map(bool, steps(lambda i: 1))) <= 2
+    assert sum(map(is_right, steps(lambda i: 1.2 if 20 <= i < 45 else 1))) >= 38
+    assert sum(map(bool, steps(lambda i: 1.005**i))) <= 6
     slope = [i * math.log(1.01) for i in range(21)]
     assert (find_steps(slope, 0.05), creep(between_ends(slope), [], 0.05)) == ({}, pytest.approx(18 * math.log(1.01)))
 

@@ -138,9 +138,8 @@ def _add_points(
         if problem := measurement.problem(commit, trend.name):
             trend.notes.append(Note("untestable", f"where it has no figure, {problem.splitlines()[0].rstrip(':')}"))
     trend.notes = list({note.code: note for note in trend.notes}.values())
-    anchor = (
-        line[-1] if (0 not in trend.points and trend.points) or measurement.problem(line[0], trend.name) else line[0]
-    )
+    has_first = 0 in trend.points if trend.points else not measurement.problem(line[0], trend.name)
+    anchor = line[0] if has_first else line[-1]
     if measurement.problem(anchor, trend.name) or not (row := measurement.row(anchor, trend.name)):
         return
     trend.metric, trend.threshold = metric or usual_metric(row), commits.threshold_for(row)
@@ -177,6 +176,4 @@ def _start_at_first(trend: Trend) -> None:
         return
     first, last = trend.points[min(trend.points)], trend.points[max(trend.points)]
     trend.whole = Change(last.centre - first.centre, last.low - first.high, last.high - first.low)
-    if first.centre:
-        shift = first.centre
-        trend.points = {i: Change(p.centre - shift, p.low - shift, p.high - shift) for i, p in trend.points.items()}
+    trend.points = {index: point.less(first.centre) for index, point in trend.points.items()}

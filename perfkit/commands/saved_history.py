@@ -139,9 +139,9 @@ def _trend(name: RowName, machine: str, figures: dict[int, _Figure]) -> Trend:
         return trend
     steps = find_steps(logs, trend.threshold)
     trend.whole = between_ends(logs)
-    trend.jumps = [Jump(indices[edge - 1], indices[edge], change) for edge, change in steps.items()]
+    trend.jumps = [Jump(indices[before], indices[after], change) for (before, after), change in steps.items()]
     trend.conclude()
-    level = logs[max(steps, default=0) : -1][-10:]
+    level = logs[max((after for _, after in steps), default=0) : -1][-10:]
     latest = logs[-1] - median(level)
     if abs(latest) > max(math.log1p(trend.threshold), 2 * (max(level) - min(level))):
         message = f"the last run is at {format_change(math.exp(latest))}, but one run cannot tell a step from noise"

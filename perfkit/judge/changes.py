@@ -39,6 +39,9 @@ class Change:
     def ratio(self) -> float:
         return math.exp(self.centre)
 
+    def less(self, log: float) -> "Change":
+        return Change(self.centre - log, self.low - log, self.high - log)
+
     def to_dict(self) -> dict[str, float | None]:
         low, high = (math.exp(end) if math.isfinite(end) else None for end in (self.low, self.high))
         return {"ratio": self.ratio, "ratio_low": low, "ratio_high": high}

@@ -3,58 +3,74 @@
 import itertools
 import math
 from collections.abc import Sequence
-from statistics import median
+from statistics import correlation, median, pvariance
 
 from perfkit.judge.changes import Change
 from perfkit.judge.policy import ALPHA
-from perfkit.stats.intervals import difference, trimmed_mean
+from perfkit.stats.intervals import Estimate
 
 _FEWEST_RUNS = 2  # on each side of a step
 # A change point must explain this many times the noise's variance, for each factor of e in the number of runs.
 _PENALTY = 3
 _LEAST_NOISE = 1e-3
+_BETTER_FIT = 0.8
+_OUTLIER = 4  # standard deviations
 
 
-def find_steps(logs: Sequence[float], threshold: float) -> dict[int, Change]:
-    """The lasting steps in the log figures of runs that were recorded apart, by the index of their first run."""
-    if len(logs) < 2 * _FEWEST_RUNS:
+def find_steps(logs: Sequence[float], threshold: float) -> dict[tuple[int, int], Change]:
+    """The lasting steps in the log figures of runs that were recorded apart, by the runs before and after each."""
+    noise = _noise(logs)
+    kept = [index for index in range(len(logs)) if not _was_disturbed(logs, index, noise)]
+    if len(kept) < 2 * _FEWEST_RUNS:
         return {}
     import numpy
     import ruptures
 
-    # A median of three removes a single disturbed run, and leaves a step where it is.
-    smooth = [median(logs[max(0, min(index - 1, len(logs) - 3)) :][:3]) for index in range(len(logs))]
-    # 1.05 makes a standard deviation of the median difference between neighbours.
-    noise = max(1.05 * median(abs(b - a) for a, b in itertools.pairwise(logs)), _LEAST_NOISE)
-    finder = ruptures.KernelCPD("linear", min_size=_FEWEST_RUNS).fit(numpy.array(smooth) - smooth[0])
-    edges = [0, *map(int, finder.predict(pen=_PENALTY * noise**2 * math.log(len(logs))))]
-    while True:
-        steps = {
-            edge: _between(logs[start:edge], logs[edge:end], len(logs))
-            for start, edge, end in zip(edges, edges[1:], edges[2:], strict=False)
-        }
-        unsure = [edge for edge, step in steps.items() if not step.is_certain]
-        if not unsure:
-            break
-        edges.remove(min(unsure, key=lambda edge: steps[edge].size))
-    # A slope is cut into pieces too, but has no jump between them.
-    return {
-        edge: step
-        for edge, step in steps.items()
-        if step.size > math.log1p(threshold) and (smooth[edge] - smooth[edge - 1]) / step.centre > 0.5
-    }
+    calm = [logs[index] for index in kept]
+    finder = ruptures.KernelCPD("linear", min_size=_FEWEST_RUNS).fit(numpy.array(calm) - calm[0])
+    edges = [0, *map(int, finder.predict(pen=_PENALTY * noise**2 * math.log(len(calm))))]
+    steps = {}
+    for start, edge, end in zip(edges, edges[1:], edges[2:], strict=False):
+        before, after = calm[start:edge], calm[edge:end]
+        # The error rate is divided among all the places at which a step could have been found.
+        change = _between(before, after, noise, ALPHA / len(calm))
+        if change.is_certain and change.size > math.log1p(threshold) and not _is_slope(before, after):
+            steps[kept[edge - 1], kept[edge]] = change
+    return steps
 
 
-def _between(before: Sequence[float], after: Sequence[float], places: int) -> Change:
-    """The error rate is divided among all the places at which a step could have been found."""
-    interval = difference(trimmed_mean(before), trimmed_mean(after)).interval(ALPHA / places)
+def _was_disturbed(logs: Sequence[float], index: int, noise: float) -> bool:
+    """Such a run is far from the runs before it and from those after it, while one at a step is close to either."""
+    sides = logs[max(0, index - 3) : index], logs[index + 1 : index + 4]
+    return all(abs(logs[index] - median(side)) > _OUTLIER * noise for side in sides if side)
+
+
+def _is_slope(before: list[float], after: list[float]) -> bool:
+    """Change points cut a slope into pieces too. There, two levels fit little better than a straight line."""
+    both = before + after
+    from_levels = sum(pvariance(part) * len(part) for part in (before, after))
+    from_line = pvariance(both) * len(both) * (1 - correlation(range(len(both)), both) ** 2)
+    return from_levels > _BETTER_FIT * from_line
+
+
+def _noise(logs: Sequence[float]) -> float:
+    """A standard deviation, from the median difference between neighbours, which steps hardly move."""
+    return max(1.05 * median(abs(b - a) for a, b in itertools.pairwise(logs)), _LEAST_NOISE)
+
+
+def _between(before: Sequence[float], after: Sequence[float], noise: float, alpha: float) -> Change:
+    # 1.25 makes a median's error of a mean's.
+    error = 1.25 * noise * math.sqrt(1 / len(before) + 1 / len(after))
+    interval = Estimate(median(after) - median(before), error, len(before) + len(after) - 1).interval(alpha)
     return Change(interval.centre, interval.low, interval.high)
 
 
 def between_ends(logs: Sequence[float]) -> Change:
     """From the first few runs to the last few, since one run alone may have been disturbed."""
     count = min(len(logs) // 2, max(3, len(logs) // 8))
-    return _between(logs[:count], logs[-count:], 1) if count >= _FEWEST_RUNS else Change(logs[-1] - logs[0])
+    if count < _FEWEST_RUNS:
+        return Change(logs[-1] - logs[0])
+    return _between(logs[:count], logs[-count:], _noise(logs), ALPHA)
 
 
 def creep(whole: Change, steps: Sequence[Change], threshold: float) -> float | None:
