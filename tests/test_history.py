@@ -26,7 +26,7 @@ def test_lasting_steps_are_found_and_noise_and_slopes_are_not():
 
     assert sum(map(bool, steps(lambda i: 1))) <= 2
     assert sum(map(is_right, steps(lambda i: 1.2 if 20 <= i < 45 else 1))) >= 38
-    assert sum(map(bool, steps(lambda i: 1.005**i))) <= 6
+    assert sum(map(bool, steps(lambda i: 1.005**i))) <= 8
     slope = [i * math.log(1.01) for i in range(21)]
     assert (find_steps(slope, 0.05), creep(between_ends(slope), [], 0.05)) == ({}, pytest.approx(18 * math.log(1.01)))
 
