@@ -96,7 +96,7 @@ def test_nightly_runs_outside_a_repository_are_in_the_order_of_their_names(clock
     for night, name in enumerate(["fast"] * 8 + ["slower"] * 4 + ["fast"]):
         with open(f"{name}.json") as file:
             document = json.load(file)
-        document["recordings"][0]["date"] = None
+        document["perfkit"]["recordings"][0]["date"] = None
         write(f"nightly/run-{night}.json", json.dumps(document))
     row = perfkit("history", "nightly", "--format", "json").rows["a"]
     assert row["ratios"] == pytest.approx([1] * 8 + [2] * 4 + [1])

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
-from perfkit._files import claim_output
+from perfkit._files import reserved_output
 from perfkit.machine.identity import identify
-from perfkit.measure.profiling import Statistics, profiling
+from perfkit.measure.profiling import LEAST_OPERATION, Statistics, profiling
 from perfkit.measure.progress import Observer
 from perfkit.measure.solo import lone_side
 from perfkit.processes.workspace import Workspace
@@ -51,9 +51,12 @@ def find_hot_spots(
     suite: Suite, settings: Settings, observer: Observer, output: Path, *, overwrite: bool
 ) -> tuple[str, list[HotSpot]]:
     case, seconds = only_case(suite, settings), settings.budget or _SECONDS
-    claim_output(output, overwrite=overwrite)
     side = lone_side(suite, Result(machine=identify()))
-    with Workspace() as workspace, profiling(suite, case, [side], settings, workspace, observer) as profiler:
+    with (
+        reserved_output(output, overwrite=overwrite),
+        Workspace() as workspace,
+        profiling(suite, case, [side], settings, workspace, observer) as profiler,
+    ):
         statistics = profiler.statistics(seconds)
         output.write_bytes(marshal.dumps(statistics))
         shown = sorted(statistics, key=lambda function: -statistics[function][2])[:_SHOWN]
@@ -84,7 +87,8 @@ def _operations(
     seconds: dict[str, float] = defaultdict(float)
     for spent in own:
         name = spent.operation or ""
-        if name and not (name.endswith("()") and name[:-2].rpartition(".")[2] in listed_names):
+        is_listed = name.endswith("()") and name[:-2].rpartition(".")[2] in listed_names
+        if spent.seconds > LEAST_OPERATION * spent.calls and not is_listed:
             seconds[name] += spent.seconds / own[0].calls
     _, calls, own_seconds, _, _ = statistics[function]
     whole = max(own_seconds / calls, sum(seconds.values()))

@@ -15,7 +15,7 @@ from perfkit.commands.profile import only_case
 from perfkit.commands.recording import blank_result, new_recording
 from perfkit.judge.policy import DEFAULT_THRESHOLD
 from perfkit.judge.profiles import Difference, K, Level, differences, levels
-from perfkit.measure.profiling import Profiler, is_harness, profiling
+from perfkit.measure.profiling import LEAST_OPERATION, Profiler, is_harness, profiling
 from perfkit.measure.progress import Observer, Position
 from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Note, Settings
@@ -179,6 +179,7 @@ def _time_operations(comparison: ProfileComparison, profiler: Profiler, sides: l
         parts = []
         for key in (key for key in base | new if key[0] == function and key[1]):
             old, now = base.get(key, Level()), new.get(key, Level())
-            parts.append(Difference(key[1], old.typical, now.typical, 0, old.calls, now.calls))
+            if any(level.typical > LEAST_OPERATION * level.calls for level in (old, now)):
+                parts.append(Difference(key[1], old.typical, now.typical, 0, old.calls, now.calls))
         large = (part for part in parts if part.change / change.change >= _LEAST_SHARE)
         comparison.operations[function] = sorted(large, key=lambda part: -abs(part.change))

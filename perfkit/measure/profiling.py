@@ -22,6 +22,9 @@ from perfkit.worker.protocol import FirstCall, Profile, Request, Spent, TearDown
 # pstats' own layout: (file, line, name) to (primitive calls, calls, own seconds, total seconds, callers).
 Statistics = dict[tuple[str, int, str], Any]
 
+# An operation that takes less cannot be told from the cost of stepping through its function.
+LEAST_OPERATION = 2e-6
+
 _HARNESS_BUILTINS = ("builtins.exec", "builtins.eval", "_lsprof.Profiler")
 
 

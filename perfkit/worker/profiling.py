@@ -22,8 +22,8 @@ from .session import Session, answers
 
 # Stepping is slow, so a function that runs more instructions than this is left to cProfile.
 _MOST_STEPS = 500_000
-# An instruction that takes less is the interpreter's own work, and cannot be told from the cost of stepping.
-_LEAST_SECONDS = 5e-7
+# At most this much of a call of Python code is the cost of stepping, which would pass for native work.
+_CALL_SECONDS = 3e-6
 _OPERATORS = {
     "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "//": "floor_divide", "%": "remainder", "**": "power",
     "@": "matmul", "&": "and", "|": "or", "^": "xor", "<<": "left_shift", ">>": "right_shift", "[]": "getitem",
@@ -75,17 +75,17 @@ def _time_functions(session: Session, request: TimeFunctions) -> list[Spent]:
 
 @answers(TimeOperations)
 def _time_operations(session: Session, request: TimeOperations) -> list[Spent]:
-    """Each function that was stepped through has an entry of its own, followed by its costly operations."""
+    """Each function that was stepped through has an entry of its own, followed by its operations."""
     stepper = _Stepper(set(request.functions))
     calls = _run(session, request.seconds, stepper)
-    every = [step.seconds / step.stretches for steps in stepper.steps.values() for step in steps.values()]
+    every = [step.seconds / step.runs for steps in stepper.steps.values() for step in steps.values()]
     overhead = median(every) if every else 0.0  # most instructions take next to no time
     spent = []
     for code, steps in stepper.steps.items():
         spent.append(Spent(*_identity(code), stepper.entries[code] / calls, 0))
         for offset, name in _operations(code).items():
-            if (step := steps.get(offset)) and step.seconds / step.stretches > overhead + _LEAST_SECONDS:
-                seconds = step.seconds - overhead * step.stretches
+            if step := steps.get(offset):
+                seconds = max(0, step.seconds - overhead * step.runs - _CALL_SECONDS * (step.stretches - step.runs))
                 spent.append(Spent(*_identity(code), step.runs / calls, seconds / calls, operation=name))
     return spent
 
@@ -105,7 +105,7 @@ class _Stepper:
     """Times each instruction of the named functions, without the Python code that it calls."""
 
     def __init__(self, names: Collection[str]) -> None:
-        self.steps: dict[CodeType, defaultdict[int, _Step]] = {}
+        self.steps: defaultdict[CodeType, defaultdict[int, _Step]] = defaultdict(lambda: defaultdict(_Step))
         self.entries: defaultdict[CodeType, int] = defaultdict(int)
         self._names = names
         self._counts: defaultdict[CodeType, int] = defaultdict(int)
@@ -129,7 +129,7 @@ class _Stepper:
         if event == "opcode":
             self._counts[code] += 1
             if self._counts[code] < _MOST_STEPS:
-                self._current = self.steps.setdefault(code, defaultdict(_Step))[frame.f_lasti]
+                self._current = self.steps[code][frame.f_lasti]
                 self._current.runs += 1
             else:
                 self.steps.pop(code, None)
