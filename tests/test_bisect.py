@@ -207,7 +207,10 @@ def test_a_spent_budget_is_said_and_an_interrupt_gives_the_command_that_goes_on(
     middle = commit("slower", a="A = 0.02", b="B = 0.01")
     for _ in range(3):
         commit("nothing")
-    assert "the budget of 0.001 s ended the search" in perfkit("bisect", good, "-k", "alpha", *QUICK, "--budget", "1ms").out
+    assert (
+        "the budget of 0.001 s ended the search"
+        in perfkit("bisect", good, "-k", "alpha", *QUICK, "--budget", "1ms").out
+    )
     process = start_perfkit("bisect", good, "-k", "alpha", *QUICK)
     for line in process.stderr:
         if "2 commits left" in line:

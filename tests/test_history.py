@@ -22,7 +22,9 @@ def test_lasting_steps_are_found_and_noise_and_slopes_are_not():
         return [list(find_steps(series(level, seed=seed), 0.05)) for seed in range(40)]
 
     def is_right(found):
-        return len(found) == 2 and all(before < at <= after for (before, after), at in zip(found, (20, 45), strict=True))
+        return len(found) == 2 and all(
+            before < at <= after for (before, after), at in zip(found, (20, 45), strict=True)
+        )
 
     assert sum(map(bool, steps(lambda i: 1))) <= 2
     assert sum(map(is_right, steps(lambda i: 1.2 if 20 <= i < 45 else 1))) >= 38

@@ -42,8 +42,6 @@ def only_case(suite: Suite, settings: Settings) -> Case:
         raise PerfkitError(f"{len(cases)} cases are selected", f"choose one, such as -k '{cases[0].name}'")
     if not cases:
         raise PerfkitError("this shard has no case")
-    if any(entry.program.kind in ("fresh", "command") for entry in cases[0].entries):
-        raise PerfkitError(f"{cases[0].name} runs in a new process for each call, where it cannot be profiled")
     return cases[0]
 
 

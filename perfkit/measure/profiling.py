@@ -89,6 +89,8 @@ def profiling(
         for arm in run.arms:
             if not arm.live:
                 raise _unable(arm)
+            if arm.manner.starts_processes:
+                raise PerfkitError(f"{arm.row.name} starts a new process for each call, which cannot be profiled")
         yield Profiler(run, pool)
 
 

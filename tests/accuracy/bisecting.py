@@ -26,7 +26,7 @@ WORKLOADS = [case for case in CASES if case[0] != "torch_layer"]
 
 
 def git(folder, *arguments, text=None):
-    return subprocess.run(["git", *arguments], cwd=folder, input=text, text=True, check=True, capture_output=True).stdout
+    return subprocess.check_output(["git", *arguments], cwd=folder, input=text, text=True)
 
 
 def make_history(folder, culprit):
