@@ -9,10 +9,10 @@ from perfkit.judge.profiles import Level, differences
 
 # A clock that only NumPy moves, so that native code takes exact times and no Python function stands in for it.
 NATIVE_CLOCK = """
-import time
+import sys, time
 import numpy as np
 now = np.zeros(1)
-time.perf_counter = now.item
+time.perf_counter = sys.modules["_perfkit_worker.clock"].now = now.item
 """
 SUITE = 'helpers = ["clock.py"]\n[benchmarks.work]\nsetup = "import clock, lib"\nrun = "lib.top()"'
 

@@ -25,9 +25,11 @@ from perfkit.cli import (
     run,
     show,
 )
+from perfkit.cli.help import Group
 from perfkit.cli.output import EXIT_UNABLE, say
 
 app = typer.Typer(
+    cls=Group,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

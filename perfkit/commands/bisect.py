@@ -9,7 +9,7 @@ from perfkit._errors import PerfkitError
 from perfkit._quantities import format_change, plural
 from perfkit.commands.ab import Contest
 from perfkit.commands.commits import Commits, Measurement, RowName
-from perfkit.judge.bisection import MOST_EFFORT, Lead, Search
+from perfkit.judge.bisection import Lead, Search
 from perfkit.judge.changes import TIME, Change, change_in, verdicts_of
 from perfkit.judge.verdict import Verdict
 from perfkit.measure.arms import DEFAULT_TIMEOUT
@@ -23,6 +23,10 @@ from perfkit.suite.model import Suite
 _BUDGET_SHARE = 0.25
 # A commit is taken to hang after this many times as long as both ends took, and never sooner than this in seconds.
 _PATIENCE = 10
+# A split is checked by all that follows, so it gets this share of the blocks that the verdict on the ends took.
+_BLOCKS_SHARE, _FEWEST_BLOCKS = 0.7, 4
+_GROWTH = 2.5  # of the blocks, each time that a measurement leaves doubt
+_KEPT_NOTES = ("outputs-differ", "unsettled", "lazy-result", "work-outlives-call", "first-call-only")
 
 
 @dataclass
@@ -34,6 +38,8 @@ class Finding:
     search: Search | None = None  # if the ends differ
     notes: list[Note] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # why each untestable commit is
+    blocks: int = _FEWEST_BLOCKS  # for a split
+    needs_soak: bool = False  # it waits, or has rare costs
 
 
 @dataclass
@@ -51,20 +57,25 @@ def run_bisect(suite: Suite, contest: Contest, metric: str | None, settings: Set
     ancestry = Ancestry(working_root())
     line = ancestry.line(ancestry.commit(contest.base), ancestry.commit(contest.new or "HEAD"))
     commits = Commits(suite, contest, settings, observer)
-    bisection = Bisection(line, [Finding(name, metric or TIME) for name in commits.names], ancestry)
+    bisection = Bisection(line, [], ancestry)
     try:
-        with commits.open():
+        with commits.open([line[0], line[-1]]) as names:
+            bisection.findings = [Finding(name, metric or TIME) for name in names]
             observer.say(f"measuring both ends of {plural(len(line) - 1, 'commit')}")
             began = time.monotonic()
             _compare_ends(bisection, commits, metric)
             patience = math.ceil(_PATIENCE * max(1, time.monotonic() - began))
-            if patience < DEFAULT_TIMEOUT and not any(benchmark.table.timeout for benchmark in suite.benchmarks):
-                commits.settings = replace(settings, timeout=settings.timeout or patience)
+            if patience < DEFAULT_TIMEOUT and not any(case.benchmark.table.timeout for case in commits.cases):
+                commits.settings = replace(commits.settings, timeout=settings.timeout or patience)
+            if not any(finding.needs_soak for finding in bisection.findings):
+                commits.settings = replace(commits.settings, soak=settings.soak or 0)
             while commits.seconds_left != 0 and (leads := _next_leads(bisection.findings)):
                 _follow(leads, commits, observer)
             if commits.seconds_left == 0:
                 bisection.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the search"))
     except KeyboardInterrupt:
+        if not bisection.findings:
+            raise
         bisection.interrupted = True
         bisection.notes.append(Note("interrupted", "the search was interrupted"))
     bisection.measured = len(commits.measured)
@@ -74,8 +85,9 @@ def run_bisect(suite: Suite, contest: Contest, metric: str | None, settings: Set
 
 def _compare_ends(bisection: Bisection, commits: Commits, metric: str | None) -> None:
     ends, doubted = (bisection.line[0], bisection.line[-1]), bisection.findings
-    for effort in range(MOST_EFFORT):
-        measurement = commits.measure(ends, {finding.name for finding in doubted}, share=_BUDGET_SHARE, effort=effort)
+    for effort in (0, 1):
+        blocks = _blocks(doubted, effort) if effort else None
+        measurement = commits.measure(ends, {finding.name for finding in doubted}, share=_BUDGET_SHARE, blocks=blocks)
         doubted = [finding for finding in doubted if not _judge_ends(finding, bisection, measurement, commits, metric)]
         if not doubted or commits.seconds_left == 0:
             break
@@ -100,11 +112,13 @@ def _judge_ends(
     if not changes:
         finding.notes = [Note("no-figure", f"it has no figure for {metric or 'time or memory'}")]
         return True
-    threshold = commits.threshold_for(row.row)
+    threshold, needed = commits.threshold_for(row.row), math.ceil(_BLOCKS_SHARE * len(row.row.processes))
+    finding.blocks = commits.settings.blocks or max(_FEWEST_BLOCKS, needed)
+    finding.needs_soak = any(note.code == "judged-on-totals" for note in row.judgement.notes)
     differing = [name for name in changes if verdicts[name] in (Verdict.SLOWER, Verdict.FASTER)]
     finding.metric = next(iter(differing or changes))
     finding.verdict, finding.whole = verdicts[finding.metric], changes[finding.metric]
-    finding.notes = [note for note in row.judgement.notes if note.code in ("outputs-differ", "unsettled")]
+    finding.notes = [note for note in row.judgement.notes if note.code in _KEPT_NOTES]
     for name in differing[1:]:
         if name != "cold":
             message = f"{name} changed by {format_change(changes[name].ratio)} too; --metric {name} follows that"
@@ -116,6 +130,10 @@ def _judge_ends(
         verdicts[name] is Verdict.INCONCLUSIVE and change.size > math.log1p(threshold) * (1 if name == TIME else 4)
         for name, change in changes.items()
     )
+
+
+def _blocks(findings: list[Finding], effort: int) -> int:
+    return math.ceil(max(finding.blocks for finding in findings) * _GROWTH**effort)
 
 
 Leads = list[tuple[Finding, Search, Lead]]
@@ -138,10 +156,11 @@ def _follow(leads: Leads, commits: Commits, observer: Observer) -> None:
     doing = f"measuring {wanted[1][:10]}" + (" again, with more blocks" if lead.effort else "")
     left = f"{plural(len(lead.line) - 1, 'commit')} left" if len(lead.line) > 2 else "one commit left to confirm"
     observer.say(f"{cases}: {left}; {doing}")
-    # With half of the change as its threshold, the engine goes on until it is clear which end a commit is like.
+    # A pair is measured as `ab` would, until it is clear whether half of the expected change is there.
     threshold = math.expm1(min(lead.change.size for _, _, lead in leads) / 2)
+    blocks = _blocks([finding for finding, _, _ in leads], lead.effort) if lead.effort or len(wanted) > 2 else None
     names = {finding.name for finding, _, _ in leads}
-    measurement = commits.measure(wanted, names, share=_BUDGET_SHARE, effort=lead.effort, threshold=threshold)
+    measurement = commits.measure(wanted, names, share=_BUDGET_SHARE, blocks=blocks, threshold=threshold)
     for finding, search, lead in leads:
         problems = {commit: problem for commit in wanted if (problem := measurement.problem(commit, finding.name))}
         finding.problems |= problems

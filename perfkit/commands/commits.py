@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from perfkit._errors import PerfkitError
-from perfkit.commands.ab import Contest, stage_sides
-from perfkit.commands.recording import blank_result, new_recording, settle
+from perfkit.commands.ab import Contest, cases_on, stage_sides
+from perfkit.commands.recording import blank_result, cases_for, new_recording, settle
 from perfkit.judge.changes import Change, change_in
 from perfkit.judge.comparison import ComparedRow, compare
 from perfkit.judge.policy import Policy
@@ -18,14 +18,11 @@ from perfkit.results.model import Note, Result, Row, Settings, Status
 from perfkit.sides.revisions import Revision, working_root
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
-from perfkit.suite.selection import select
 from perfkit.worker.protocol import Loaded, Place
 
 RowName = tuple[str, str]  # the case and the candidate
 
 _KEPT_TREES = 16
-# A measurement that left doubt is repeated with this many blocks, and each further one with as many times more.
-_BLOCKS_IN_DOUBT, _GROWTH = 10, 3
 
 
 @dataclass
@@ -74,9 +71,8 @@ class Commits:
         if settings.smoke or settings.blocks == 1:
             raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
         self._suite, self._contest, self._observer = suite, contest, observer
-        self._cases = select(suite, settings.selection)
+        self.cases = [] if suite.is_discovered else cases_for(suite, settings)
         self.settings = settings
-        self.names = [(case.name, entry.candidate.name) for case in self._cases for entry in case.entries]
         self.measured: set[str] = set()
         self.unusable: dict[str, str] = {}
         self._loaded_own_code = False
@@ -98,10 +94,15 @@ class Commits:
         return [Note("nothing-imported", message)] if self.measured and not self._loaded_own_code else []
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[None]:
+    def open(self, ends: Sequence[str]) -> Iterator[list[RowName]]:
+        """Gives the selected rows. An asv or pytest suite is listed at the ends, since it may need their builds."""
         with Workspace():  # it turns signals into interrupts between the measurements too
             try:
-                yield
+                sides = [Side(place, self._blank) for end in ends if (place := self._place(end))]
+                if not sides:
+                    raise PerfkitError(self.unusable[ends[-1]])
+                self._suite, self.cases = cases_on(self._suite, sides, self.settings)
+                yield [(case.name, entry.candidate.name) for case in self.cases for entry in case.entries]
             finally:
                 for _, tree in self._trees.values():
                     tree.close()
@@ -115,18 +116,20 @@ class Commits:
         names: Collection[RowName],
         *,
         share: float,
-        effort: int = 0,
+        blocks: int | None = None,
         threshold: float | None = None,
     ) -> Measurement:
-        """With no `effort`, until each commit has a verdict against the first. `share` is of the remaining budget."""
-        cases = self._cases_of(names)
-        places = {commit: place for commit in commits if (place := self._place(commit, cases))}
-        settings, left = self.settings, self.seconds_left
-        if effort:
-            first = settings.blocks * _GROWTH if settings.blocks else _BLOCKS_IN_DOUBT
-            settings = replace(settings, blocks=first * _GROWTH ** (effort - 1))
-        budget = None if left is None else max(left * share, 1e-3)
-        settings = settle(replace(settings, budget=budget, threshold=threshold or settings.threshold), self._suite)
+        """Without `blocks`, until each has a verdict against the first. `share` is of the remaining budget."""
+        cases = self._only(names)
+        places = {commit: place for commit in commits if (place := self._place(commit))}
+        left = self.seconds_left
+        settings = replace(
+            self.settings,
+            blocks=blocks or self.settings.blocks,
+            budget=None if left is None else max(left * share, 1e-3),
+            threshold=threshold or self.settings.threshold,
+        )
+        settings = settle(settings, self._suite)
         recording = new_recording(settings)
         sides = {}
         for commit, place in places.items():
@@ -147,14 +150,14 @@ class Commits:
         unusable = self.unusable | {commit: side.problem for commit, side in sides.items() if side.problem}
         return Measurement({commit: side.result for commit, side in sides.items() if not side.problem}, unusable)
 
-    def _cases_of(self, names: Collection[RowName]) -> list[Case]:
+    def _only(self, names: Collection[RowName]) -> list[Case]:
         cases = (
             replace(case, entries=tuple(e for e in case.entries if (case.name, e.candidate.name) in names))
-            for case in self._cases
+            for case in self.cases
         )
         return [case for case in cases if case.entries]
 
-    def _place(self, commit: str, cases: list[Case]) -> Place | None:
+    def _place(self, commit: str) -> Place | None:
         """None if the commit cannot be built."""
         if commit in self.unusable:
             return None
@@ -166,7 +169,7 @@ class Commits:
                 workspace, results = tree.enter_context(Workspace()), [replace(self._blank, notes=[])]
                 try:
                     (side,) = stage_sides(
-                        self._suite, cases, [revision], results, self._contest, workspace, self._observer
+                        self._suite, [], [revision], results, self._contest, workspace, self._observer
                     )
                 except PerfkitError as error:
                     self.unusable[commit] = str(error)

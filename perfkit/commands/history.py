@@ -80,17 +80,18 @@ def measure_history(
     ancestry = Ancestry(working_root())
     labels = _choose(targets, steps, ancestry)
     line, commits = list(labels), Commits(suite, contest, settings, observer)
-    history = History([*line], [*labels.values()], [Trend(name) for name in commits.names], ancestry, paired=True)
+    history = History([*line], [*labels.values()], [], ancestry, paired=True)
     # Each batch spans the whole range, so that a run that ends early still shows the trend.
     count = max(1, math.ceil((len(line) - 2) / _BATCH))
     try:
-        with commits.open():
+        with commits.open([line[0], line[-1]]) as names:
+            history.trends = list(map(Trend, names))
             for number in range(count):
                 if number and commits.seconds_left == 0:
                     break
                 batch = [line[-1], line[0], *line[1 + number : -1 : count]]
                 observer.say(f"measuring {plural(len(batch), 'revision')} in turns, batch {number + 1} of {count}")
-                measurement = commits.measure(batch, commits.names, share=1 / (count - number + 1))
+                measurement = commits.measure(batch, names, share=1 / (count - number + 1))
                 for trend in history.trends:
                     _add_points(trend, measurement, line, batch, metric, commits)
             if not any(trend.points for trend in history.trends):
@@ -100,6 +101,8 @@ def measure_history(
             if commits.seconds_left == 0:
                 history.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the run early"))
     except KeyboardInterrupt:
+        if not history.trends:
+            raise
         history.interrupted = True
         history.notes.append(Note("interrupted", "the run was interrupted, so revisions or steps may be missing"))
     for trend in history.trends:

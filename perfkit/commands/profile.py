@@ -8,6 +8,7 @@ from pathlib import Path
 
 from perfkit._errors import PerfkitError
 from perfkit._files import reserved_output
+from perfkit.commands.recording import cases_for
 from perfkit.machine.identity import identify
 from perfkit.measure.profiling import LEAST_OPERATION, Statistics, profiling
 from perfkit.measure.progress import Observer
@@ -16,7 +17,6 @@ from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Result, Settings
 from perfkit.results.privacy import Scrubber
 from perfkit.suite.model import Case, Suite
-from perfkit.suite.selection import select
 from perfkit.worker.protocol import Spent, TimeOperations
 
 _SHOWN = 25
@@ -37,7 +37,7 @@ class HotSpot:
 
 
 def only_case(suite: Suite, settings: Settings) -> Case:
-    cases = select(suite, settings.selection)
+    cases = cases_for(suite, settings)
     if len(cases) > 1:
         raise PerfkitError(f"{len(cases)} cases are selected", f"choose one, such as -k '{cases[0].name}'")
     if not cases:

@@ -10,10 +10,10 @@ from statistics import median
 from typing import NamedTuple
 
 from perfkit._errors import PerfkitError
-from perfkit.commands.ab import SIDES, Contest, stage_sides
+from perfkit.commands.ab import SIDES, Contest, cases_on, stage_sides
 from perfkit.commands.profile import only_case
 from perfkit.commands.recording import blank_result, new_recording
-from perfkit.judge.policy import DEFAULT_THRESHOLD
+from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
 from perfkit.judge.profiles import Difference, K, Level, differences, levels
 from perfkit.measure.profiling import LEAST_OPERATION, Profiler, is_harness, profiling
 from perfkit.measure.progress import Observer, Position
@@ -80,17 +80,19 @@ def compare_profiles(suite: Suite, contest: Contest, settings: Settings, observe
     """After an interrupt, what the blocks until then show."""
     if settings.smoke or settings.blocks == 1:
         raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
-    case, chosen = only_case(suite, settings), [revisions.resolve(contest.base), revisions.resolve(contest.new)]
-    thresholds = settings.threshold, case.benchmark.table.threshold, DEFAULT_THRESHOLD
-    threshold = next(value for value in thresholds if value is not None)
+    if not suite.is_discovered:
+        only_case(suite, settings)  # a mistake is reported before any build
+    chosen = [revisions.resolve(contest.base), revisions.resolve(contest.new)]
     results = [replace(blank_result(suite, settings, new_recording(settings)), side=name) for name in SIDES]
     with Workspace() as workspace:
-        sides = stage_sides(suite, [case], chosen, results, contest, workspace, observer)
+        sides = stage_sides(suite, [], chosen, results, contest, workspace, observer)
+        suite, _ = cases_on(suite, sides, settings)
+        case, threshold = only_case(suite, settings), DEFAULT_THRESHOLD
         base, new = (Calls(result.label or "") for result in results)
         comparison = ProfileComparison(case.name, base, new, notes=list(results[1].notes))
         try:
             with profiling(suite, case, sides, settings, workspace, observer) as profiler:
-                comparison.candidate = profiler.row.candidate
+                comparison.candidate, threshold = profiler.row.candidate, Policy().threshold_for(profiler.row)
                 rounds = settings.rounds or max(2, min(_ROUNDS, int(_BLOCK_SECONDS / profiler.call_seconds) // 2 * 2))
                 _time_functions(comparison, profiler, sides, rounds, settings, observer)
                 comparison.changed = differences(base.blocks, new.blocks, threshold)

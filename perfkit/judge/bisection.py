@@ -64,6 +64,7 @@ class Search:
         self._graph, self.whole = graph, whole
         self.least = min(math.log1p(threshold), _LEAST_SHARE * whole.size)
         self.leads = [Lead(line, whole)]
+        self._second_try = [Lead(line, whole, effort=1)]
         self.untestable: list[str] = []
         self._steps: list[Step] = []
         self._stretches: list[Stretch] = []
@@ -107,6 +108,8 @@ class Search:
             self._split(lead, commits[1], parts[0], parts[1])
         elif not self._try_harder(lead):
             self._stretches.append(_stretch(lead, "unsettled"))
+        if self._second_try and not (self.leads or self._steps or self._stretches):
+            self.leads.append(self._second_try.pop())  # the trail ended in nothing, so one of its splits was wrong
 
     def _middle(self, line: list[str]) -> str | None:
         """Beside a broken stretch its edges are looked for first, and then a few commits inside it."""
@@ -133,7 +136,9 @@ class Search:
         index = lead.line.index(middle)
         halves = [(lead.line[: index + 1], left), (lead.line[index:], right)]
         followed = [Lead(line, change, merge=lead.merge) for line, change in halves if self._matters(change)]
-        unclear = [half for half in halves if not self._matters(half[1]) and not self._is_flat(half[1], lead)]
+        # Beside a half that plainly holds most of the change, noise in the other is not worth more blocks.
+        slight = max((half.change.size for half in followed), default=0) / 2
+        unclear = [c for c in (left, right) if not (self._matters(c) or self._is_flat(c, lead) or c.size < slight)]
         # Before a range is given up, it is measured once more.
         if (unclear or not (followed or lead.effort)) and self._try_harder(lead):
             return
@@ -148,7 +153,8 @@ class Search:
     def _confirm(self, lead: Lead, change: Change | None) -> None:
         """This measurement had no part in choosing the commit, so its interval is a fair one."""
         before, commit = lead.line[0], lead.line[-1]
-        if not (change and self._bears_out(change, lead)):
+        falls_short = change and change.size < lead.change.size / 2 and lead.effort < MOST_EFFORT
+        if not (change and self._bears_out(change, lead)) or falls_short:
             if not self._try_harder(lead) and not (change and self._is_flat(change, lead)):
                 self._stretches.append(_stretch(lead, "unsettled"))
         elif before not in self._graph.parents(commit):

@@ -50,6 +50,7 @@ class Profiler:
         arms, self._blocks = self._run.arms, self._blocks + 1
         workers: dict[Arm, Worker] = {}
         replies: dict[Arm, list[Any]] = {arm: [] for arm in arms}
+        self._pool.begin(self._run.case.name)
         try:
             for arm in arms[:: (-1) ** self._blocks]:
                 worker = workers[arm] = self._run.open(self._pool, arm, heap_seed=self._blocks)
@@ -70,7 +71,6 @@ class Profiler:
         finally:
             for worker in workers.values():
                 worker.close()
-        self._pool.refresh()
         return list(replies.values())
 
 
@@ -82,6 +82,7 @@ def profiling(
     run = plan_case(suite, case, list(sides), settings, workspace.folder / "data" / "case")
     with locks.reserve(resources_of([run]), observer.say), contextlib.closing(Pool(workspace)) as pool:
         trials = Trials(suite, settings, pool, nvml=None)
+        pool.begin(case.name)
         trials.probe(run)
         candidates = [run.arms[start : start + len(sides)] for start in range(0, len(run.arms), len(sides))]
         run.arms = next((arms for arms in candidates if all(arm.live for arm in arms)), candidates[0])

@@ -8,7 +8,6 @@ import cProfile
 import dis
 import re
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import AbstractContextManager
@@ -17,6 +16,7 @@ from statistics import median
 from types import CodeType, FrameType
 from typing import Any
 
+from . import clock
 from .protocol import Profile, Spent, TimeFunctions, TimeOperations
 from .session import Session, answers
 
@@ -38,8 +38,8 @@ _LOADS_NAME = re.compile(r"LOAD_(ATTR|METHOD|GLOBAL|NAME|DEREF|FAST\w*)")
 
 def _run(session: Session, seconds: float, watcher: AbstractContextManager[Any]) -> int:
     """Call the row for about this long and at least once, and give the number of calls."""
-    calls, end = 0, time.monotonic() + seconds
-    while not calls or time.monotonic() < end:
+    calls, end = 0, clock.date() + seconds
+    while not calls or clock.date() < end:
         session.prepare_call()
         with watcher:
             value = session.workload.call()
@@ -58,7 +58,7 @@ def _profile(session: Session, request: Profile) -> None:
 @answers(TimeFunctions)
 def _time_functions(session: Session, request: TimeFunctions) -> list[Spent]:
     """Every native call counts as its caller's own time here, just as an operator does."""
-    profiler = cProfile.Profile(time.perf_counter, builtins=False)
+    profiler = cProfile.Profile(clock.now, builtins=False)
     calls = _run(session, request.seconds, profiler)
     entries: list[Any] = profiler.getstats()
     places = {id(entry.code): place for place, entry in enumerate(entries)}
@@ -122,7 +122,7 @@ class _Stepper:
         self._callers, self._current = [], None
 
     def _event(self, frame: FrameType, event: str, _: object) -> Any:
-        now, code = time.perf_counter(), frame.f_code
+        now, code = clock.now(), frame.f_code
         if self._current:
             self._current.seconds += now - self._since
             self._current.stretches += 1
@@ -142,7 +142,7 @@ class _Stepper:
         elif event == "return":
             self._current = self._callers.pop() if self._callers else None
         handler = self._event
-        self._since = time.perf_counter()
+        self._since = clock.now()
         return handler
 
 
