@@ -48,19 +48,24 @@ def test_identical_code_is_resolved_as_same(kind):
     assert Counter(j.verdict for j in judged(kind, 1.0, 100, 0.05, np.random.default_rng(2)))["same"] >= 95
 
 
-def test_a_clear_change_stops_at_the_first_look():
+def test_a_clear_change_stops_early():
     base, _ = adaptive_run("heavy tails", 2.0, 5, 0.05, np.random.default_rng(3))
-    assert {len(row.processes) for row in base.rows} == {5}
+    assert {len(row.processes) for row in base.rows} <= {3, 4}
 
 
-def test_rare_slow_calls_are_never_same():
-    base, new = steady(1e-3, blocks=8, noise=0), steady(1e-3, blocks=8, noise=0)
-    for process in new.processes:
-        process.values[3] *= 4
+def paired(base, new):
     (compared,) = compare(result(base, side="base"), result(new, side="new")).rows
-    assert compared.verdict == "inconclusive"
-    assert compared.judgement.ratio == pytest.approx(1, abs=0.01)
-    assert "total time by +25" in next(n.message for n in compared.judgement.notes if n.code == "rare-slow-calls")
+    return compared.judgement
+
+
+@pytest.mark.parametrize(("blocks_hit", "verdict", "ratio"), [(8, "slower", 1.25), (4, "inconclusive", 1)])
+def test_rare_slow_calls_are_never_same(blocks_hit, verdict, ratio):
+    base, new = steady(1e-3, blocks=8, noise=0), steady(1e-3, blocks=8, noise=0)
+    for process in new.processes[:blocks_hit]:
+        process.values[3] *= 1 + 24 / blocks_hit
+    judgement = paired(base, new)
+    assert (judgement.verdict, judgement.ratio) == (verdict, pytest.approx(ratio))
+    assert "total time by +25" in next(n.message for n in judgement.notes if n.code == "rare-slow-calls")
 
 
 def test_a_large_unsettled_change_is_not_put_down_to_rare_slow_calls():
@@ -81,11 +86,19 @@ def test_a_trend_that_every_process_shares_gets_a_note(slope, code):
     assert code in [note.code for note in ranked.judgement.notes]
 
 
-def test_all_looks_together_spend_no_more_than_alpha():
-    planned = [n for n in range(1, 1000) if Policy().is_checkpoint(n)]
-    spent = sum(Policy().alpha_at(n) for n in [*planned, 3])
-    assert spent == pytest.approx(ALPHA)
-    assert ALPHA < 0.05
+@pytest.mark.parametrize(("comparisons", "runs"), [(1, 20_000), (10, 100_000)])
+def test_all_checkpoints_together_keep_the_error_rates_and_use_most_of_them(comparisons, runs):
+    policy, rng = Policy(comparisons=comparisons), np.random.default_rng(0)
+    alarms, missed, sums, squares = np.zeros(runs, bool), np.zeros(runs, bool), 0, 0
+    for blocks in range(1, 81):
+        values = rng.standard_normal(runs)
+        sums, squares = sums + values, squares + values**2
+        if policy.is_checkpoint(blocks):
+            t = sums / np.sqrt((squares - sums**2 / blocks) * blocks / (blocks - 1))
+            alarms |= abs(t) > intervals.t_quantile(policy.alpha_at(blocks), blocks - 1)
+            missed |= t > intervals.t_quantile(policy.alpha_for_same, blocks - 1)
+    assert 0.6 * ALPHA < alarms.mean() * comparisons < 1.1 * ALPHA < 0.05
+    assert missed.mean() < 0.05
 
 
 def test_intervals_agree_with_scipy():

@@ -41,6 +41,7 @@ class Arm:
     set_up_seconds: float = 0.0  # with what the first call takes beyond the others
     watched: Watched | None = None
     first_call_excess: float = 0.0
+    output_change: str | None = None  # how its output differs from its baseline's
     can_fork: bool = False
     may_preload: bool = False  # its set-up does not mind which libraries are already imported
     loops: int = 1

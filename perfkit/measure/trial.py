@@ -5,6 +5,7 @@ samples are in.
 """
 
 import contextlib
+import functools
 import time
 from dataclasses import replace
 from typing import Any
@@ -68,8 +69,27 @@ class Trials:
             helpers = set().union(*(other.helpers for other in run.arms if other.entry is arm.entry))
             if arm.live or arm.row.status is Status.OK:
                 arm.row.definition = definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers])
+        self._note_changed_outputs(run)
         _note_first_calls(run)
         _share_interpreters([arm for arm in run.live if arm.may_preload and not arm.traits.accelerator])
+
+    def _note_changed_outputs(self, run: CaseRun) -> None:
+        is_repeatable = functools.cache(functools.partial(self._repeats_its_output, run))
+        for base, new in run.contests:
+            across = bool(new.side.result.side)
+            if new.output_change and (not across or is_repeatable(base)):
+                other = "the base side" if across else base.row.candidate
+                new.note("outputs-differ", f"the output changed: against {other}, {new.output_change}")
+
+    def _repeats_its_output(self, run: CaseRun, arm: Arm) -> bool:
+        """An output with a time stamp or an unseeded random number in it differs between any two processes."""
+        with contextlib.suppress(RowEnded), contextlib.closing(run.open(self._pool, arm)) as worker:
+            arm.set_up(worker)
+            worker.ask(protocol.PrepareChecks())
+            differs = worker.ask(protocol.CheckFirstCall(keep_output=True, compare_with=arm.index)).differs
+            worker.ask(protocol.TearDown())
+            return not differs
+        return True
 
     def _prepare_inputs(self, run: CaseRun) -> None:
         """On the last side, whose suite this is, or else on an earlier one."""
@@ -144,12 +164,7 @@ class Trials:
         arm.check_cost = time.perf_counter() - start
         described = first.description
         row.work, row.dtype, row.counters = described.work, described.dtype, described.counters
-        if baseline and first.differs:
-            other = "the base side" if arm.side.result.side else baseline.row.candidate
-            arm.note(
-                "outputs-differ",
-                f"the output changed: against {other}, {first.differs}",
-            )
+        arm.output_change = first.differs
         arm.cost = arm.cold = max(first.seconds, 1e-9)
         if self._settings.smoke:
             return {}

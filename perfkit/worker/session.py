@@ -47,6 +47,7 @@ class Session:
         self.channel, self.sampler = channel, sampler
         self.place = Place("", "", "")
         self.files = imports.FileWatch()
+        self.affinity_at_start = probes.affinity()
         self.padding: list[bytearray] = []
         self.forget_case()
 

@@ -1,6 +1,7 @@
 """Timing a batch of calls: by the wall clock, or by events on a GPU."""
 
 import functools
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
@@ -44,6 +45,10 @@ class _EventLoop:
         asyncio.set_event_loop(loop := asyncio.new_event_loop())
         self.start_up_seconds = clock.now() - start
         return loop
+
+    def count_tasks(self) -> int:
+        """Those that are not done."""
+        return len(sys.modules["asyncio"].all_tasks(self.loop)) if "loop" in vars(self) else 0
 
 
 events = _EventLoop()

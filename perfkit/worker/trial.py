@@ -1,5 +1,6 @@
 """The requests of a trial, in which a row is checked and calibrated but not timed."""
 
+import gc
 import importlib.util
 
 from . import checks, clock, deferring, memory, probes, protocol, store, timers, watching
@@ -56,13 +57,24 @@ def _compare(session: Session, result: object, other_arm: int | None) -> str | N
     files, place = store.Folder(session.job.folder), session.place
     output = checks.plain(result, session.backend.to_host)
     output = checks.without_temporary_paths(output, [place.root, *place.foreign_roots, place.here])
-    files.save(f"output-{session.job.arm}", output)
-    if other_arm is None or not files.has(f"output-{other_arm}"):
+    other = files.load(name) if files.has(name := f"output-{other_arm}") else None
+    files.save(f"output-{session.job.arm}", (output, form := _form_of(result, output)))
+    if other is None:
         return None
-    other = files.load(f"output-{other_arm}")
-    if output is None or other is None or store.digest(output) == store.digest(other):
+    # Candidates may differ in this by design, but two versions of one should not.
+    if (place.root or place.prefer_installed) and form != other[1]:
+        return f"result is {form}, not {other[1]}"
+    if output is None or other[0] is None or store.digest(output) == store.digest(other[0]):
         return None
-    return checks.mismatch(output, other, session.workload.tolerance._replace(floor=session.backend.rtol_floor(result)))
+    tolerance = session.workload.tolerance._replace(floor=session.backend.rtol_floor(result))
+    return checks.mismatch(output, other[0], tolerance)
+
+
+def _form_of(result: object, output: object) -> str:
+    """What a comparison of values overlooks: that there is none, or that its precision is lower."""
+    if (dtype := getattr(output, "dtype", None)) is not None and dtype.kind == "f" and dtype.itemsize < 8:
+        return f"a value in {dtype}"
+    return "None" if result is None else "a value"
 
 
 @answers(protocol.Calibrate)
@@ -114,5 +126,8 @@ def _calibrate(session: Session, request: protocol.Calibrate) -> protocol.Cost:
 @answers(protocol.ListSoftware)
 def _list_software(session: Session, _: protocol.ListSoftware) -> protocol.Software:
     session.notes |= session.backend.notes()
-    runtime = session.backend.runtime() | ({"waits_for_result": True} if session.finish else {})
+    if probes.affinity() != session.affinity_at_start:
+        session.notes["threads-not-as-asked"] = "the code moved itself to other CPUs than those that it was pinned to"
+    runtime = session.backend.runtime() | {"garbage_collection": gc.isenabled()}
+    runtime |= {"waits_for_result": True} if session.finish else {}
     return probes.software(runtime, may_preload=not session.environment.changed)

@@ -38,6 +38,7 @@ def soak(session: Session, request: Calibrate, opening_call: Callable[[], int]) 
     quiet = session.backend.asynchronous or session.finish not in (None, AWAIT)
     session.timer.discounts_preemption = session.computes_alone()
     held, children, start = memory.held(), probes.descendants(), clock.now()
+    tasks = timers.events.count_tasks()
     timer, loops, batches = session.timer, session.workload.calls_per_sample or 0, list[_Batch]()
     opening = _watch(opening_call)
     while clock.now() - start < request.soak:
@@ -63,10 +64,11 @@ def soak(session: Session, request: Calibrate, opening_call: Callable[[], int]) 
         not quiet and _slows_down(timed, [batch.yardstick for batch in batches]),
     )
     del batches, walls, cpus, timed, _
-    if not quiet and _work_goes_on(children, one_thread=session.job.threads == 1):
+    more_tasks = timers.events.count_tasks() > tasks
+    if more_tasks or (not quiet and _work_goes_on(children, one_thread=session.job.threads == 1)):
         session.notes["work-outlives-call"] = (
-            "other threads or processes were still working after the last call had returned, and that work is not "
-            "timed; wait for it inside the call, for example with `.result()` or `.join()`"
+            "other threads, tasks or processes were still working after the last call had returned, and that work is "
+            "not timed; wait for it inside the call, for example with `.result()` or `.join()`"
         )
     elif memory.growth_since(held) > _LEAST_LEAK * calls:
         _confirm_leak(session, loops or 1, watched)

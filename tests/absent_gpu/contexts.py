@@ -54,7 +54,9 @@ def main():
         contexts, rows = count(suite)
         unsettled = sum(row["status"] != "ok" or row["verdict"] == "inconclusive" for row in rows)
         seconds = contexts * CONTEXT_SECONDS
-        print(f"| `{suite.name}` | {len(rows)} | {unsettled} | {contexts} | {seconds:g} | {suite.budget:g} |", flush=True)
+        print(
+            f"| `{suite.name}` | {len(rows)} | {unsettled} | {contexts} | {seconds:g} | {suite.budget:g} |", flush=True
+        )
         fits &= not unsettled and seconds <= SHARE * suite.budget
     return int(not fits)
 

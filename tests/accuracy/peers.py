@@ -16,10 +16,11 @@ from workloads import THRESHOLDS, plant
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
-def python(folder, *arguments):
+def python(folder, *arguments, path=None):
     """The output of a Python command, and the seconds that it took."""
     start = time.perf_counter()
-    environment = os.environ | ONE_THREAD | dict.fromkeys(["PYTHONPATH", "ASV_PYTHONPATH"], str(folder))
+    environment = os.environ | ONE_THREAD | dict.fromkeys(["PYTHONPATH", "ASV_PYTHONPATH"], str(path or folder))
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # every tool gets to keep its compiled modules
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], cwd=folder, env=environment, capture_output=True, text=True
     )
@@ -34,7 +35,12 @@ def _trials(record, judge, scratch, percents):
     for percent in percents:
         new = plant(scratch / f"new{percent}", percent)
         seconds = base_seconds + record(new)
-        yield {"percent": percent, "seconds": seconds, "rows": judge(base, new, THRESHOLDS[percent])}
+        yield {
+            "percent": percent,
+            "threshold": THRESHOLDS[percent],
+            "seconds": seconds,
+            "rows": judge(base, new, THRESHOLDS[percent]),
+        }
 
 
 def pyperf(cases, scratch, percents):

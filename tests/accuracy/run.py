@@ -5,6 +5,7 @@ Trials are saved as they end, so a second call with the same --output goes on wh
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -15,26 +16,37 @@ from pathlib import Path
 
 import experiments
 import peers
-from workloads import CASES, THRESHOLDS, every_fourth, quarter
+from workloads import AWKWARD, CASES, HELD_OUT
 
-TOOLS = ("perfkit", "perfkit, 20 cases", "perfkit, recorded apart", "pyperf", "pytest-benchmark", "asv")
 CONDITIONS = ("idle", "neighbour")
+PERCENTS = (0, 10, 3, 1)
 
 
-def plan(runs, suite_runs):
-    """(tool, name, function, cases, percentages) of every experiment."""
-    for turn in range(runs):
-        for percent in THRESHOLDS:
-            yield "perfkit", f"{turn}-{percent}", experiments.paired, quarter(turn), percent
-    for turn in range(suite_runs):
-        for place, percent in enumerate(THRESHOLDS):
-            yield "perfkit, 20 cases", f"{turn}-{percent}", experiments.paired, CASES, percent
-            # pyperf needs 25 minutes for two runs of the suite, so the four slowdowns share its cases out.
-            yield "pyperf", f"{turn}-{percent}", peers.pyperf, every_fourth(turn + place), [percent]
-        yield "pytest-benchmark", f"{turn}", peers.pytest_benchmark, CASES, list(THRESHOLDS)
-        yield "asv", f"{turn}", peers.asv, CASES, list(THRESHOLDS)
-    for turn in range(max(1, runs // 5)):
-        yield "perfkit, recorded apart", f"{turn}", experiments.apart, quarter(turn), (0, 50, 0, 0, 50, 0)
+def plan(repeats):
+    """(tool, name, function, cases, percentages, conditions) of every experiment. One repeat takes about 30 minutes."""
+    for turn in range(repeats):
+        for percent in PERCENTS:
+            yield "perfkit", f"{turn}-{percent}", experiments.paired, HELD_OUT, percent, CONDITIONS
+            yield experiments.RELEASE, f"{turn}-{percent}", experiments.released, HELD_OUT, percent, CONDITIONS
+        yield "pytest-benchmark", f"{turn}", peers.pytest_benchmark, HELD_OUT, PERCENTS, CONDITIONS
+        for percent in (0, 50):
+            yield "perfkit, awkward", f"{turn}-{percent}", experiments.paired, AWKWARD, percent, CONDITIONS
+        two_jobs = functools.partial(experiments.paired, flags=("--jobs", 2))
+        for percent in (0, 3):
+            yield "perfkit, two jobs", f"{turn}-{percent}", two_jobs, HELD_OUT, percent, CONDITIONS[:1]
+        # pyperf needs over a minute for a case.
+        yield "pyperf", f"{turn}", peers.pyperf, [HELD_OUT[turn % len(HELD_OUT)]], [1], CONDITIONS[:1]
+        yield "asv", f"{turn}", peers.asv, HELD_OUT, [10], CONDITIONS[:1]
+        # Identical code, in many short runs, at each threshold at which something is claimed to be found.
+        for run in range(20):
+            for threshold in (5, 1, 0.5):
+                brief = functools.partial(experiments.paired, threshold=threshold, budget=2.5)
+                yield "perfkit, one case", f"{turn}-{run}-{threshold}", brief, [HELD_OUT[run % 9]], 0, CONDITIONS
+        for percent in PERCENTS:
+            yield "perfkit, tuned on", f"{turn}-{percent}", experiments.paired, CASES, percent, CONDITIONS
+
+
+TOOLS = list(dict.fromkeys(tool for tool, *_ in plan(1)))
 
 
 @contextlib.contextmanager
@@ -50,8 +62,8 @@ def machine_in(condition):
 
 
 def measure(options):
-    for tool, name, function, cases, percents in plan(options.runs, options.suite_runs):
-        for condition in CONDITIONS:
+    for tool, name, function, cases, percents, conditions in plan(options.repeats):
+        for condition in conditions:
             scratch = options.output / condition / "".join(filter(str.isalnum, tool)) / name
             if tool not in options.tools or (scratch / "trials.json").exists():
                 continue
@@ -77,6 +89,7 @@ def summarise(trials):
     covered = sum(row["ratio_low"] <= 1 + percent / 100 <= row["ratio_high"] for row in bounded)
     return [
         f"+{percent}%",
+        f"{trials[0]['threshold']}%",
         len(trials),
         len(rows),
         *(count(verdict) for verdict in ("slower", "faster", "same", "inconclusive")),
@@ -88,22 +101,23 @@ def summarise(trials):
 
 def report(output):
     trials = [trial for path in output.glob("*/*/*/trials.json") for trial in json.loads(path.read_text())]
-    titles = "Tool|Planted|Runs|Rows|Slower|Faster|Same|Inconclusive|Runs with a false alarm|Coverage|Seconds a case"
+    titles = "Tool|Planted|Threshold|Runs|Rows|Slower|Faster|Same|Inconclusive|Runs with a false alarm|Coverage|Seconds a case"
     for condition in CONDITIONS:
         print(f"\n### {condition}\n\n| {titles.replace('|', ' | ')} |\n|---|{'--:|' * titles.count('|')}")
         for tool in TOOLS:
             own = [trial for trial in trials if (trial["tool"], trial["condition"]) == (tool, condition)]
-            for percent in sorted({trial["percent"] for trial in own}):
-                cells = [tool, *summarise([trial for trial in own if trial["percent"] == percent])]
+            for kind in sorted({(trial["percent"], trial["threshold"]) for trial in own}):
+                cells = [tool, *summarise([trial for trial in own if (trial["percent"], trial["threshold"]) == kind])]
                 print("| " + " | ".join(map(str, cells)) + " |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=lambda text: Path(text).resolve(), default="perfkit-results/accuracy")
-    parser.add_argument("--runs", type=int, default=20, help="perfkit's runs for each slowdown and condition")
-    parser.add_argument("--suite-runs", type=int, default=1, help="every tool's runs of all 20 cases")
-    parser.add_argument("--tools", nargs="*", choices=TOOLS, default=TOOLS, help="with none, only print the tables")
+    parser.add_argument("--repeats", type=int, default=1, help="each takes about 30 minutes")
+    parser.add_argument(
+        "--tools", nargs="*", choices=TOOLS, default=TOOLS[:-1], help="with none, only print the tables"
+    )
     arguments = parser.parse_args()
     measure(arguments)
     report(arguments.output)

@@ -1,4 +1,4 @@
-"""The twenty cases, and copies of their code with a slowdown planted."""
+"""The cases, and copies of their code with a slowdown planted."""
 
 import itertools
 import shutil
@@ -14,18 +14,18 @@ SIZES = {
     "torch_layer": [8, 32, 64],
 }
 CASES = [(kind, size) for kind, sizes in SIZES.items() for size in sizes]
+HELD_OUT = [
+    ("json_round_trip", 20), ("regex", 30), ("heap", 200), ("fractions", 8), ("compression", 8000), ("fft", 1024),
+    ("solve", 48), ("gather", 8000), ("sparse_product", 2000), ("convolution", 24),
+]  # fmt: skip
+AWKWARD = [
+    ("prefetched", 4000), ("rate_limited", 4000), ("one_in_eight", 100), ("flushing", 20), ("piling_up", 100),
+    ("child_process", 20_000), ("writing", 4096), ("collecting", 50), ("coroutine", 200),
+]  # fmt: skip
 # The threshold at which each planted percentage is judged.
-THRESHOLDS = {0: 5, 1: 0.5, 3: 1, 10: 5}
-# Seconds a case. Without a budget, rows too noisy to show 1% would take most of the benchmark's time.
-BUDGETS = {1: 10}
-
-
-def quarter(turn):
-    return CASES[turn % 4 * 5 :][:5]
-
-
-def every_fourth(turn):
-    return CASES[turn % 4 :: 4]
+THRESHOLDS = {0: 5, 1: 0.5, 3: 1, 10: 5, 50: 5}
+# Seconds a case, by threshold. Without a budget, rows too noisy to show 1% would take most of the benchmark's time.
+BUDGETS = {0.5: 4.5}
 
 
 def plant(folder, percent):

@@ -6,6 +6,8 @@ Each function sets a workload up at one size, and returns the call to time.
 import numpy as np
 
 from planted.amount import UNITS
+from planted.awkward import *  # noqa: F403
+from planted.held_out import *  # noqa: F403
 
 
 def blas(size):
