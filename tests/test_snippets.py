@@ -226,3 +226,58 @@ def test_memory_and_page_faults_are_per_call():
     assert rows["array"]["peak_memory"] == pytest.approx(8 * 2**20, rel=0.3)
     assert rows["array"]["process_memory"] > 32 * 2**20
     assert rows["pages"]["page_faults"] == pytest.approx(50, abs=15)
+
+
+def test_a_fresh_sample_is_the_first_call_in_an_interpreter_that_has_imported_nothing(clock):
+    write("slow.py", "import clock; clock.spend(0.5)")
+    rows = measure("""
+        [benchmarks.imports]
+        fresh = true
+        setup = "import clock, sys; bare = not {'numpy', 'json', 're'} & set(sys.modules)"
+        run = "import slow; clock.spend(bare)"
+        [benchmarks.memoised]
+        fresh = true
+        inputs.x = "np.ones(3)"
+        setup = "import clock, functools; f = functools.cache(lambda: clock.spend(2) or x.sum())"
+        run = "f()"
+        expect = "3"
+    """).rows
+    assert [rows["imports"]["min"], rows["memoised"]["min"]] == pytest.approx([1.5, 2])
+
+
+def test_a_command_gets_each_parameter_as_one_argument_and_fails_by_its_status():
+    rows = measure("""
+        [benchmarks.words]
+        params.text = ["a b; c"]
+        command.listed = ["printf", "<%s>", "{text}", "{other}"]
+        command.shell = "printf '<%s>' {text} {other} | cat"
+        expect = "'<a b; c><{other}>'"
+        [benchmarks.fails]
+        command = "echo no luck >&2; exit 3"
+        [benchmarks.missing]
+        command = ["no-such-program"]
+    """).rows
+    assert [rows[f"words[text=a b; c]/{name}"]["status"] for name in ("listed", "shell")] == ["ok", "ok"]
+    assert "benchmarks.fails.command exited with status 3: no luck" in said(rows["fails"])
+    assert "no-such-program" in said(rows["missing"])
+
+
+def test_a_list_of_threads_gives_a_case_for_each_count():
+    suite = """
+        [benchmarks.a]
+        threads = [1, 2]
+        setup = "import os"
+        run = "pass"
+        counters = "{'set': os.environ['OMP_NUM_THREADS'], 'seen': threads}"
+    """
+    rows = measure(suite, "--smoke").rows
+    assert [rows[f"a[threads={n}]"]["counters"] for n in (1, 2)] == [{"set": "1", "seen": 1}, {"set": "2", "seen": 2}]
+    assert [row["case"] for row in measure(suite, "--smoke", "--threads", 3).json["rows"]] == ["a[threads=3]"]
+
+
+def test_run_looks_in_src_only_for_what_is_not_installed():
+    write("src/mine.py", "value = 1")
+    write("src/iniconfig.py", "raise ImportError('shadowed')")
+    rows = measure('[benchmarks.a]\nrun = "import mine"\n[benchmarks.b]\nrun = "import iniconfig"', "--smoke").rows
+    assert (rows["a"]["status"], rows["b"]["status"]) == ("ok", "ok")
+    assert ("installed-copy" in codes(rows["a"]), "installed-copy" in codes(rows["b"])) == (False, True)

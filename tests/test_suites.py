@@ -146,3 +146,31 @@ def test_the_definition_hash_covers_what_runs_and_nothing_else():
     assert (
         len({plain, hashed(run="2"), hashed("seed = 1"), hashed('setup = "2"'), hashed(params="{ a = 1, b = 3 }")}) == 5
     )
+
+
+def test_helpers_may_be_folders_and_globs():
+    for name in ("data/a.csv", "data/deep/b.csv", "data/__pycache__/c.pyc", "bench_x.py", "lib.py"):
+        write(name, name)
+    write("perfkit.toml", 'helpers = ["data", "bench_*.py"]\n[benchmarks.a]\nrun = "1"')
+    assert list(load_suite(None).helpers) == ["data/a.csv", "data/deep/b.csv", "bench_x.py"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "warning"),
+    [
+        ('params.threads = [1, 2]\nrun = "1"', "the parameter `threads`"),
+        ('params.threads = [1, 2]\nrun = "Pool(threads)"', None),
+        ('setup.default = "a = b = 1"\nsetup.torch = "b = 2"\nrun.torch = "a + b"', "replaces setup.default for `torch`, which is then without a;"),
+        ('setup.default = "a = 1"\nsetup.torch = "a = 2"\nrun.torch = "a"', None),
+    ],
+)  # fmt: skip
+def test_a_key_that_does_not_do_what_it_seems_to_is_pointed_out(keys, warning):
+    write("perfkit.toml", f"[benchmarks.a]\n{keys}")
+    assert [warning in text for text in load_suite(None).warnings] == ([True] if warning else [])
+
+
+def test_cases_share_the_imports_that_their_setup_begins_with():
+    setups = ("import lib; x = 1", "import lib; y = 2; import other", "x = 1; import lib", "import os")
+    write("perfkit.toml", "".join(f'[benchmarks.b{i}]\nsetup = "{s}"\nrun = "1"\n' for i, s in enumerate(setups)))
+    first, second, late, cheap = (b.entries[0].program.shared for b in load_suite(None).benchmarks)
+    assert first == second != late == cheap == ""
