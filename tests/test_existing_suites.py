@@ -376,3 +376,11 @@ def test_a_suite_that_is_not_named_or_not_clear_gets_an_error_that_says_what_to_
     assert "its `benchmark_dir`, gone, is not a folder" in perfkit("run").err
     write("asv.conf.json", "{")
     assert "asv.conf.json: not valid" in perfkit("run").err
+
+
+def test_a_pattern_that_names_a_module_spares_the_others_their_import(asv):
+    write("bench/cases/quick.py", "def time_a(): pass")
+    write("bench/cases/slow.py", "import os\nopen(os.environ['LOG'], 'w')\ndef time_quick(): pass")
+    assert listed("run", "-k", "quick.time") == ["quick.time_a"]
+    assert not asv.exists()
+    assert listed("run", "-k", "quick") == ["quick.time_a", "slow.time_quick"]

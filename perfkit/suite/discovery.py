@@ -4,6 +4,7 @@ import importlib.util
 import json
 import marshal
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -19,12 +20,17 @@ _TIMEOUT = 600.0
 _BORROWED = ("asv_runner", "pympler")
 
 
-def discover(kind: str, target: str, timeout: float | None, sites: Sequence[Site]) -> tuple[Benchmark, ...]:
+def discover(
+    kind: str, target: str, timeout: float | None, sites: Sequence[Site], patterns: tuple[str, ...]
+) -> tuple[Benchmark, ...]:
     """On the last site. A module that fails there is listed on an earlier one, so that its rows keep their names."""
-    found = _list(kind, target, sites[-1])
+    unwanted = _ruled_out(sites[-1].place.helpers, patterns)
+    found = _list(kind, target, sites[-1], unwanted) or (_list(kind, target, sites[-1], []) if unwanted else [])
     for site in reversed(sites[:-1]):
         if failed := [one.module for one in found if one.error]:
-            rescued = [one for one in _list(kind, target, site) if not one.error and _lies_in(one.module, failed)]
+            fine = {one.module for one in found if not one.error and not one.module.endswith("__init__.py")}
+            earlier = _list(kind, target, site, [*unwanted, *fine])
+            rescued = [one for one in earlier if not one.error and _lies_in(one.module, failed)]
             found = [one for one in found if not any(_lies_in(other.module, [one.module]) for other in rescued)]
             found += rescued
     if not found:
@@ -32,8 +38,16 @@ def discover(kind: str, target: str, timeout: float | None, sites: Sequence[Site
     return tuple({one.name: _benchmark(kind, target, timeout, one) for one in found}.values())
 
 
+def _ruled_out(files: Sequence[str], patterns: tuple[str, ...]) -> list[str]:
+    """If every pattern names a module, as `bench_io.Read` does, the other modules. Some take minutes to import."""
+    stems = {name: Path(name).stem for name in files if name.endswith(".py") and Path(name).stem != "__init__"}
+    named = [set(re.findall(r"(\w+)\.", pattern.partition("[")[0])) & {*stems.values()} for pattern in patterns]
+    wanted = set[str]().union(*named)
+    return [name for name, stem in stems.items() if stem not in wanted] if named and all(named) else []
+
+
 def _lies_in(module: str, outer: list[str]) -> bool:
-    return any(module == name or module.startswith((f"{name}.", f"{name}/")) or name == "." for name in outer)
+    return any(Path(module).is_relative_to(name.removesuffix("__init__.py")) for name in outer)
 
 
 def _benchmark(kind: str, target: str, timeout: float | None, found: Found) -> Benchmark:
@@ -44,27 +58,27 @@ def _benchmark(kind: str, target: str, timeout: float | None, found: Found) -> B
     return Benchmark(found.name, table, None, None, (Entry(Candidate("python"), program),), found.title)
 
 
-def _list(kind: str, target: str, site: Site) -> list[Found]:
+def _list(kind: str, target: str, site: Site, unwanted: list[str]) -> list[Found]:
     """A module that ends the process is left out of another attempt."""
     fatal: dict[str, Found] = {}
     while True:
-        lines, death = _attempt(kind, target, site, list(fatal))
+        lines, death = _attempt(kind, target, site, [*unwanted, *fatal])
         if death is None:
             return [*(Found(**line) for line in lines if isinstance(line, dict)), *fatal.values()]
-        module = next((line for line in reversed(lines) if isinstance(line, str)), None)
-        if module is None or module in fatal:
+        if not (begun := [line for line in lines if isinstance(line, list)]):
             raise PerfkitError(f"{target}: its benchmarks cannot be listed with {site.python}: {death}")
-        fatal[module] = Found(module.partition(".")[2] or module if kind == "asv" else module, module, error=death)
+        name, module = begun[-1]
+        fatal[module] = Found(name, module, error=death)
 
 
-def _attempt(kind: str, target: str, site: Site, fatal: list[str]) -> tuple[list[object], str | None]:
+def _attempt(kind: str, target: str, site: Site, left_out: list[str]) -> tuple[list[object], str | None]:
     """What the process wrote, and why it ended early, if it did."""
     with tempfile.TemporaryDirectory(prefix="perfkit-") as folder, tempfile.TemporaryFile() as errors:
         output, reply = Path(folder, "listing"), Path(folder, "reply")
         output.touch()
         borrowed = {name: spec.origin for name in _BORROWED if (spec := importlib.util.find_spec(name))}
         request = {"kind": kind, "target": target, "place": vars(site.place), "output": str(output)}
-        task = "call_in_worker", "listing", "write_listing", request | {"fatal": fatal, "borrowed": borrowed}
+        task = "call_in_worker", "listing", "write_listing", request | {"left_out": left_out, "borrowed": borrowed}
         try:
             code = subprocess.run(
                 [site.python, "-P", Path(protocol.__file__).with_name("alone.py"), reply],

@@ -71,7 +71,7 @@ def parse_suite(text: str, filename: str, folder: Path, origin: str) -> Suite:
         folder=folder,
         helpers=listed_helpers(source, folder, table.helpers),
         budget=table.budget,
-        collect=lambda _: benchmarks,
+        collect=lambda *_: benchmarks,
         warnings=tuple(dict.fromkeys(warnings)),
     )
 

@@ -65,20 +65,27 @@ class Suite:
     folder: Path
     helpers: dict[str, str]  # a hash of each
     budget: float | None
-    collect: Callable[[Sequence[Site]], tuple[Benchmark, ...]]
+    collect: Callable[[Sequence[Site], tuple[str, ...]], tuple[Benchmark, ...]]
     warnings: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()  # what a user should be told once, though nothing is amiss
     is_discovered: bool = False  # an asv or pytest suite, which has to be imported to be listed
     sites: tuple[Site, ...] = ()  # where that happens; by default in the working tree
+    _collected: dict[tuple[str, ...], tuple[Benchmark, ...]] = field(default_factory=dict, init=False)
 
     @property
     def place(self) -> Place:
         """Where it runs when no revisions are compared."""
         return Place(Path(self.source.name).name, str(self.folder), str(Path.cwd()), tuple(self.helpers))
 
-    @cached_property
+    @property
     def benchmarks(self) -> tuple[Benchmark, ...]:
-        return self.collect(self.sites or [Site(sys.executable, self.place)])
+        return self.benchmarks_for(())
+
+    def benchmarks_for(self, patterns: tuple[str, ...]) -> tuple[Benchmark, ...]:
+        """At least those that -k would select. Modules that it rules out need not be imported."""
+        if patterns not in self._collected:
+            self._collected[patterns] = self.collect(self.sites or [Site(sys.executable, self.place)], patterns)
+        return self._collected[patterns]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit.results.model import Selection
+from perfkit.results.patterns import matching_names
 from perfkit.suite.benchmarks import CONDITION_NAMES
 from perfkit.suite.model import Benchmark, Case, Entry, Suite, spell
 from perfkit.worker.protocol import Snippet
@@ -20,7 +21,7 @@ Grid = dict[str, list[Any]]
 
 
 def select(suite: Suite, selection: Selection) -> list[Case]:
-    benchmarks = suite.benchmarks
+    benchmarks = suite.benchmarks_for(selection.patterns)
     _require_known("--candidate", selection.candidates, (e.candidate.name for b in benchmarks for e in b.entries))
     _require_known("--tag", selection.tags, (tag for b in benchmarks for tag in b.table.tags))
     _require_known("--param", selection.params, (n for b in benchmarks for grid in b.table.params for n in grid))
@@ -118,16 +119,9 @@ def _refuse_twins(suite: Suite, cases: list[Case]) -> None:
 
 
 def _matching(cases: list[Case], patterns: tuple[str, ...]) -> list[Case]:
-    if not patterns:
-        return cases
-    names = [case.name for case in cases]
-    wanted: set[str] = set()
+    """A pattern that is part of no name may be part of a title."""
+    names, wanted = [case.name for case in cases], set()
     for pattern in patterns:
-        glob = pattern.replace("[", "[[]")  # brackets are part of a case's name
-        found = [name for name in names if pattern in name or fnmatch.fnmatchcase(name, glob)]
-        found += [case.name for case in cases if pattern in (case.benchmark.title or "")]
-        if not found:
-            hint = suggest(pattern, [*(case.benchmark.name for case in cases), *names])
-            raise PerfkitError(f"nothing is selected by -k {pattern}", hint)
-        wanted.update([pattern] if pattern in names else found)
-    return [case for case, name in zip(cases, names, strict=True) if name in wanted]
+        titled = [case.name for case in cases if pattern in (case.benchmark.title or "")]
+        wanted.update(titled if titled and not any(pattern in n for n in names) else matching_names(names, [pattern]))
+    return [case for case, name in zip(cases, names, strict=True) if name in wanted or not patterns]

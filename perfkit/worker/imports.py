@@ -16,7 +16,6 @@ from .protocol import Loaded, Place
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 # The module files of the interpreters that this process started to take its samples.
 started_with: dict[str, str] = {}
-_entered: list[str] = []
 _installed = list(sys.path)
 
 
@@ -70,9 +69,6 @@ class EnvironmentWatch:
 
 def enter(place: Place) -> None:
     os.chdir(place.cwd)
-    if place.here in _entered:  # this process was forked from one that had
-        return
-    _entered.append(place.here)
     sys.meta_path.append(_Folders(last_resort(place)))
     if place.prefer_installed:
         sys.path.append(place.here)

@@ -14,13 +14,13 @@ from .specs import Found
 class Listing:
     """It is written as it grows, so that the parent can tell which module ended the process, if one does."""
 
-    def __init__(self, path: str, place: Place, fatal: Sequence[str]) -> None:
-        self.path, self.place, self._fatal = path, place, fatal
+    def __init__(self, path: str, place: Place, left_out: Sequence[str]) -> None:
+        self.path, self.place, self._left_out = path, place, left_out
 
-    def may_import(self, module: str) -> bool:
-        if module not in self._fatal:
-            self._write(module)
-        return module not in self._fatal
+    def may_import(self, name: str, module: str) -> bool:
+        if module not in self._left_out:
+            self._write([name, module])
+        return module not in self._left_out
 
     def add(self, found: Found) -> None:
         self._write(vars(found))
@@ -38,4 +38,4 @@ def write_listing(request: dict[str, Any]) -> None:
     place = Place(**request["place"])
     imports.enter(place)
     kind = importlib.import_module(f".workloads.{WORKLOADS[request['kind']]}", __package__)
-    kind.discover(request["target"], Listing(request["output"], place, request["fatal"]))
+    kind.discover(request["target"], Listing(request["output"], place, request["left_out"]))

@@ -13,7 +13,7 @@ class Found(Message):
     """One benchmark, as its own tool finds it. A module that cannot be imported is one too, with no `address`."""
 
     name: str
-    module: str  # the unit that is imported, or fails to be
+    module: str  # its file, from the top of the project
     address: Sequence[str] = ()  # where in the module it is
     version: str = ""  # changes with the benchmark's own code
     params: dict[str, list[Any]] = field(default_factory=dict)  # plain values, and the names of other objects

@@ -14,14 +14,13 @@ import re
 import sys
 import tempfile
 import textwrap
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .. import imports, probes
+from .. import clock, imports, memory
 from ..backends import Absent, Backend
 from ..borrowing import borrowed
 from ..listing import Listing
@@ -53,11 +52,12 @@ def _runner() -> Any:
     return importlib.import_module("asv_runner.discovery")
 
 
-def _import(place: Place, target: str, module: str) -> ModuleType:
+def _import(place: Place, target: str, file: str) -> ModuleType:
     imports.enter_benchmarks(place)
     _runner().update_sys_path(os.path.normpath(os.path.join(place.here, target)))
     seed_generators(0)
-    return importlib.import_module(module)
+    parts = Path(file).relative_to(Path(target).parent).with_suffix("").parts
+    return importlib.import_module(".".join(parts).removesuffix(".__init__"))
 
 
 def _benchmark(module: ModuleType, *address: str) -> Any:
@@ -99,7 +99,7 @@ def _addresses(module: ModuleType) -> Iterator[tuple[str, ...]]:
 def discover(target: str, listing: Listing) -> None:
     place, own_code = listing.place, OwnCode(listing.place)
 
-    def describe(module: ModuleType, address: tuple[str, ...], benchmark: Any) -> Found:
+    def describe(file: str, module: ModuleType, address: tuple[str, ...], benchmark: Any) -> Found:
         declared = any(getattr(source, "version", None) is not None for source in benchmark._attr_sources[:-1])
         declared |= isinstance(getattr(module, "version", None), str | int | float)
         functions = [benchmark.func, *benchmark._setups, benchmark._setup_cache]
@@ -108,27 +108,28 @@ def discover(target: str, listing: Listing) -> None:
         timeout = max(filter(None, [benchmark.timeout, benchmark.setup_cache_timeout]), default=None)
         title = benchmark.pretty_name and str(benchmark.pretty_name)
         params = _labels(benchmark, place)
-        return Found(benchmark.name, module.__name__, address, version, params, timeout and float(timeout), title)
+        return Found(benchmark.name, file, address, version, params, timeout and float(timeout), title)
 
-    def visit(name: str) -> None:
-        shown = name.partition(".")[2] or name
-        if not listing.may_import(name):
+    def visit(path: Path, *, is_package: bool) -> None:
+        file = (path / "__init__.py").as_posix() if is_package else f"{path.as_posix()}.py"
+        name = ".".join(path.relative_to(target).parts)
+        if not listing.may_import(name or path.name, file):
             return
         try:
-            module = _import(place, target, name)
+            module = _import(place, target, file)
         except BaseException as error:
-            listing.add_failure(shown, name, error)
+            listing.add_failure(name or path.name, file, error)
             return
         for address in _addresses(module):
             try:
                 if benchmark := _benchmark(module, *address):
-                    listing.add(describe(module, address, benchmark))
+                    listing.add(describe(file, module, address, benchmark))
             except Exception:  # its row meets the same error, and reports it
-                listing.add(Found(".".join([shown, *address]), name, address))
-        for inner in pkgutil.iter_modules(list(getattr(module, "__path__", ())), f"{name}."):
-            visit(inner.name)
+                listing.add(Found(".".join([name, *address]).lstrip("."), file, address))
+        for inner in pkgutil.iter_modules([os.path.join(place.here, path)] if is_package else []):
+            visit(path / inner.name, is_package=inner.ispkg)
 
-    visit(os.path.basename(os.path.normpath(os.path.join(place.here, target))))
+    visit(Path(target), is_package=True)
 
 
 class Implementation(Workload):
@@ -157,10 +158,10 @@ class Implementation(Workload):
         if benchmark.setup_cache_key:
             benchmark.set_cache(self._cache())
         seed_generators(0)
-        start = time.perf_counter()
+        start = clock.now()
         if benchmark.do_setup():
             raise Absent("the benchmark skips this case")
-        setup_seconds, self._arguments = time.perf_counter() - start, benchmark._build_params()
+        setup_seconds, self._arguments = clock.now() - start, benchmark._build_params()
         self._is_timed = hasattr(benchmark, "benchmark_timing")
         self.starts_processes = type(benchmark).__name__ == "TimerawBenchmark"
         if self.starts_processes or (self._is_timed and benchmark.number == 1):
@@ -198,7 +199,7 @@ class Implementation(Workload):
             except NotImplementedError as reason:
                 raise Absent(f"`setup_cache` skips this case: {reason}") from None
             partial.replace(stored)
-            probes.resident_growth(gc.collect)  # forgets the peak, which is not the benchmark's
+            memory.resident_growth(gc.collect)  # forgets the peak, which is not the benchmark's
         folder, cache = pickle.loads(stored.read_bytes())
         os.chdir(folder)
         return cache

@@ -10,13 +10,12 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from .. import imports
+from .. import clock, imports
 from ..backends import Backend, open_backend, waiter_for
 from ..protocol import PROVIDED_NAMES, Open, names_in
 from ..timers import Finish, Loop, run_to_end
@@ -61,11 +60,11 @@ def time_first_call(pickled_job: bytes) -> float:
     if workload.before:
         workload.before()
     backend.synchronise()
-    start = time.perf_counter()
+    start = clock.now()
     value = workload.call()
     finish = run_to_end if hasattr(value, "__await__") else waiter_for(value)
     backend.wait_for(finish(value) if finish else value)
-    return time.perf_counter() - start
+    return clock.now() - start
 
 
 class Implementation(snippets.Implementation):

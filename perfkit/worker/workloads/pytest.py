@@ -8,11 +8,11 @@ import contextlib
 import functools
 import inspect
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from .. import clock
 from ..backends import Absent, Backend
 from ..listing import Listing
 from ..own_code import OwnCode
@@ -39,7 +39,7 @@ def discover(target: str, listing: Listing) -> None:
             tags = sorted({mark.name for mark in item.iter_markers()} - {*NAMES, "parametrize"})
             listing.add(Found(name, collection.file_of(item), [name], version, tags=tags))
 
-    collect(listing.place, target, os.path.dirname(listing.path), describe, listing.may_import)
+    collect(listing.place, target, os.path.dirname(listing.path), describe, lambda f: listing.may_import(f, f))
 
 
 class Fixture:
@@ -152,9 +152,9 @@ class Implementation(Workload):
             self.before = self._next_round
         serve()
         self._next_round()
-        start = time.perf_counter()
+        start = clock.now()
         value = target(*self._arguments[0], **self._arguments[1])
-        seconds = time.perf_counter() - start
+        seconds = clock.now() - start
         self._end_round()
         return value, seconds
 
