@@ -1,6 +1,5 @@
 """From a suite and the selection flags to the cases to measure."""
 
-import fnmatch
 import itertools
 import math
 import tomllib
@@ -120,7 +119,7 @@ def _refuse_twins(suite: Suite, cases: list[Case]) -> None:
 
 def _matching(cases: list[Case], patterns: tuple[str, ...]) -> list[Case]:
     """A pattern that is part of no name may be part of a title."""
-    names, wanted = [case.name for case in cases], set()
+    names, wanted = [case.name for case in cases], set[str]()
     for pattern in patterns:
         titled = [case.name for case in cases if pattern in (case.benchmark.title or "")]
         wanted.update(titled if titled and not any(pattern in n for n in names) else matching_names(names, [pattern]))

@@ -1,5 +1,7 @@
 """A session of the user's pytest, with a plugin that stands in for pytest-benchmark and pytest-codspeed."""
 
+# mypy: allow-untyped-decorators
+
 import contextlib
 import io
 import os
