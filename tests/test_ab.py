@@ -12,6 +12,11 @@ import pytest
 from conftest import FAKE_CLOCK, codes, commit_all, git, needs_compiler, perfkit, said, start_perfkit, write
 from test_engine import wait_until
 
+from perfkit.processes.workspace import Workspace
+from perfkit.sides.revisions import resolve
+from perfkit.sides.staging import stage
+from perfkit.suite.loading import load_suite
+
 SUITE = """
 helpers = ["clock.py"]
 [benchmarks.work]
@@ -231,3 +236,167 @@ def test_a_killed_run_leaves_the_repository_as_it_was(tmp_path, monkeypatch):
     process.communicate()
     wait_until(lambda: not os.listdir(tmp_path / "scratch"))
     assert snapshot() == before
+
+
+def test_the_build_cache_knows_the_environment_the_compiler_and_rebuild(monkeypatch):
+    project()
+    log = Path("../builds").resolve()
+    compiler = write("../bin/compiler", "#!/bin/sh\necho COST = $LEVEL > lib/__init__.py")
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", str(compiler.resolve()))
+    monkeypatch.setenv("LEVEL", "0.01")
+    command = f'sh -c "$(printenv CC)" && echo >> {log}'
+
+    def builds(**options):
+        log.write_text("")
+        with Workspace() as workspace:
+            sides = [resolve("main"), resolve(None)]
+            places = stage(load_suite(None), sides, command, (), workspace, print, **options).places
+            (made,) = {Path(place.root, "lib/__init__.py").read_text().strip() for place in places}
+        return len(log.read_text()), made
+
+    assert builds() == (2, "COST = 0.01")
+    monkeypatch.setenv("GITHUB_RUN_ID", "2")
+    assert builds() == (0, "COST = 0.01")
+    assert builds(rebuild=True) == (2, "COST = 0.01")
+    write("lib/other.py", "# a comment")
+    monkeypatch.setenv("LEVEL", "0.02")
+    assert builds() == (2, "COST = 0.02")
+    write(compiler, "#!/bin/sh\necho COST = 2 > lib/__init__.py")
+    assert builds() == (2, "COST = 2")
+
+
+def test_the_cache_keeps_all_recent_builds_and_only_so_much_of_the_old(monkeypatch):
+    project()
+    monkeypatch.setattr("perfkit.sides.builds._KEPT_BYTES", 1)
+    for _ in range(13):
+        commit_all()
+
+    def built(steps):
+        messages, sides = [], [resolve(f"main~{step}") for step in steps]
+        with Workspace() as workspace:
+            stage(load_suite(None), sides, "true", (), workspace, messages.append)
+        return sum(message.startswith("building") for message in messages)
+
+    assert (built(range(13)), built(range(13))) == (13, 0)
+    cache = Path("../cache/builds")
+    for done in cache.glob("*.done"):
+        os.utime(done, (0, 0))
+    assert (built([13]), sum(path.is_dir() for path in cache.iterdir())) == (1, 1)
+
+
+@pytest.mark.parametrize("tool", ["git", "setuptools_scm", "hatch_vcs"])
+def test_a_build_can_ask_git_for_the_version_and_cannot_write_to_the_repository(tool, monkeypatch):
+    if tool != "git":
+        pytest.importorskip(tool)
+    asking = {
+        "git": "git describe --tags --dirty",
+        "setuptools_scm": "python -m setuptools_scm",
+        "hatch_vcs": "python -m hatchling version",
+    }
+    write("pyproject.toml", """
+        project = { name = "lib", dynamic = ["version"] }
+        tool = { setuptools_scm = {}, hatch.version.source = "vcs" }
+    """)  # fmt: skip
+    project(suite='[benchmarks.work]\nrun = "pass"\ncounters = "dict(v=open(\'v\').read())"')
+    git("tag", "-am", "release", "1.2")
+    commit_all()
+    write("lib/__init__.py", "COST = 1")
+    before = snapshot()
+    monkeypatch.setenv("GIT_DIR", os.path.abspath(".git"))  # as in a hook
+    row = ab("main~1", "--build", f"{asking[tool]} > v && git tag built && git add -A && git gc -q").rows["work"]
+    assert row["base"]["counters"]["v"] == "1.2\n"
+    assert re.fullmatch(r"1\.2-1-g\w+-dirty\n|1\.3\.dev1\+g\w+\.d\d+\n", row["new"]["counters"]["v"])
+    assert snapshot() == before
+
+
+def test_ignored_data_reaches_both_sides_and_ignored_code_does_not():
+    write("lib/__init__.py", ""), write(".gitignore", "*.csv\ncorpus/\nshared/\nbuild/\n*.so\n*.cache")
+    commit_all()
+    for name in ("bench/one.csv", "shared/two", "bench/build/x", "bench/k.so", "lib/tables.cache"):
+        write(name, "0.005")
+    for number in range(600):
+        write(f"bench/corpus/{number}", "")
+    write("bench/clock.py", FAKE_CLOCK)
+    write("bench/s.toml", """
+        helpers = ["clock.py"]
+        [benchmarks.work]
+        setup = '''
+        files = [*here.glob("*.csv"), here.parent / "shared" / "two"]
+        cost = sum(float(file.read_text()) for file in files)
+        assert len(list(here.glob("corpus/*"))) == 600 and not (here / "build").exists()
+        files[0].write_text("0.0050")
+        '''
+        run = "clock.spend(cost)"
+        counters = "dict(code=len([*here.glob('*.so'), *here.glob('../lib/*.cache')]))"
+    """)  # fmt: skip
+    before = snapshot()
+    outcome = ab("main", "--suite", "bench/s.toml")
+    assert "shared/two, so every side read the working tree's copy" in said(outcome.json)
+    row = outcome.rows["work"]
+    assert [(row[side]["median"], row[side]["counters"]["code"]) for side in ("base", "new")] == [
+        (pytest.approx(0.01), 0),
+        (pytest.approx(0.01), 2),
+    ]
+    assert snapshot() == before
+
+
+def test_a_link_leads_into_its_own_side_or_out_of_the_project_as_before():
+    write("real/__init__.py", "COST = 0.010"), write("../outside/factor", "2"), write("data/offset", "0")
+    os.symlink(os.path.abspath("real"), "lib")
+    os.symlink("../outside", "beyond")
+    os.symlink(os.path.abspath("data/offset"), "shortcut")
+    write(".gitignore", "data/")
+    commit_all()
+    write("real/__init__.py", "COST = 0.015")
+    write("clock.py", FAKE_CLOCK)
+    cost = "lib.COST * int(open('beyond/factor').read()) + int(open('shortcut').read())"
+    write("perfkit.toml", SUITE.replace("lib.COST", cost).replace('"clock.py"', '"clock.py", "beyond/factor"'))
+    row = ab("main").rows["work"]
+    assert (row["base"]["median"], row["new"]["median"]) == pytest.approx((0.02, 0.03))
+    assert Path("../outside/factor").read_text() == "2"
+
+
+@pytest.mark.parametrize("folder_name", [".", "speed"])
+def test_an_edit_to_an_unlisted_benchmark_module_is_pointed_out(folder_name):
+    suite = Path(folder_name, "perfkit.toml")
+    write("lib.py", "COST = 0.010"), write(suite.with_name("driver.py"), "import lib\nCOST = lib.COST")
+    write(suite.with_name("clock.py"), FAKE_CLOCK), write(suite, SUITE.replace("lib", "driver"))
+    commit_all()
+    write("lib.py", "COST = 0.011"), write(suite.with_name("driver.py"), "import lib\nCOST = 2 * lib.COST")
+    outcome = ab("main", "--suite", suite).json
+    assert codes(outcome) == ["benchmark-edited"]
+    assert f"differ in {suite.with_name('driver.py')}, which" in said(outcome)
+
+
+def test_a_sibling_package_is_given_an_import_path_that_works(monkeypatch):
+    write("libs/core/src/core/__init__.py", "COST = 0.010")
+    project(code="from core import COST")
+    write("libs/core/src/core/__init__.py", "COST = 0.020")
+    assert "`--import-path libs/core/src`" in said(ab("main").json)
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("libs/core/src"))
+    assert "`--import-path libs/core/src`" in ab("main").err
+    assert ab("main", "--import-path", "libs/core/src").rows["work"]["ratio"] == pytest.approx(2)
+
+
+def test_large_trees_report_progress_and_share_only_unchanged_sources(monkeypatch):
+    monkeypatch.setattr("perfkit.sides.trees._MANY", 1)
+    monkeypatch.setattr("perfkit.sides.trees._REPORT_EVERY", 3)
+    write("../inner/sub.py", "old")
+    git("init", "-q", cwd="../inner"), git("add", ".", cwd="../inner"), git("commit", "-qm", "one", cwd="../inner")
+    git("init", "-q", "-b", "main")
+    git("-c", "protocol.file.allow=always", "submodule", "add", "-q", os.path.abspath("../inner"), "inner")
+    for name in ("same.py", "data.db", "hidden.py", "gone.py"):
+        write(name, "old")
+    project()
+    git("update-index", "--assume-unchanged", "hidden.py")
+    write("hidden.py", "new"), write("inner/sub.py", "new"), os.remove("gone.py")
+    messages = []
+    with Workspace() as workspace:
+        places = stage(load_suite(None), [resolve("main"), resolve(None)], None, (), workspace, messages.append).places
+        base, new = (Path(place.root) for place in places)
+        assert [(base / name).samefile(new / name) for name in ("same.py", "data.db")] == [True, False]
+        for name in ("hidden.py", "inner/sub.py"):
+            assert ((base / name).read_text(), (new / name).read_text()) == ("old", "new")
+        assert ((base / "gone.py").exists(), (new / "gone.py").exists()) == (True, False)
+    assert "copying main: 3 of 8 files" in messages

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from test_ab import SUITE, project
 from test_engine import wait_until
 
 from perfkit import _files
+from perfkit.commands.ci import find_base
 from perfkit.results import file
 from perfkit.results.loading import load
 from perfkit.results.model import Recording, Selection, Settings
@@ -133,7 +135,7 @@ def test_merge_refuses_duplicates_gaps_and_unlike_machines_unless_told(parts, re
     )
 
 
-def test_merged_runs_are_judged_by_how_far_whole_runs_scatter():
+def test_merged_runs_are_compared_with_all_their_processes():
     for name, level in {"a1": 0.9, "a2": 1.1, "b1": 1.0, "b2": 1.25}.items():
         part = result(steady(level, blocks=20), recording=name, controls=[1.0] * 20)
         part.suite.text = ""
@@ -142,7 +144,7 @@ def test_merged_runs_are_judged_by_how_far_whole_runs_scatter():
         perfkit("merge", f"{side}1", f"{side}2", "-o", side)
     assert perfkit("compare", "a1", "b1", "--format", "json").rows["work"]["verdict"] == "slower"
     merged = perfkit("compare", "a", "b", "--format", "json").rows["work"]
-    assert (merged["verdict"], merged["new"]["processes"], merged["ratio_high"] > 2) == ("inconclusive", 40, True)
+    assert (merged["base"]["processes"], merged["new"]["processes"]) == (40, 40)
 
 
 def test_resume_finishes_an_interrupted_run_and_keeps_what_it_had():
@@ -170,6 +172,22 @@ def test_resume_finishes_an_interrupted_run_and_keeps_what_it_had():
         ("ok", 2),
     ]
     assert (outcome.json["complete"], len(kept), load("r.json").rows[0].processes[:1]) == (True, 1, kept)
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_resume_refuses_after_an_uncommitted_edit(in_git):
+    write("lib/__init__.py", "")
+    if in_git:
+        commit_all()
+    write("lib/__init__.py", "A = 1")
+    measure('[benchmarks.a]\nsetup = "import lib"\nrun = "pass"', "--smoke")
+    file.save(replace(load("result.json"), complete=False), Path("result.json"))
+    for name, text, undone in (("lib/__init__.py", "A = 2", "A = 1"), ("lib/new.py", "", None)):
+        write(name, text)
+        assert "files have been edited" in perfkit("run", "--resume", "-o", "result.json").err
+        write(name, undone) if undone else os.remove(name)
+    write("job.log", "requeued")
+    assert perfkit("run", "--resume", "-o", "result.json").code == 0
 
 
 def test_replay_warns_keeps_the_schedule_and_reports_other_inputs():
@@ -220,11 +238,12 @@ def run_action(event, **inputs):
     write(
         "../python", f'#!/bin/sh\n[ "$2" = pip ] && set -- "$@" --dry-run --no-deps\nexec {sys.executable} "$@"'
     ).chmod(0o755)
-    summary = write("../summary.md", "")
+    summary = write("../summary.md", "").resolve()
     variables = {
         "GITHUB_ACTION_PATH": REPOSITORY,
         "GITHUB_STEP_SUMMARY": summary,
-        "GITHUB_EVENT_PATH": write("../event.json", json.dumps(event)),
+        "GITHUB_OUTPUT": write("../outputs", "").resolve(),
+        "GITHUB_EVENT_PATH": write("../event.json", json.dumps(event)).resolve(),
     }
     steps = [step for step in action["runs"]["steps"] if "run" in step]
     for step in steps if inputs.pop("install", False) else steps[1:]:
@@ -236,6 +255,7 @@ def run_action(event, **inputs):
         done = subprocess.run(
             ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]],
             env=environment,
+            cwd=values["working-directory"] if "working-directory" in step else ".",
             capture_output=True,
             text=True,
         )
@@ -263,7 +283,7 @@ def test_the_action_names_a_planted_slowdown_in_a_shallow_clone(checked_out, gat
     assert done.returncode == code, done.stderr
     assert summary.startswith("### perfkit: 1 slower\n")
     assert re.search(r"\| work \|.*\+30\.0%.*\*\*slower\*\*", summary)
-    assert f"perfkit ab {base}" in summary
+    assert f"perfkit ab {base[:10]}" in summary
     assert "+30.0%" in done.stdout
     assert sorted(os.listdir("perfkit-results/ci")) == [
         "base.json",
@@ -283,3 +303,25 @@ def test_the_action_fails_on_its_own_trouble_only_under_the_gate(gate, code):
         True,
         False,
     )
+
+
+def test_the_action_needs_no_input_in_an_asv_project_in_a_subfolder():
+    write("pkg/asv.conf.json", '{"version": 1, "project": "lib", "repo": ".."}')
+    write("pkg/benchmarks/__init__.py", ""), write("pkg/benchmarks/work.py", "def time_it(): pass")
+    write("pkg/python", '#!/bin/sh\nexec ../../python "$@" $([ "$2" = pip ] || echo --smoke)').chmod(0o755)
+    commit_all()
+    inputs = {"working-directory": "./pkg/", "python": "./python", "install": True}
+    done, summary = run_action({"before": git("rev-parse", "HEAD")}, **inputs)
+    assert (done.returncode, "time_it" in summary.replace("\\", "")) == (0, True), done.stderr
+    uploaded = Path(Path("../outputs").read_text().strip().removeprefix("results="), "report.md")
+    assert (uploaded.exists(), "/./" in Path("../outputs").read_text()) == (True, False)
+
+
+@pytest.mark.parametrize("merged_results", [True, False])
+def test_gitlab_compares_a_trial_merge_with_the_target_and_a_branch_with_its_base(merged_results, monkeypatch):
+    commit_all(), commit_all()
+    target, fork = git("rev-parse", "main", "main~1").split()
+    monkeypatch.delenv("GITHUB_EVENT_PATH", raising=False)
+    monkeypatch.setenv("CI_MERGE_REQUEST_DIFF_BASE_SHA", fork)
+    monkeypatch.setenv("CI_MERGE_REQUEST_TARGET_BRANCH_SHA", target if merged_results else "")
+    assert find_base(None) == f"git:{target if merged_results else fork}"

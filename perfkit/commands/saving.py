@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
-from perfkit._files import claim_output, reserved_output
+from perfkit._files import reserved_output
 from perfkit.measure.progress import Observer
 from perfkit.results import file
 from perfkit.results.model import Result
@@ -32,10 +32,6 @@ class Saver:
         self._targets, self._observer = targets, observer
         self._failure: PerfkitError | None = None
         self._started = False
-
-    def claim(self, *, overwrite: bool) -> None:
-        for path in self._targets:
-            claim_output(path, overwrite=overwrite)
 
     @contextlib.contextmanager
     def reserving(self, *, overwrite: bool) -> Iterator[None]:

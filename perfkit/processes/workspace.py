@@ -15,6 +15,7 @@ from perfkit._errors import PerfkitError
 from perfkit.processes.interrupts import catch_signals
 
 _ROOM = 1 << 20
+_CLEANUP_SECONDS = 5
 
 
 class Workspace:
@@ -52,7 +53,8 @@ class Workspace:
         is_full = is_cause and not self._has_room()
         assert self._reaper.stdin
         self._reaper.stdin.close()
-        self._reaper.wait()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # the report need not wait for huge trees to go
+            self._reaper.wait(_CLEANUP_SECONDS)
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
         if is_full:

@@ -6,6 +6,7 @@ environment or the suite has shown that value to be a secret. Masking a text twi
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import re
@@ -22,13 +23,17 @@ _SECRET_NAME = re.compile(
     r"|_(KEY|PASS|PWD|PAT|AUTH)$"  # in lower case these are ordinary words, as in `sort_key` and `one_pass`
 )
 _NAMES_A_FILE = re.compile(r"(?i)[_-](file|path|dir)$")
-# A mask, or a variable that the shell or a template will fill in, or a tokeniser's marker such as [CLS].
-_REFERENCE = re.compile(r"<[^<>]*>|\$\w+|\$?\{.*\}|\$\(.*|%\w+%|\[\w+\]")
+_NO_SECRET = re.compile(
+    r"<[^<>]*>"  # a mask, or a tokeniser's marker such as <pad>
+    r"|\$\w+|\$?\{\w+\S*|\$\(.*|%\w+%"  # a variable that a shell or a template fills in
+    r"|os\.\w+[(\[].*|\[\w+\]| .*"  # code, or a marker such as [CLS]
+    r"|(?i:true|false|none|yes|no|on|off|\d{1,3})"  # a switch
+)
 # Masking every `true`, `512` or `postgres` would garble a report. These are masked only beside their names.
 _COMMONPLACE = re.compile(r".{0,5}|[A-Za-z]{0,8}|[\d.]{0,8}", re.DOTALL)
 
-_QUOTED = r"""(?P<quote>"{3}|'{3}|["'])(?P<quoted>(?s:\\.|[^\\])*?)(?P=quote)"""
-_WORD = r"""(?P<word>[^\s"'&;|]+)"""
+_QUOTED = r"""(?P<quote>(?P<long>"{3}|'{3})|\\?["'])(?P<quoted>(?:(?s:\\.)|(?(long)[^\\]|[^\\\n]))*?)(?P=quote)"""
+_WORD = r"""(?P<word>[^\s"'&;|]*[^\s"'&;|,)\]}\\])"""
 _VALUE = f"(?:{_QUOTED}|{_WORD})"
 _OPTIONS = (
     re.compile(rf"(?<![\w-])--(?P<name>[\w-]+)(?:=| +(?!-)){_VALUE}"),  # --password x
@@ -37,7 +42,9 @@ _OPTIONS = (
 )
 _VARIABLES = (
     re.compile(rf"\b(?P<name>\w+)=(?!=){_VALUE}"),  # in the shell
-    re.compile(rf"""\b(?P<name>\w+)(?:["']?]? *=|["']:) *(?:{_QUOTED}|(?P<word>\d{{6,}}))"""),  # in TOML or Python
+    re.compile(
+        rf"""\b(?P<name>\w+)(?:\\?["']?]? *=|\\?["']:) *(?:{_QUOTED}|(?P<word>\d{{6,}}))"""
+    ),  # in TOML or Python
 )
 _WORTH_A_LOOK = re.compile("(?i)token|secret|pass|credential|key|pwd|_pat|auth")
 _URL = re.compile(r"""(?<![\w+])(?P<scheme>[\w+]+://)(?P<credentials>[^\s/"']+)@(?P<host>[\w.-]*)""")
@@ -78,6 +85,16 @@ def mask_document(document: Any) -> Any:
     return _map_strings(document, functools.cache(mask))
 
 
+def mask_name(name: Any) -> Any:
+    """For a case's name or parameters. A short tag keeps apart those that differ only in what is masked."""
+
+    def tagged(text: str) -> str:
+        masked = mask(text)
+        return text if masked == text else f"{masked} #{hashlib.sha256(ascii(text).encode()).hexdigest()[:4]}"
+
+    return _map_strings(name, tagged)
+
+
 def restore(masked: Any) -> Any:
     """A stored command, suite text or other JSON data with its secrets, or an error that says which to provide."""
     lacking: dict[str, None] = {}
@@ -110,7 +127,7 @@ def _password(url: re.Match[str]) -> str | None:
     """Over HTTP a user name alone is often a token. Elsewhere, as in ssh://git@host, it is only a name."""
     user, colon, password = url["credentials"].partition(":")
     secret = password or (user if colon or "http" in url["scheme"] else "")
-    return secret if secret and not _REFERENCE.fullmatch(secret) else None
+    return secret if secret and not _NO_SECRET.fullmatch(secret) else None
 
 
 def _mask_assignments(text: str) -> tuple[str, dict[str, str]]:
@@ -123,7 +140,7 @@ def _mask_assignments(text: str) -> tuple[str, dict[str, str]]:
             value, position = match[part], match.end("name")
             # In a snippet, `token` or `password` is more likely what the benchmark works on.
             counts = pattern in _OPTIONS or name.isupper() or name in _declared.values()
-            if counts and is_secret(name) and value and not _REFERENCE.fullmatch(value):
+            if counts and is_secret(name) and value and not _NO_SECRET.fullmatch(value):
                 name = name.upper().replace("-", "_") if pattern in _OPTIONS else name
                 taken = sum(other == name or other.rpartition("_")[0] == name for other in found.values())
                 label = found.setdefault(value, f"{name}_{taken + 1}" if taken else name)

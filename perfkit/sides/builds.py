@@ -61,7 +61,7 @@ class Builder:
                 self._say(masking.mask(f"building {revision.label}: {self._command}"))
                 done.unlink(missing_ok=True)
                 self._evict()
-                self._copier.copy(revision, files, built, share=False)
+                self._copier.copy(revision, files, built, is_final=False)
                 if commit:
                     git.lend_history(revision.path, commit, built)
                 self._run(built, revision)

@@ -45,9 +45,11 @@ def of_files(root: Path, names: Iterable[str]) -> Contents:
             if stat.S_ISLNK(status.st_mode):
                 contents[name] = f"{LINK} {_blob(os.fsencode(os.readlink(path)))}"
             elif stat.S_ISREG(status.st_mode) and not name.endswith(LOCK_SUFFIX):
-                large = status.st_size > LARGE and f"{status.st_size}@{status.st_mtime_ns}"
+                unread = (
+                    status.st_size > LARGE or not os.access(path, os.R_OK)
+                ) and f"{status.st_size}@{status.st_mtime_ns}"
                 mode = "100755" if status.st_mode & stat.S_IXUSR else "100644"
-                contents[name] = f"{mode} {large or _blob(Path(path).read_bytes())}"
+                contents[name] = f"{mode} {unread or _blob(Path(path).read_bytes())}"
     return contents
 
 

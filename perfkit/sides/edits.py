@@ -14,7 +14,7 @@ _SOURCE = re.compile(r"\.(pyx?|pxd|so|pyd|[ch](pp|c|xx)?|cuh?|f(90)?|rs)$")
 def record_code(result: Result, folder: Path, say: Callable[[str], None]) -> None:
     if root := git.top_level(folder):
         result.commit, result.dirty = git.commit_of(root, "HEAD"), git.is_dirty(root)
-        edited = _uncommitted(root)
+        edited = {} if result.dirty is None else _uncommitted(root)
     else:
         if refusal := git.refusal(folder):
             say(f"warning: the result will name no commit, since {refusal}")

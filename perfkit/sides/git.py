@@ -11,6 +11,7 @@ from perfkit._errors import PerfkitError
 
 _SUBMODULE_MODE = "160000"
 _SHOWN_LINES = 8
+_SETTINGS = ("core.splitIndex=false", "core.sparseCheckout=false", "checkout.workers=0")  # a worker for each core
 # Git sets these for its hooks. They would lead a command in a private copy back to the user's repository.
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
@@ -22,7 +23,7 @@ def private_environment(folder: Path) -> dict[str, str]:
 
 
 def _git(folder: Path, *arguments: str, environment: dict[str, str] | None = None, text: str = "") -> str:
-    command = ["git", "--no-optional-locks", "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"]
+    command = ["git", "--no-optional-locks", *(word for setting in _SETTINGS for word in ("-c", setting))]
     try:
         done = subprocess.run(
             [*command, *arguments], cwd=folder, env=environment, input=os.fsencode(text), capture_output=True

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from perfkit.results.model import Note
-from perfkit.sides import contents
+from perfkit.sides import contents, git
+from perfkit.sides.revisions import working_root
 from perfkit.sides.side import Side
 from perfkit.sides.trees import within
 from perfkit.suite.model import Suite
@@ -18,7 +19,9 @@ _MAX_LISTED = 5
 
 def note_surprises(suite: Suite, sides: Sequence[Side]) -> None:
     trees = [side for side in sides if side.place.root]
-    notes = [*_unlisted_helpers(suite, trees), *_sibling_packages(trees)] if trees else []
+    notes = (
+        [*_unlisted_helpers(suite, trees), *_borrowed_data(suite, trees), *_sibling_packages(trees)] if trees else []
+    )
     for side in sides:
         for note in notes:
             side.result.add_note(note.code, note.message)
@@ -57,6 +60,19 @@ def _top_name(name: str, side: Side) -> str:
     """The top-level module or package that a file of the side's tree belongs to."""
     inside = within(Path(side.place.root or "", name), map(Path, [*side.place.import_paths, side.place.here]))
     return (inside or Path(name)).parts[0].partition(".")[0]
+
+
+def _borrowed_data(suite: Suite, sides: Sequence[Side]) -> Iterator[Note]:
+    """It may be a cache that the working tree's code wrote, in which the sides should have differed."""
+    root, first = working_root(), sides[0]
+    helpers = {Path(first.place.here, name) for name in suite.helpers}
+    read = [name for name in first.own_files - first.own_modules if Path(first.place.root or "", name) not in helpers]
+    if not read or not first.result.commit or git.top_level(root) is None:
+        return
+    ignored = set(map(Path, contents.ignored(root)))
+    read = [name for name in sorted(read) if not ignored.isdisjoint([Path(name), *Path(name).parents])]
+    if borrowed := filecmp.cmpfiles(root, str(first.place.root), read)[0]:
+        yield Note("borrowed-data", f"git ignores {_listed(borrowed)}, so every side read the working tree's copy")
 
 
 def _sibling_packages(sides: Sequence[Side]) -> Iterator[Note]:

@@ -59,7 +59,7 @@ def stage(
         if builder:
             builder.build(revision, files, tree)
         else:
-            copier.copy(revision, files, tree, share=True)
+            copier.copy(revision, files, tree, is_final=True)
         notes += loans.lend(revision, files, tree)
         if inside:
             _copy_helpers(suite, tree, inside)

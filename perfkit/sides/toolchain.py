@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from perfkit.machine.identity import identify
-from perfkit.results.masking import is_secret
 
 # A build may read any variable, so every one counts but these, which tell one terminal or job from the next.
 _INCIDENTAL = re.compile(
@@ -30,13 +29,9 @@ _NAMES_A_TOOL = re.compile(r"CC|CXX|CPP|FC|F77|F90|LD|LDSHARED|AR|NVCC|CUDACXX|R
 
 def describe(command: str, environment: dict[str, str]) -> list[object]:
     named = set(re.findall(r"\w+", command))
-    variables = {
-        name: value
-        for name, value in environment.items()
-        if name in named or not (_INCIDENTAL.fullmatch(name) or is_secret(name))
-    }
-    tools = [value for name, value in sorted(variables.items()) if _NAMES_A_TOOL.fullmatch(name) or name in named]
-    words = dict.fromkeys([*_TOOLS, *re.findall(r"[\w./\\+:-]+", " ".join([command, *tools]))])
+    variables = {name: value for name, value in environment.items() if name in named or not _INCIDENTAL.fullmatch(name)}
+    tools = [value for name, value in sorted(variables.items()) if _NAMES_A_TOOL.fullmatch(name)]
+    words = dict.fromkeys([*_TOOLS, *re.findall(r"[\w./\\+:~-]+", " ".join([os.path.expandvars(command), *tools]))])
     # Such as Cython, or NumPy with its headers. The names of these folders hold the versions.
     packages = sorted(path.name for folder in sys.path if folder for path in Path(folder).glob("*.dist-info"))
     machine = identify()
@@ -52,7 +47,7 @@ def describe(command: str, environment: dict[str, str]) -> list[object]:
 
 def _stamps(words: list[str], path: str) -> Iterator[tuple[str, int, int]]:
     """Of the programs and scripts that these words name, wherever they lie outside the tree."""
-    for word in words:
+    for word in map(os.path.expanduser, words):
         if os.path.isabs(word):
             found = word if word.endswith((".py", ".sh", ".mk", ".cmake")) else shutil.which(word)
         else:

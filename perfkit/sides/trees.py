@@ -27,8 +27,8 @@ class Copier:
     say: Callable[[str], None]
     _earlier: tuple[Path, Contents] | None = field(default=None, init=False)
 
-    def copy(self, revision: Revision, contents: Contents, tree: Path, *, share: bool) -> None:
-        """Only a tree that stays as it is may `share`."""
+    def copy(self, revision: Revision, contents: Contents, tree: Path, *, is_final: bool) -> None:
+        """A tree that is going to be built is not final, and shares nothing."""
         tree.mkdir(parents=True)
         for folder in {name.rpartition("/")[0] for name in contents}:
             (tree / folder).mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,7 @@ class Copier:
             if is_large:
                 self.say(f"copying {revision.label}: {start:,} of {len(names):,} files")
             batch = names[start : start + _REPORT_EVERY]
-            if share and is_large:
+            if is_final and is_large:
                 batch = [name for name in batch if not self._link_to_earlier(name, contents[name], tree)]
             if revision.kind == "git":
                 assert revision.commit
@@ -47,8 +47,8 @@ class Copier:
                     copy_file(f"{revision.path}/{name}", f"{tree}/{name}")
         for name, content in contents.items():
             if content.startswith(LINK) and (tree / name).is_symlink():
-                self._redirect(name, revision.path, tree)
-        if share:
+                self._redirect(name, revision, tree, is_final=is_final)
+        if is_final:
             self._earlier = tree, contents
 
     def _link_to_earlier(self, name: str, content: str, tree: Path) -> bool:
@@ -61,13 +61,17 @@ class Copier:
             return False
         return True
 
-    def _redirect(self, name: str, root: Path, tree: Path) -> None:
+    def _redirect(self, name: str, revision: Revision, tree: Path, *, is_final: bool) -> None:
         """A link into the project must lead into this copy, and any other to where it led from the original."""
-        link = tree / name
+        root, link = revision.path, tree / name
         target = Path(os.path.normpath((root / name).parent / os.readlink(link)))
-        inside = within(target, self.originals) or within(target.resolve(), self.originals)
+        inside = within(target, [root]) or within(target.resolve(), [root])
+        # A directory that was copied from another side still has that side's absolute links.
+        if not inside and (other := within(target.resolve(), self.originals)) and (root / other).exists():
+            inside = other
         if inside and not any(is_left_out(root / folder) for folder in (inside, *inside.parents)[:-1]):
-            target = Path(os.path.relpath(tree / inside, link.parent))
+            is_own_product = is_final and revision.kind == "working tree" and not os.path.lexists(tree / inside)
+            target = target if is_own_product else Path(os.path.relpath(tree / inside, link.parent))
         link.unlink()
         link.symlink_to(target)
 
