@@ -12,9 +12,11 @@ import os
 import re
 import tomllib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from perfkit._errors import PerfkitError
+
+T = TypeVar("T")
 
 _SECRET_NAME = re.compile(
     r"(?i:(^|[_.-])(token|secrets?|[a-z]*passw(or)?d|passphrase|credentials?|authorization"
@@ -40,11 +42,9 @@ _OPTIONS = (
     re.compile(rf"[?&](?P<name>[\w-]+)={_VALUE}"),  # ?access_token=x
     re.compile(rf"(?P<name>(?i:authorization)): *(?:Bearer|Basic|token) +{_VALUE}"),
 )
-_VARIABLES = (
-    re.compile(rf"\b(?P<name>\w+)=(?!=){_VALUE}"),  # in the shell
-    re.compile(
-        rf"""\b(?P<name>\w+)(?:\\?["']?]? *=|\\?["']:) *(?:{_QUOTED}|(?P<word>\d{{6,}}))"""
-    ),  # in TOML or Python
+_VARIABLES = (  # in the shell, and in TOML or Python
+    re.compile(rf"\b(?P<name>\w+)=(?!=){_VALUE}"),
+    re.compile(rf"""\b(?P<name>\w+)(?:\\?["']?]? *=|\\?["']:) *(?:{_QUOTED}|(?P<word>\d{{6,}}))"""),
 )
 _WORTH_A_LOOK = re.compile("(?i)token|secret|pass|credential|key|pwd|_pat|auth")
 _URL = re.compile(r"""(?<![\w+])(?P<scheme>[\w+]+://)(?P<credentials>[^\s/"']+)@(?P<host>[\w.-]*)""")
@@ -75,9 +75,7 @@ def learn(text: str = "") -> None:
 
 def mask(text: str) -> str:
     text = _mask_values(_mask_assignments(text)[0], _in_environment)
-    if "@" in text:
-        text = _URL.sub(lambda url: f"{url['scheme']}{_CREDENTIALS}@{url['host']}" if _password(url) else url[0], text)
-    return _mask_values(text, _declared)
+    return _mask_values(_mask_urls(text) if "@" in text else text, _declared)
 
 
 def mask_document(document: Any) -> Any:
@@ -85,14 +83,14 @@ def mask_document(document: Any) -> Any:
     return _map_strings(document, functools.cache(mask))
 
 
-def mask_name(name: Any) -> Any:
+def mask_name(name: T) -> T:
     """For a case's name or parameters. A short tag keeps apart those that differ only in what is masked."""
 
     def tagged(text: str) -> str:
         masked = mask(text)
         return text if masked == text else f"{masked} #{hashlib.sha256(ascii(text).encode()).hexdigest()[:4]}"
 
-    return _map_strings(name, tagged)
+    return cast(T, _map_strings(name, tagged))
 
 
 def restore(masked: Any) -> Any:
@@ -127,7 +125,23 @@ def _password(url: re.Match[str]) -> str | None:
     """Over HTTP a user name alone is often a token. Elsewhere, as in ssh://git@host, it is only a name."""
     user, colon, password = url["credentials"].partition(":")
     secret = password or (user if colon or "http" in url["scheme"] else "")
-    return secret if secret and not _NO_SECRET.fullmatch(secret) else None
+    return secret if secret and not any(map(_NO_SECRET.fullmatch, (secret, url["credentials"]))) else None
+
+
+def _mask_urls(text: str) -> str:
+    """A host's first credentials can be restored from any URL of that host. Others need variables of their own."""
+    first: dict[str, str] = {}
+    others: dict[str, str] = {}
+
+    def masked(url: re.Match[str]) -> str:
+        if not _password(url):
+            return url[0]
+        label = _CREDENTIALS
+        if first.setdefault(url["host"], url["credentials"]) != url["credentials"]:
+            label = others.setdefault(url["credentials"], f"<secret:CREDENTIALS_{len(others) + 2}>")
+        return f"{url['scheme']}{label}@{url['host']}"
+
+    return _URL.sub(masked, text)
 
 
 def _mask_assignments(text: str) -> tuple[str, dict[str, str]]:
