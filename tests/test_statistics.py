@@ -101,6 +101,36 @@ def test_all_checkpoints_together_keep_the_error_rates_and_use_most_of_them(comp
     assert missed.mean() < 0.05
 
 
+def test_every_early_block_is_a_checkpoint_and_later_ones_are_never_far_apart():
+    checkpoints = [blocks for blocks in range(1000) if Policy().is_checkpoint(blocks)]
+    assert checkpoints[:6] == [3, 4, 5, 6, 7, 8]
+    assert max(later / earlier for earlier, later in itertools.pairwise(checkpoints[5:])) <= 1.25
+
+
+def test_a_certain_change_within_the_threshold_is_same():
+    assert paired(steady(1e-3), steady(1.02e-3, seed=1)).verdict == "same"
+
+
+def test_a_change_that_sits_on_the_threshold_is_given_up_early():
+    judgement = paired(steady(1e-3, noise=0.01, blocks=10), steady(1.048e-3, noise=0.01, blocks=10, seed=1))
+    assert (judgement.verdict, judgement.final) == ("inconclusive", True)
+
+
+def test_forks_of_one_set_up_give_the_interval_of_one_block():
+    levels = (1.0, 1.1, 1.3)
+    base, forked = row([[1.0] * 2] * 12), row([[level] * 2 for level in levels for _ in range(4)])
+    for process in (*base.processes, *forked.processes):
+        process.template = process.block // 4 * 4
+    alone = paired(row([[1.0] * 2] * 3), row([[level] * 2 for level in levels]))
+    assert paired(base, forked).ratio_high == pytest.approx(alone.ratio_high)
+
+
+def test_a_short_series_has_students_interval():
+    values = [0.1, 0.4, 0.2, 0.3]
+    ours, students = intervals.plain_mean(values).interval(0.01), scipy.stats.ttest_1samp(values, 0)
+    assert (ours.low, ours.high) == pytest.approx(tuple(students.confidence_interval(0.99)))
+
+
 def test_intervals_agree_with_scipy():
     values = np.random.default_rng(0).standard_t(3, 20)
     ours = intervals.trimmed_mean(list(values))

@@ -11,7 +11,7 @@ from perfkit.measure.pacing import Pace
 from perfkit.processes import kernel_caches
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
-from perfkit.results.masking import mask_document
+from perfkit.results.masking import mask_name
 from perfkit.results.model import NOT_MEASURED, Block, Note, Row, Settings, Status
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Entry, Suite, definition_hash
@@ -34,10 +34,9 @@ class Arm:
     gpu: Watch | None = None
     traits: Traits = field(default_factory=Traits)
     findings: dict[str, str] = field(default_factory=dict)  # the workers' notes, by code
-    manner: Manner = field(default_factory=lambda: Manner(None, False, False))
+    manner: Manner = field(default_factory=lambda: Manner(None, False))
     cold: float | None = None  # with an empty kernel cache
     cost: float = 0.0  # wall seconds that one call adds to a sample
-    preparation: float = 0.0  # the untimed seconds before each sample
     set_up_seconds: float = 0.0  # with what the first call takes beyond the others
     watched: Watched | None = None
     first_call_excess: float = 0.0
@@ -154,9 +153,9 @@ def plan_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, f
             row = Row(
                 case=case.name,
                 candidate=entry.candidate.name,
-                benchmark=case.benchmark.name,
+                benchmark=mask_name(case.benchmark.name),
                 # Strict JSON has no inf or nan, which are fair parameters.
-                params=mask_document(json.loads(json.dumps(case.params), parse_constant=str)),
+                params=mask_name(json.loads(json.dumps(case.params), parse_constant=str)),
                 status=Status.SKIPPED,
                 notes=[Note("skip", "left out by the suite's `skip`") if skipped else UNREACHED],
                 definition=definition_hash(entry, ()),

@@ -135,7 +135,7 @@ class BlockRun:
             turns.worker = worker
             # A fork has yet to touch its pages, which its first call would pay for.
             batches = self._skipped_samples or int(turns.process.template is not None)
-            seconds = pace.warmup_seconds if arm.cost + arm.preparation < pace.warmup_seconds else 0
+            seconds = pace.warmup_seconds if arm.cost < pace.warmup_seconds else 0
             if batches or seconds:
                 worker.ask(protocol.WarmUp(arm.loops, batches, seconds), seconds + batches * self._sample_seconds(arm))
             # One call brings back what the other arm pushed out of the caches, and pays for a GPU's change of process.
@@ -152,24 +152,16 @@ class BlockRun:
 
     def _round(self, order: list[int], *, warmup: bool) -> None:
         interrupts.check()
-        arms = [self._arms[index] for index in order]
-        # All arms prepare first, so that their samples still follow each other closely.
-        for arm in (arm for arm in arms if arm.manner.prepares_samples):
-            self._turn(arm, protocol.PrepareSample())
-        for arm in arms:
-            if sample := self._turn(arm, protocol.TakeSample()):
-                turns = self._turns[arm]
+        for arm in (self._arms[index] for index in order):
+            turns = self._turns[arm]
+            if not arm.live or not turns.worker:
+                continue
+            with self._contained(arm):
+                turns.worker.thaw()
+                sample = turns.worker.ask(protocol.TakeSample(), self._sample_seconds(arm))
+                turns.worker.freeze()
                 (turns.process.warmups if warmup else turns.process.values).append(sample.seconds / arm.loops)
                 turns.samples += [] if warmup else [sample]
-
-    def _turn(self, arm: Arm, request: protocol.Request[protocol.R]) -> protocol.R | None:
-        if arm.live and (worker := self._turns[arm].worker):
-            with self._contained(arm):
-                worker.thaw()
-                reply = worker.ask(request, self._sample_seconds(arm))
-                worker.freeze()
-                return reply
-        return None
 
     def _time_controls(self) -> None:
         if self._controls:

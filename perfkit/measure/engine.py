@@ -194,7 +194,7 @@ class Engine:
         if not run.pace or self._settings.smoke:
             return
         costs = [arm.cost for arm in run.live]
-        block = sum(arm.set_up_seconds + (arm.cost + arm.preparation) * (1 + run.pace.rounds) for arm in run.live)
+        block = sum(arm.set_up_seconds + arm.cost * (1 + run.pace.rounds) for arm in run.live)
         if max(costs) >= _ANNOUNCED_CALL:
             blocks = self._policy.fewest_blocks(judged=bool(run.contests))
             self._observer.say(

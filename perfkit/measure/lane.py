@@ -41,7 +41,7 @@ class Lane:
         self._trials.hold(run)
         if not run.live:
             return
-        loads = {arm: pacing.Load(arm.cost, arm.preparation, arm.watched) for arm in run.live}
+        loads = {arm: pacing.Load(arm.cost, arm.watched) for arm in run.live}
         settings, table = self._settings, run.case.benchmark.table
         run.pace = pace = (
             pacing.SMOKE if settings.smoke else pacing.pace_for([*loads.values()], table, settings, run.traits)

@@ -19,8 +19,6 @@ _MOST = 120, 0.4
 # A block should know its own ratio to this share of the change that is to be told from none.
 # Beyond that, more blocks buy more than longer ones.
 _PRECISION = 0.5
-# A sample with a set-up of its own lasts a tenth as long as that, but no longer than this.
-_LONGEST_PREPARED_SAMPLE = 0.01
 # A block of a case with rare costs spans about this many of them, or else the whole soak.
 _SPIKES_IN_A_BLOCK = 8
 
@@ -29,7 +27,6 @@ class Load(NamedTuple):
     """What the trial found out about one arm."""
 
     cost: float  # the seconds that a call adds to a sample
-    preparation: float = 0.0  # the untimed seconds before each sample
     watched: Watched | None = None
 
 
@@ -90,10 +87,8 @@ def _affordable(limits: tuple[int, float], slowest: float, design: int) -> int:
 
 
 def pace_for(loads: Sequence[Load], table: BenchmarkTable, settings: Settings, traits: Traits) -> Pace:
-    preparation, design = max(load.preparation for load in loads), len(williams.design(len(loads)))
-    sample = max(traits.sample_seconds, min(_LONGEST_PREPARED_SAMPLE, preparation / 10))
-    slowest = max(*(load.cost for load in loads), sample) + preparation
-    is_slow = min(load.cost for load in loads) + preparation >= SLOW_CALL / 10
+    sample, design = traits.sample_seconds, len(williams.design(len(loads)))
+    slowest, is_slow = max(*(load.cost for load in loads), sample), min(load.cost for load in loads) >= SLOW_CALL / 10
     warmups = next(count for count in (settings.warmups, table.warmups, 0 if is_slow else 1) if count is not None)
     asked_seconds = next((time for time in (settings.warmup_time, table.warmup_time) if time is not None), None)
     if not (unusual := [load.watched for load in loads if load.watched and not load.watched.is_plain]):

@@ -175,7 +175,7 @@ class Trials:
             if reason.code == "exception":
                 reason.remedy = Note("first-call-only", _FAILS_WHEN_REPEATED)
             raise
-        arm.cost, arm.preparation, arm.watched = cost.seconds, cost.preparation, cost.watched
+        arm.cost, arm.watched = cost.seconds, cost.watched
         arm.first_call_excess, arm.can_fork = cost.first_call_excess, cost.can_fork
         arm.set_up_seconds += max(0.0, first.seconds - cost.seconds)
         return cost.metrics

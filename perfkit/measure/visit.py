@@ -24,7 +24,7 @@ def blocks_in_visit(run: CaseRun, policy: Policy, import_seconds: float) -> int:
     """More than one where set-up is slow. `import_seconds` is each arm's share of the time to make a template."""
     assert run.pace
     overhead = sum(arm.set_up_seconds + import_seconds for arm in run.live)
-    block = sum(arm.preparation + max(arm.cost * arm.loops, 0.001) for arm in run.live) * (run.pace.rounds + 1)
+    block = sum(max(arm.cost * arm.loops, 0.001) for arm in run.live) * (run.pace.rounds + 1)
     if overhead < max(_SLOW_SET_UP, block):
         return 1
     if run.contests and not (policy.blocks or run.script):

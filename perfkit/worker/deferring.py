@@ -24,7 +24,7 @@ class FirstCall:
     def __init__(self, session: Session) -> None:
         self._session, self._modules = session, len(sys.modules)
         self._variables = session.workload.variables()
-        reset = session.workload.before or session.workload.before_sample
+        reset = session.workload.before
         self._originals = {} if reset else {k: copy.copy(v) for k, v in self._variables.items() if _is_restorable(v)}
 
     def record(self, value: Any, seconds: float, faults: int) -> None:
@@ -65,7 +65,7 @@ class FirstCall:
     def _time_from(self, contents: dict[str, Any]) -> float:
         for name, content in contents.items():
             self._variables[name][:] = content
-        return self._session.sample(1).seconds
+        return self._session.timer(1).seconds
 
 
 def _is_restorable(value: Any) -> bool:

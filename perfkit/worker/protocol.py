@@ -205,7 +205,6 @@ class Watched(Message):
 
 class Cost(Message):
     seconds: float  # what one call adds to a sample, untimed work included
-    preparation: float  # the untimed work before each sample
     metrics: Figures
     watched: Watched | None
     first_call_excess: float  # above 1, the first call did work that later ones leave out
@@ -289,7 +288,6 @@ class Manner(Message):
 
     calls_per_sample: int | None
     starts_processes: bool
-    prepares_samples: bool
 
 
 class SetUp(Request[Manner]):
@@ -353,10 +351,6 @@ class StartSampling(Request[None]):
     warmups: int
     values: int
     lead_in: float  # untimed calls go before each sample for this long, and there is at least one unless it is 0
-
-
-class PrepareSample(Request[None]):
-    doing = "the set-up of a sample"
 
 
 class TakeSample(Request[Sample]):

@@ -12,7 +12,7 @@ from typing import Any
 
 from . import clock
 from .borrowing import borrowed
-from .protocol import Channel, PrepareSample, Sample, StartSampling
+from .protocol import Channel, Sample, StartSampling
 
 
 class Sampler:
@@ -27,9 +27,7 @@ class Sampler:
             self._runner._process_priority = lambda: None
             pyperf.Run([1.0])  # imports the metadata collector
 
-    def run(
-        self, channel: Channel, sample: Callable[[int], Sample], prepare: Callable[[], None], plan: StartSampling
-    ) -> dict[str, Any]:
+    def run(self, channel: Channel, sample: Callable[[int], Sample], plan: StartSampling) -> dict[str, Any]:
         """Take one pyperf Run, and give its metadata. pyperf's exit work waits until no other arm is being timed."""
         arguments = self._runner.args
         arguments.loops, arguments.warmups, arguments.values = plan.loops, plan.warmups, plan.values
@@ -41,9 +39,7 @@ class Sampler:
 
         def wait_for_turn(reply: Sample | None) -> None:
             channel.send(reply)
-            while isinstance(channel.receive(), PrepareSample):
-                prepare()
-                channel.send(None)
+            channel.receive()
 
         def time_function(loops: int) -> float:
             nonlocal remaining, raised

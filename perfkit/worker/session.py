@@ -25,7 +25,7 @@ from .protocol import (
     TearDown,
 )
 from .sampling import Sampler
-from .timers import AWAIT, Finish, Timing, WallTimer, events, make_timer
+from .timers import AWAIT, Finish, WallTimer, events, make_timer
 from .workloads import Workload, Wrong, open_workload
 
 _handlers: dict[type, Callable[["Session", Any], object]] = {}
@@ -54,7 +54,6 @@ class Session:
     def forget_case(self) -> None:
         self.notes: dict[str, str] = {}  # by code
         self.finish: Finish = None  # known from the first call's value
-        self._has_called = False
         for name in ("workload", "timer"):
             vars(self).pop(name, None)
 
@@ -82,16 +81,9 @@ class Session:
         self.serve()
 
     def prepare_call(self) -> None:
-        """The untimed work that any call needs. One that is among many in a sample needs no `before_sample`."""
-        if self.workload.calls_per_sample and self._has_called:
-            self.prepare_sample()
         if self.workload.before:
             self.workload.before()
         self.backend.synchronise()
-
-    def prepare_sample(self) -> None:
-        if self.workload.before_sample:
-            self.workload.before_sample()
 
     def call(self) -> tuple[Any, float]:
         """One call's value, and the time that it took."""
@@ -101,7 +93,6 @@ class Session:
         return value, clock.now() - events.start_up_seconds - start
 
     def finished_call(self) -> Any:
-        self._has_called = True
         value = self.workload.call()
         self.finish = AWAIT if inspect.isawaitable(value) else waiter_for(value)
         return self.backend.wait_for(self.finish(value) if self.finish else value)
@@ -115,10 +106,6 @@ class Session:
         """Whether the calls do all their work on this thread."""
         one_thread = self.job.threads == threading.active_count() == 1 and not probes.children("self")
         return one_thread and not self.backend.asynchronous and self.finish in (None, AWAIT)
-
-    def sample(self, loops: int) -> Timing:
-        self.prepare_sample()
-        return self.timer(loops)
 
     def result(self, value: Any) -> Any:
         result = self.workload.result(value)
@@ -151,12 +138,9 @@ def _set_up(session: Session, request: SetUp) -> object:
     """What this returns or raises in the end answers TearDown."""
     session.notes |= request.notes
     session.backend, workload = open_backend(session.job.program, session.job.threads), session.workload
-
-    def serve() -> None:
-        manner = Manner(workload.calls_per_sample, workload.starts_processes, workload.before_sample is not None)
-        session.reply_and_serve(manner)
-
-    return workload.hold(session.backend, serve)
+    return workload.hold(
+        session.backend, lambda: session.reply_and_serve(Manner(workload.calls_per_sample, workload.starts_processes))
+    )
 
 
 @answers(Reset)

@@ -16,9 +16,9 @@ def _first_call(session: Session, _: FirstCall) -> float:
 def _warm_up(session: Session, request: WarmUp) -> None:
     start = clock.now()
     for _ in range(request.batches):
-        session.sample(request.loops)
+        session.timer(request.loops)
     while clock.now() - start < request.seconds:
-        session.sample(request.loops)
+        session.timer(request.loops)
 
 
 @answers(StartSampling)  # type: ignore[arg-type]
@@ -39,7 +39,7 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
         metrics = {} if before is None or after is None else {"faults": float(after - before)}
         return Sample(timing.seconds, metrics | ({"dispatch": timing.dispatch} if session.backend.has_events else {}))
 
-    metadata = session.sampler.run(session.channel, sample, session.prepare_sample, request)
+    metadata = session.sampler.run(session.channel, sample, request)
     collects = gc.isenabled() and session.workload.collects_garbage
     return Sampled(metadata, probes.affinity(), collects, probes.resident_peak(), session.timer.times_calls_alone)
 

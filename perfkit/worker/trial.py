@@ -80,9 +80,7 @@ def _form_of(result: object, output: object) -> str:
 @answers(protocol.Calibrate)
 def _calibrate(session: Session, request: protocol.Calibrate) -> protocol.Cost:
     workload, ended_children = session.workload, probes.ended_children()
-    start = clock.now()
-    session.prepare_sample()
-    preparation, resident, cost = clock.now() - start, None, 0.0
+    resident, cost = None, 0.0
 
     def second_call() -> int:
         nonlocal resident, cost
@@ -116,11 +114,11 @@ def _calibrate(session: Session, request: protocol.Calibrate) -> protocol.Cost:
         session.prepare_call, session.finished_call, resident, traced=traced, with_children=with_children
     )
     metrics = {"memory": peak} if peak else {}
-    if (on_device := session.backend.peak_memory(lambda: session.sample(1))) is not None:
+    if (on_device := session.backend.peak_memory(lambda: session.timer(1))) is not None:
         metrics["device_memory"] = protocol.Figure("bytes", on_device)
     if watched:
         metrics["watched"] = protocol.Figure("seconds", watched.seconds)
-    return protocol.Cost(max(cost, 1e-9), preparation, metrics, watched, excess, can_fork)
+    return protocol.Cost(max(cost, 1e-9), metrics, watched, excess, can_fork)
 
 
 @answers(protocol.ListSoftware)

@@ -42,7 +42,6 @@ def soak(session: Session, request: Calibrate, opening_call: Callable[[], int]) 
     timer, loops, batches = session.timer, session.workload.calls_per_sample or 0, list[_Batch]()
     opening = _watch(opening_call)
     while clock.now() - start < request.soak:
-        session.prepare_sample()
         batch = _watch(functools.partial(timer, loops or 1))
         if not loops and batch.wall < request.sample_seconds:
             loops = max(1, round(request.sample_seconds / timers.calibrate(timer, request.sample_seconds)))
@@ -130,7 +129,7 @@ def _confirm_leak(session: Session, loops: int, watched: Watched) -> None:
 
     def repeat() -> None:
         for _ in range(batches):
-            session.sample(loops)
+            session.timer(loops)
 
     kept = memory.kept_by(repeat, traced=watched.typical < memory.LONGEST_TRACED)
     if kept > _LEAST_LEAK * batches * loops:

@@ -101,7 +101,7 @@ def summarise(trials):
 
 def report(output):
     trials = [trial for path in output.glob("*/*/*/trials.json") for trial in json.loads(path.read_text())]
-    titles = "Tool|Planted|Threshold|Runs|Rows|Slower|Faster|Same|Inconclusive|Runs with a false alarm|Coverage|Seconds a case"
+    titles = "Tool|Planted|Threshold|Runs|Rows|Slower|Faster|Same|Inconclusive|Runs alarmed|Coverage|Seconds a case"
     for condition in CONDITIONS:
         print(f"\n### {condition}\n\n| {titles.replace('|', ' | ')} |\n|---|{'--:|' * titles.count('|')}")
         for tool in TOOLS:
