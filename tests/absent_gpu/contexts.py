@@ -1,7 +1,7 @@
 """Count the CUDA contexts that bundled suites need: `contexts.py [SUITE...]`. It exits 1 if one overruns its budget.
 
 Each suite keeps its cases and GPU candidates, but every row becomes a fixed piece of work on the simulated device.
-That device has no noise, so the count is the one for the first verdicts; each further block adds to it.
+That device has no noise, so every case ends after the fewest blocks that a run takes.
 """
 
 import json
@@ -20,7 +20,7 @@ CONTEXT_SECONDS, SHARE = 0.5, 0.5
 
 
 def simulated(suite):
-    """The text of a suite with one benchmark for each case that has GPU rows."""
+    """The text of a suite with one benchmark for each case, in which only the GPU rows run."""
     candidates, benchmarks = {}, []
     for case in select(suite, Selection()):
         resolved = (resolve_conditions(suite, case, entry) for entry in case.entries)
@@ -28,10 +28,14 @@ def simulated(suite):
         for entry in entries:
             # Rows of different libraries, or with different variables, could not share a process.
             kind = json.dumps(f"{entry.program.backend} {entry.candidate.env}")
-            candidates[entry.candidate.name] = f'{{ extends = "cupy", env.KIND = {kind} }}'
-        if entries:
-            names = json.dumps([entry.candidate.name for entry in entries])
-            benchmarks.append(f'{json.dumps(case.name)} = {{ candidates = {names}, run = "xp.work(0.01)" }}')
+            candidates[entry.candidate.name] = f'{{ backend = "cupy", env.KIND = {kind} }}'
+        # The other rows are listed too, since a process is kept for the same place in the next case.
+        listed = json.dumps([entry.candidate.name for entry in case.entries])
+        others = {entry.candidate.name: "{}" for entry in case.entries}
+        candidates = others | candidates
+        skip = f"candidate not in {[entry.candidate.name for entry in entries]}"
+        table = f'{{ candidates = {listed}, skip = "{skip}", run = "xp.work(0.01)" }}'
+        benchmarks.append(f"{json.dumps(case.name)} = {table}")
     declared = (f"{name} = {table}" for name, table in candidates.items())
     return "\n".join(["[candidates]", *declared, "[benchmarks]", *benchmarks])
 
@@ -43,8 +47,9 @@ def count(suite):
         log = Path(folder, "contexts")
         variables = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent), "CONTEXT_LOG": str(log)}
         command = [sys.executable, "-m", "perfkit", "run", "--format", "json", "--budget", "60 min"]
+        command += ["--rounds", "2", "--soak", "0", "--warmup-time", "1ms"]  # these do not change the count
         printed = subprocess.run(command, cwd=folder, env=variables, stdout=subprocess.PIPE, check=True).stdout
-        return len(log.read_text().split()), json.loads(printed)["rows"]
+        return len(log.read_text().split()), [row for row in json.loads(printed)["rows"] if row["status"] != "skipped"]
 
 
 def main():
@@ -54,9 +59,8 @@ def main():
         contexts, rows = count(suite)
         unsettled = sum(row["status"] != "ok" or row["verdict"] == "inconclusive" for row in rows)
         seconds = contexts * CONTEXT_SECONDS
-        print(
-            f"| `{suite.name}` | {len(rows)} | {unsettled} | {contexts} | {seconds:g} | {suite.budget:g} |", flush=True
-        )
+        figures = " | ".join(f"{figure:g}" for figure in (len(rows), unsettled, contexts, seconds, suite.budget))
+        print(f"| `{suite.name}` | {figures} |", flush=True)
         fits &= not unsettled and seconds <= SHARE * suite.budget
     return int(not fits)
 

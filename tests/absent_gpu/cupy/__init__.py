@@ -61,7 +61,7 @@ def _wait_for(moment):
 
 time.perf_counter = lambda: _Timeline.now
 if _clock := sys.modules.get("_perfkit_worker.clock"):
-    _clock.now = time.perf_counter
+    _clock.now = _clock.cpu = time.perf_counter
 
 
 @functools.cache
