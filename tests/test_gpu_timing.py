@@ -159,21 +159,34 @@ def test_an_exclusive_gpu_has_one_arm_at_a_time(simulated_gpu, nvml):
     assert json.loads(Path("result.json").read_text())["perfkit"]["blocks"]["a"][0]["rounds"] == "0 0 1 1"
 
 
-def test_a_reset_restores_cupys_stream_and_pool_and_raises_on_a_spoilt_context(simulated_gpu):
-    script = """
-        import cupy
-        from perfkit.worker.backends import open_backend
-        from perfkit.worker.protocol import Program
-        backend = open_backend(Program("snippets", None, "cupy", "cuda"), 1)
-        stream, pool = cupy.cuda.get_current_stream(), cupy.get_default_memory_pool()
-        cupy.cuda.Stream().use(), pool.set_limit(5), cupy.allocate(4)
-        backend.reset()
-        print(cupy.cuda.get_current_stream() is stream, pool.limit, pool.held)
-        cupy.spoil_context()
-        backend.reset()
-    """
-    done = subprocess.run([sys.executable, write("script.py", script)], capture_output=True, text=True)
-    assert (done.stdout, "cudaErrorIllegalAddress" in done.stderr) == ("True 0 0\n", True)
+def test_cases_share_a_context_that_is_reset_between_them_and_replaced_once_spoilt(simulated_gpu, monkeypatch):
+    monkeypatch.setenv("CONTEXT_LOG", str(log := Path("contexts").resolve()))
+    write("meddle.py", """
+        import os, cupy
+        def meddle():
+            pool = cupy.get_default_memory_pool()
+            assert (pool.limit, pool.held, hasattr(cupy.cuda.get_current_stream(), "ours")) == (0, 0, False)
+            pool.set_limit(5), cupy.allocate(4), cupy.cuda.Stream().use()
+            cupy.cuda.get_current_stream().ours = True
+            with open("served", "a+") as file:
+                print(os.getpid(), file=file)
+                file.seek(0)
+                return file.read().split().count(str(os.getpid()))
+    """)  # fmt: skip
+    outcome = measure(
+        """
+        [benchmarks.a]
+        candidates = "cupy"
+        params.n = [1, 2, 3, 4, 5]
+        setup = "from meddle import meddle; cases_served = meddle()"
+        run = "xp.spoil_context() if cases_served == 3 else xp.work(0.01)"
+        """,
+        *("--blocks", 1, "--rounds", 2),
+    )
+    assert [row["status"] for row in outcome.json["rows"]] == ["ok", "ok", "failed", "ok", "ok"]
+    assert "cudaErrorIllegalAddress" in said(outcome.rows["a[n=3]"])
+    # One to look for the device, one for each trial, and for the timed rows one before the failure and one after.
+    assert len(log.read_text().split()) == 1 + 5 + 2
 
 
 def test_a_reset_restores_torchs_switches_and_an_old_torch_is_skipped(monkeypatch):
