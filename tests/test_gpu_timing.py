@@ -195,11 +195,12 @@ def test_a_reset_restores_torchs_switches_and_an_old_torch_is_skipped(monkeypatc
     backend = open_backend(Program("snippets", None, "torch"), torch.get_num_threads())
     torch.set_grad_enabled(False), torch.set_default_dtype(torch.float64), torch.set_default_device("meta")
     torch.backends.cuda.enable_flash_sdp(False), torch.set_autocast_enabled("cpu", True)
-    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.benchmark, torch.backends.fp32_precision = True, "tf32"
     backend.reset()
     made = torch.ones(2, 2, requires_grad=True) @ torch.ones(2, 2)
     assert (made.dtype, made.device.type, made.requires_grad) == (torch.float32, "cpu", True)
     assert (torch.backends.cuda.flash_sdp_enabled(), torch.backends.cudnn.benchmark) == (True, False)
+    assert torch.backends.fp32_precision == "none"
     for version, reason in (("2.4.1+cu121", r"need torch 2\.5 or later"), ("2.10.0", "finds no CUDA device")):
         monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
         with pytest.raises(Absent, match=reason):
@@ -215,11 +216,9 @@ def test_a_sparse_result_is_found_on_its_device(simulated_gpu):
 def test_the_checks_for_real_hardware_all_pass_on_the_simulated_device(simulated_gpu, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests/absent_gpu/tools"), prepend=os.pathsep)
     write("../small.toml", """
-        [candidates]
-        one.extends = "cupy"
-        two.extends = "cupy"
+        budget = "1s"
         [benchmarks]
-        add = { inputs.a = "rng.random(8)", run = "a + a", expect = "2 * a" }
+        add = { candidates = "cupy", inputs.a = "rng.random(8)", run = "a + a", expect = "2 * a" }
     """)  # fmt: skip
     flags = ["-o", "report.md", "--libraries", "cupy", "--suites", "../small.toml"]
     done = subprocess.run([sys.executable, REPOSITORY / "tests/gpu/check.py", *flags], capture_output=True, text=True)

@@ -53,10 +53,13 @@ class Runner:
         return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=left)
 
     def perfkit(self, *arguments, **options):
-        done = self.python("-m", "perfkit", *arguments, "-o", self.new_path(), "--format", "json", **options)
+        """The rows of the report, each with the status and traceback that the saved result has for it."""
+        done = self.python("-m", "perfkit", *arguments, "-o", path := self.new_path(), "--format", "json", **options)
         if not done.stdout:
             raise RuntimeError(done.stderr[-600:])
-        return json.loads(done.stdout)
+        saved = json.loads((path / "new.json" if path.is_dir() else path).read_text())["perfkit"]["rows"]
+        ends = {(row["case"], row["candidate"]): {key: row[key] for key in ("status", "traceback")} for row in saved}
+        return [row | ends[row["case"], row["candidate"]] for row in json.loads(done.stdout)["rows"]]
 
     def probe(self, name, library, **variables):
         done = self.python(HERE / "probes.py", path := self.new_path(), name, library, **variables)
@@ -73,7 +76,7 @@ class Runner:
 
     def rows(self, tag, *flags):
         chosen = self.choose(HERE / "rows.toml", tag)
-        return self.perfkit("run", HERE / "rows.toml", *chosen, *flags)["rows"] if chosen else []
+        return self.perfkit("run", HERE / "rows.toml", *chosen, *flags) if chosen else []
 
     def ab(self, *patterns):
         """Between two copies of this folder, of which one has other counts of steps in its kernels."""
@@ -86,7 +89,7 @@ class Runner:
                 (tree / target).write_text(text.replace("100000", str(steps)) if side == "new" else text)
         flags = [word for pattern in patterns for word in ("-k", pattern)]
         flags += ["--suite", "changes.toml", "--budget", "40s"]
-        return self.perfkit("ab", "../base", ".", *flags, cwd=tree)["rows"]
+        return self.perfkit("ab", "../base", ".", *flags, cwd=tree)
 
 
 def codes(row):
@@ -99,8 +102,8 @@ def library_of(row):
 
 def about(row, claim, holds, details=""):
     """A line about one row of a result or a comparison."""
-    skipped = "skipped" in (row.get("status"), row.get("verdict")) or "skipped" in codes(row)
-    notes = "; ".join(note["message"] for note in row["notes"])
+    skipped = row["status"] == "skipped"
+    notes = "; ".join([*(note["message"] for note in row["notes"]), *filter(None, [row["traceback"]])])
     return f"{row['case']}/{row['candidate']} {claim}", "skipped" if skipped else bool(holds), f"{details} {notes}"
 
 
@@ -193,9 +196,9 @@ def recovery(runner):
 def budget(runner):
     """The first of the suites gives each GPU row a verdict within its budget."""
     suite, start = load_suite(runner.suites[0]), time.monotonic()
-    on_gpu = [row for row in runner.perfkit("run", runner.suites[0])["rows"] if row["device"] != "cpu"]
+    on_gpu = [row for row in runner.perfkit("run", runner.suites[0]) if row["device"] != "cpu"]
     found = Counter(row["verdict"] or row["status"] for row in on_gpu if row["status"] != "skipped")
-    details = f"{dict(found)} after {time.monotonic() - start:.0f} s of {suite.budget} s"
+    details = f"{dict(found)} after {time.monotonic() - start:.0f} s; the budget is {suite.budget}"
     settled = not found.keys() & {"inconclusive", "failed", "wrong"}
     yield f"{suite.name} settles", settled if found else "skipped", details
 
@@ -239,7 +242,7 @@ def suites(runner):
         try:
             flags = ["--smoke", "--cpus", cpu, "--timeout", "200s", "--candidate", ",".join(candidates)]
             flags += [flag for case in cases for flag in ("-k", case)]
-            found = runner.perfkit("run", suite, *flags, PERFKIT_LOCK_DIR=str(runner.folder / f"locks{cpu}"))["rows"]
+            found = runner.perfkit("run", suite, *flags, PERFKIT_LOCK_DIR=str(runner.folder / f"locks{cpu}"))
         finally:
             free.put(cpu)
         counts = Counter(row["status"] for row in found)

@@ -16,9 +16,10 @@ from ..protocol import Program
 from .host import CYCLES_PER_SECOND, FLUSH_FACTOR, GPU_TRAITS, Absent, Backend
 
 # Older versions give neither a device's UUID nor the size of its L2 cache.
-_OLDEST_FOR_CUDA = "2.5"
+_OLDEST_FOR_CUDA = (2, 5)
 _FLAGS = {
-    torch.backends.cudnn: ("enabled", "benchmark", "deterministic"),
+    torch.backends: ("fp32_precision",),  # since torch 2.9, as is the next of this name
+    torch.backends.cudnn: ("fp32_precision", "enabled", "benchmark", "deterministic"),
     torch.backends.cuda.matmul: ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction"),
 }
 
@@ -29,10 +30,12 @@ class Implementation(Backend):
         self.device = program.device
         self.asynchronous = self.has_events = program.device != "cpu"
         torch.set_num_threads(threads)
+        recent = tuple(map(int, torch.__version__.split(".")[:2])) >= _OLDEST_FOR_CUDA
         if self.asynchronous:
             index = int(program.device.partition(":")[2] or 0)
-            if torch.__version__ < _OLDEST_FOR_CUDA:  # torch's own kind of string, which compares as a version
-                raise Absent(f"CUDA rows need torch {_OLDEST_FOR_CUDA} or later, and this is {torch.__version__}")
+            if not recent:
+                oldest = ".".join(map(str, _OLDEST_FOR_CUDA))
+                raise Absent(f"CUDA rows need torch {oldest} or later, and this is {torch.__version__}")
             if not torch.cuda.is_available():
                 raise Absent("torch finds no CUDA device")
             if index >= torch.cuda.device_count():
@@ -43,7 +46,7 @@ class Implementation(Backend):
             set_tf32(program.tf32)
         else:
             self._device = torch.device("cpu")
-        self._settings = _current_settings()
+        self._settings = _current_settings() if recent else []
 
     @property
     def xp(self) -> Any:
@@ -185,6 +188,7 @@ class Implementation(Backend):
 def _current_settings() -> list[Callable[[], object]]:
     """Calls that put torch's global switches back as they are now."""
     cuda, partial = torch.backends.cuda, functools.partial
+    flags = [(owner, name) for owner, names in _FLAGS.items() for name in names if hasattr(owner, name)]
     attention = ("flash", "mem_efficient", "math", "cudnn")
     return [
         partial(torch.set_grad_enabled, torch.is_grad_enabled()),
@@ -194,7 +198,7 @@ def _current_settings() -> list[Callable[[], object]]:
         partial(torch._C._set_deterministic_algorithms, torch.are_deterministic_algorithms_enabled()),
         *(partial(torch.set_autocast_enabled, kind, torch.is_autocast_enabled(kind)) for kind in ("cpu", "cuda")),
         *(partial(getattr(cuda, f"enable_{name}_sdp"), getattr(cuda, f"{name}_sdp_enabled")()) for name in attention),
-        *(partial(setattr, owner, name, getattr(owner, name)) for owner, names in _FLAGS.items() for name in names),
+        *(partial(setattr, owner, name, getattr(owner, name)) for owner, name in flags),
     ]
 
 

@@ -212,7 +212,7 @@ def compile_once(name):
 
 def RawKernel(code, name):
     assert "clock64" in code
-    return lambda grid, block, arguments: work(arguments[0] / 1.5e9)
+    return lambda grid, block, arguments: work(int(arguments[0]) / 1.5e9)
 
 
 def RawModule(code, options, name_expressions):
