@@ -211,7 +211,8 @@ TOTALS = {"notes": [Note("judged-on-totals", "it waits")]}
 def test_a_floor_that_is_not_the_cost_gives_no_verdict(base, new, verdict, code):
     judged = compared(result(base), result(new, recording="two")).rows["work"]
     assert (judged["verdict"], code in codes(judged)) == (verdict, True)
-    assert (judged["floor_ratio"] is None) == (code == "judged-on-totals")
+    assert (judged["floor_ratio"] is None) == (code == "judged-on-totals") == (judged["total_ratio"] is not None)
+    assert judged["ratio"] == judged["new"]["median"] / judged["base"]["median"]
 
 
 @pytest.mark.parametrize(

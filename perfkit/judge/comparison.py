@@ -126,7 +126,7 @@ class Comparison:
         """The geometric mean of the ratios that gave the verdicts, judged by an interval of its own."""
         parts = [row.judgement for row in self.averaged]
         mean = Judgement(ratio=self.geomean)
-        if any(part.floor_ratio for part in parts):
+        if any(part.floor_ratio or part.total_ratio for part in parts):
             mean.floor_ratio = geometric_mean(part.estimate or 1 for part in parts)
         if not mean.estimate or not all(part.ratio_low and part.ratio_high for part in parts):
             return mean

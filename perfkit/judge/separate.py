@@ -34,10 +34,10 @@ class _Change:
     slowed: float  # the same for a loss; not negative
 
     @classmethod
-    def of_lowest(cls, base: Sequence[float], new: Sequence[float], drift: tuple[float, float]) -> Self:
-        """From one time for each process."""
-        lowest = [sorted(map(math.log, times))[:3] for times in (base, new)]
-        return cls(lowest[1][0] - lowest[0][0], _MARGIN_GAPS * fmean(own[-1] - own[0] for own in lowest), *drift)
+    def of_lowest(cls, rows: Sequence[Row], times: Sequence[list[float]], drift: tuple[float, float]) -> Self:
+        """`times` has a figure for each process of the base row, and of the new one."""
+        gaps = [_gap(row, own) for row, own in zip(rows, times, strict=True)]
+        return cls(math.log(min(times[1]) / min(times[0])), _MARGIN_GAPS * fmean(gaps), *drift)
 
     @property
     def low(self) -> float:
@@ -55,6 +55,14 @@ class _Change:
         return Verdict.SAME if -limit <= self.low and self.high <= limit else Verdict.INCONCLUSIVE
 
 
+def _gap(row: Row, times: list[float]) -> float:
+    """From the fastest process to the third fastest. In a merged result, whole runs may lie further apart."""
+    runs: dict[int, float] = {}
+    for process, time in zip(row.processes, times, strict=True):
+        runs[process.recording] = min(time, runs.get(process.recording, time))
+    return max(math.log(sorted(own)[:3][-1] / min(own)) for own in (times, list(runs.values())))
+
+
 def has_no_floor(row: Row) -> bool:
     """Code that waits, or has rare costs, is fastest in the samples that miss them."""
     return any(note.code == "judged-on-totals" for note in row.notes)
@@ -67,16 +75,17 @@ def judge_separate(
     moves = _control_moves(base, new, base_blocks, new_blocks)
     drift = min([0.0, *moves]), max([0.0, *moves])
     medians, totals = ([[average(p.values) for p in row.processes] for row in rows] for average in (median, fmean))
+    old, now = (median(value for process in row.processes for value in process.values) for row in rows)
     if has_no_floor(base) or has_no_floor(new):
         estimates = (plain_mean(list(map(math.log, times))) for times in totals)
         change = _Change(*difference(*estimates).interval(_TOTALS_ALPHA), *drift)
         judgement = Judgement.from_logs(change.verdict(limit), change.size, change.low, change.high)
+        judgement.total_ratio, judgement.ratio = judgement.ratio, now / old
     else:
-        change = _Change.of_lowest(*_floors(base, new), drift)
+        change = _Change.of_lowest(rows, _floors(base, new), drift)
         judgement = Judgement.from_logs(change.verdict(limit), change.size, change.low, change.high)
-        old, now = (median(value for process in row.processes for value in process.values) for row in rows)
         judgement.floor_ratio, judgement.ratio = judgement.ratio, now / old
-        typical, total = (_Change.of_lowest(times[0], times[1], drift) for times in (medians, totals))
+        typical, total = (_Change.of_lowest(rows, times, drift) for times in (medians, totals))
         if doubt := _contradiction(change, typical, total, limit):
             judgement.verdict = Verdict.INCONCLUSIVE
             judgement.notes.append(doubt)

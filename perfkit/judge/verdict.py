@@ -36,11 +36,12 @@ class Judgement:
     notes: list[Note] = field(default_factory=list)
     final: bool = False  # more blocks would not help
     floor_ratio: float | None = None  # of rows that were recorded apart, and judged on their fastest samples
+    total_ratio: float | None = None  # of such rows that have no floor
 
     @property
     def estimate(self) -> float | None:
         """The ratio that the verdict used, and that the interval lies around."""
-        return self.floor_ratio or self.ratio
+        return self.floor_ratio or self.total_ratio or self.ratio
 
     @classmethod
     def from_interval(cls, interval: Interval, threshold: float) -> Self:
@@ -55,6 +56,7 @@ class Judgement:
         return {
             "ratio": self.ratio,
             "floor_ratio": self.floor_ratio,
+            "total_ratio": self.total_ratio,
             "ratio_low": self.ratio_low,
             "ratio_high": self.ratio_high,
             "overlap": self.overlap,

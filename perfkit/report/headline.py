@@ -110,7 +110,8 @@ def _geomean(comparison: Comparison) -> str | None:
     mean, count = comparison.mean_change, len(comparison.averaged)
     if not mean.estimate:
         return None
-    subject = f"geometric mean{' of the floors' * bool(mean.floor_ratio)} over {plural(count, 'row')}"
+    floors = any(row.judgement.floor_ratio for row in comparison.averaged)
+    subject = f"geometric mean{' of the floors' * floors} over {plural(count, 'row')}"
     if left_out := sum(bool(row.judgement.ratio) for row in comparison.rows) - count:
         subject += f" (without {plural(left_out, 'doubtful gain')})"
     if mean.verdict in _CHANGED:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from perfkit._quantities import Scale, format_change, format_percent, format_seconds, plural
 from perfkit.judge.comparison import ComparedRow, Comparison
-from perfkit.judge.verdict import Verdict
+from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.report import cells, commands
 from perfkit.report.headline import headline, metrics_cell, outcome_cell
 from perfkit.report.model import Cell, Column, Line, Report, Table
@@ -23,7 +23,7 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     rows = [row for row in comparison.worst_first() if not _skipped_on_both_sides(row)]
     rows.sort(key=lambda row: row.verdict is not Verdict.BROKEN and not _is_news(row))
     names = cells.candidate_cells([row.row for row in rows])
-    floors = any(row.judgement.floor_ratio for row in rows)
+    floors = any(row.judgement.floor_ratio or row.judgement.total_ratio for row in rows)
     lines = [_line(name, row, floors=floors) for name, row in zip(names, rows, strict=True)]
     tables = [Table(_columns(floors=floors), lines), *([_statistics(names, rows)] if details else [])]
     differences = [f"differs: {difference}" for difference in comparison.differences]
@@ -68,10 +68,8 @@ def _columns(*, floors: bool) -> list[Column]:
 def _legend(rows: list[ComparedRow]) -> list[str]:
     summaries = [summary for row in rows for summary in (row.base_summary, row.new_summary) if summary.typical]
     legend = [cells.SPREAD_LEGEND] if summaries else []
-    if any(row.judgement.floor_ratio for row in rows):
-        legend.append("floors is the change in the fastest samples, and its interval gave the verdict")
-        if any(row.judgement.ratio and not row.judgement.floor_ratio for row in rows):
-            legend.append("a row without a change in floors was judged on the change under medians")
+    if any(row.judgement.floor_ratio or row.judgement.total_ratio for row in rows):
+        legend.append("floors is the change in the fastest samples, or in what it names; its interval gave the verdict")
     elif any(row.judgement.ratio_low for row in rows):
         legend.append("change is new over base; its interval gave the verdict")
     if any(summary.p5 is None for summary in summaries):
@@ -128,8 +126,7 @@ def _line(candidate: Cell, row: ComparedRow, *, floors: bool) -> Line:
         candidate,
         _side(row.base, row.base_summary, scale),
         _side(row.new, row.new_summary, scale),
-        _change(judgement.ratio if floors else None),
-        _change(judgement.floor_ratio if floors else judgement.ratio),
+        *(_medians_and_floors(row, judgement) if floors else (Cell(), _change(judgement.ratio))),
         Cell(cells.change_interval(judgement)),
         cells.overlap_cell(judgement.overlap),
         outcome_cell(row),
@@ -146,8 +143,18 @@ def _line(candidate: Cell, row: ComparedRow, *, floors: bool) -> Line:
     )
 
 
-def _change(ratio: float | None) -> Cell:
-    return Cell(format_change(ratio) if ratio and ratio > 0 else "")
+def _medians_and_floors(row: ComparedRow, judgement: Judgement) -> tuple[Cell, Cell]:
+    """A row that was not judged on its floors says what it was judged on."""
+    if not row.row.is_timed:
+        return Cell(), _change(judgement.ratio, "value ")
+    if row.paired:
+        return Cell(), _change(judgement.ratio, "paired ")
+    judged = _change(judgement.total_ratio, "totals ") if judgement.total_ratio else _change(judgement.floor_ratio)
+    return _change(judgement.ratio), judged
+
+
+def _change(ratio: float | None, label: str = "") -> Cell:
+    return Cell(label + format_change(ratio) if ratio and ratio > 0 else "")
 
 
 def _side(row: Row | None, summary: Summary, scale: Scale) -> Cell:
