@@ -46,7 +46,7 @@ def test_memory_and_the_first_call_are_in_the_headline_unless_they_echo_the_time
     compiles = with_cold(steady(1e-3, "compiles"), 0.01), with_cold(steady(2e-3, "compiles"), 0.5)
     echoes = with_cold(steady(0.1, "echoes"), 0.1), with_cold(steady(0.2, "echoes"), 0.2)
     text = table(grown, noise, compiles, echoes)
-    assert text.startswith("2 slower, 1 with slower first call, 1 with more memory, 2 same\n")
+    assert text.startswith("2 slower, 2 same; 1 with slower first call, 1 with more memory\n")
     assert ("more memory (1.00 MiB → 8.00 MiB)" in text, text.count("slower first call (")) == (True, 1)
     rows = compared(*sides(grown, noise)).rows
     assert (codes(rows["grown"]), codes(rows["noise"])) == (["memory-changed"], [])
@@ -55,8 +55,9 @@ def test_memory_and_the_first_call_are_in_the_headline_unless_they_echo_the_time
 def test_a_changed_output_is_no_plain_win():
     pairs = pair("cheat", 0.1, notes=[Note("outputs-differ", "it is 1, not 2")]), pair("a"), pair("b")
     text = table(*pairs)
-    assert text.startswith("1 with changed output, 1 faster, 2 same\n")
+    assert text.startswith("1 with changed output; 1 faster, 2 same\n")
     assert ("faster, changed output" in text, "× faster" in text) == (True, False)
+    assert text.index("it is 1, not 2") < text.index("`random = true`")
     assert 'class="good"' not in compared(*sides(*pairs), "--format", "html").out
 
 

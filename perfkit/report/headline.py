@@ -17,10 +17,11 @@ _METRIC_WORDS = {
     "cold": ("slower first call", "faster first call"),
 }
 _CHANGED = (Verdict.SLOWER, Verdict.FASTER)
+_WORST = (Verdict.BROKEN, Verdict.SLOWER, Verdict.REMOVED)
 _UNREMARKABLE = (Verdict.SAME, Verdict.INCONCLUSIVE, Verdict.SKIPPED)
 _CHANGED_OUTPUT, _FAILS_ON_BOTH = "changed output", "not judged"
 # A first call pays the time per call too, and up to a few times that while the caches are cold.
-_ECHO = 3
+_ECHO = 5
 
 
 def outcome_cell(row: ComparedRow) -> Cell:
@@ -66,18 +67,18 @@ def headline(comparison: Comparison) -> list[str]:
 
 
 def _counts(comparison: Comparison) -> str:
-    """Worst first, with what else changed right after the bad verdicts."""
-    first, besides, rest = Counter[str](), Counter[str](), Counter[str]()
-    for row in comparison.worst_first():
+    """Changed outputs, then the verdicts with the worst first, then the other metrics that changed."""
+    outputs, verdicts, metrics = Counter[str](), Counter[str](), Counter[str]()
+    for row in sorted(comparison.worst_first(), key=lambda row: row.verdict not in _WORST and not row.fails):
         word = outcome_cell(row).text.removesuffix(f", {_CHANGED_OUTPUT}")
         if word == _FAILS_ON_BOTH:
             both = row.base is not None and row.base.status is not Status.SKIPPED
-            besides[f"{word} ({'failing on both sides' if both else 'skipped before, failing now'})"] += 1
-        else:
-            (first if row.verdict in (Verdict.BROKEN, Verdict.SLOWER, Verdict.REMOVED) else rest)[word] += 1
-        besides.update([f"with {_CHANGED_OUTPUT}"] * row.outputs_differ)
-        besides.update(f"with {words}" for words in _changed_metrics(row).values())
-    return ", ".join(f"{count} {word}" for counts in (first, besides, rest) for word, count in counts.items())
+            word += " (failing on both sides)" if both else " (skipped before, failing now)"
+        verdicts[word] += 1
+        outputs.update([f"with {_CHANGED_OUTPUT}"] * row.outputs_differ)
+        metrics.update(f"with {words}" for words in _changed_metrics(row).values())
+    parts = (", ".join(f"{count} {word}" for word, count in counts.items()) for counts in (outputs, verdicts, metrics))
+    return "; ".join(filter(None, parts))
 
 
 def _resolution(comparison: Comparison) -> str | None:

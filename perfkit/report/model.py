@@ -31,6 +31,7 @@ class Column:
     # Where width is short, columns move to a second line in this order, each with its label. 0 never moves.
     fold: int = 0
     label: str | None = None  # by default the title
+    prose: bool = False  # too long to stand beside the figures on a page
 
 
 @dataclass

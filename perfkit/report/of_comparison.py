@@ -8,12 +8,13 @@ from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.report import cells, commands
 from perfkit.report.headline import headline, metrics_cell, outcome_cell
 from perfkit.report.model import Cell, Column, Line, Report, Table
-from perfkit.results.model import Result, Row, Status
+from perfkit.results.model import Note, Result, Row, Status
 from perfkit.stats.summary import Summary
 from perfkit.suite import existing
 
 # A row with one of these is never folded away.
 _ALARMING = ("outputs-differ", "counters-differ", "leaks", "lazy-result", "work-outlives-call", "first-call-only")
+_MAY_VARY = Note("may-vary", "if the output is meant to vary from run to run, give the benchmark `random = true`")
 # A table says the same in its own columns.
 _TABULATED = ("memory-changed",)
 
@@ -25,6 +26,9 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     names = cells.candidate_cells([row.row for row in rows])
     floors = any(row.judgement.floor_ratio or row.judgement.total_ratio for row in rows)
     lines = [_line(name, row, floors=floors) for name, row in zip(names, rows, strict=True)]
+    if not existing.split(comparison.new.suite.source or "")[0]:  # only a TOML suite has that key
+        for row, line in zip(rows, lines, strict=True):
+            line.notes += [_MAY_VARY] * row.outputs_differ
     tables = [Table(_columns(floors=floors), lines), *([_statistics(names, rows)] if details else [])]
     differences = [f"differs: {difference}" for difference in comparison.differences]
     caveats = [note.message for note in comparison.notes]
@@ -33,8 +37,6 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
         candidates = ", ".join(dict.fromkeys(row.candidate or row.case for row in hidden))
         caveats.append(f"not shown, as skipped on both sides: {plural(len(hidden), 'row')} of {candidates}")
-    if any(row.outputs_differ for row in rows) and not existing.split(comparison.new.suite.source or "")[0]:
-        caveats.append("if a benchmark's output is meant to vary from run to run, give it `random = true`")
     sides = [(name, side) for row in rows for name, side in (("base", row.base), ("new", row.new)) if side and details]
     return Report(
         title=_title(comparison),
@@ -61,7 +63,7 @@ def _columns(*, floors: bool) -> list[Column]:
         Column("interval", right=True, fold=4),
         Column("p5–p95", fold=3),
         Column("verdict"),
-        Column("also", fold=1),
+        Column("also", fold=1, prose=True),
     ]
 
 
@@ -79,7 +81,7 @@ def _legend(rows: list[ComparedRow]) -> list[str]:
     same = [side for row in rows if row.verdict is Verdict.SAME for side in (row.base, row.new) if side]
     if watched := min(filter(None, (side.figure("watched") for side in same)), default=None):
         legend.append(
-            f"`same` rows were watched for {format_seconds(watched)} or more without a pause; "
+            f"rows that are the same were watched for {format_seconds(watched)} or more without a pause; "
             "a cost that comes more rarely can go unseen, and --soak lengthens the watch"
         )
     return legend
