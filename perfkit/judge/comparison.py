@@ -8,14 +8,15 @@ from statistics import geometric_mean
 from typing import Any
 
 from perfkit._errors import PerfkitError
-from perfkit._quantities import format_bytes, format_percent
+from perfkit._quantities import format_bytes
 from perfkit.judge.differences import differences
 from perfkit.judge.doubts import counter_doubts, doubts_about, resource_doubts
+from perfkit.judge.methods import allow_for_the_method
 from perfkit.judge.metrics import MetricChange, judge_metrics
 from perfkit.judge.paired import judge_paired, withhold_if_work_is_untimed
 from perfkit.judge.policy import Policy
 from perfkit.judge.ranges import judge_by_ranges, too_little
-from perfkit.judge.separate import has_no_floor, judge_separate
+from perfkit.judge.separate import judge_separate
 from perfkit.judge.verdict import Judgement, Verdict, notes_to_dicts
 from perfkit.machine.identity import unlike_hardware
 from perfkit.results.metrics import KINDS
@@ -31,8 +32,6 @@ RECORDED_APART = Note(
 _MISLEADING = (
     "lazy-result", "work-outlives-call", "first-call-only", "rare-slow-calls", "floor-misleads", "method-differs",
 )  # fmt: skip
-# A newer method of measuring can take this share off the time of a tight loop.
-_METHOD_GAIN = 0.2
 _ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
 _ABSENT = {"status": None, **Summary()._asdict()}
 
@@ -244,23 +243,8 @@ class _RowJudge:
         blocks = self._base.blocks.get(base.case, ()), self._new.blocks.get(new.case, ())
         judgement = withhold_if_work_is_untimed(judge_separate(base, new, *blocks, threshold), base, new)
         if self._base.tool == self._new.tool and self._base.method != self._new.method:
-            self._allow_for_the_method(base, new, judgement, threshold)
+            allow_for_the_method(judgement, base, new, threshold, base_is_older=self._base.method < self._new.method)
         return judgement
-
-    def _allow_for_the_method(self, base: Row, new: Row, judgement: Judgement, threshold: float) -> None:
-        """What a change in perfkit's own method can explain is no change in the code."""
-        low, high, centre = (ratio or 1 for ratio in (judgement.ratio_low, judgement.ratio_high, judgement.estimate))
-        if self._new.method < self._base.method:
-            high, centre = 1 / low, 1 / centre
-        remaining = max(high, centre * (1 + threshold)) / (1 - _METHOD_GAIN)
-        if any(has_no_floor(row) or row.runtime.get("waits_for_result") for row in (base, new)):
-            cause = "one run timed this row's waits and rare costs, which an older perfkit missed"
-        elif judgement.verdict in (Verdict.SLOWER, Verdict.FASTER) and centre < 1 <= remaining:
-            cause = f"an older perfkit read up to {format_percent(_METHOD_GAIN)} more for the same code"
-        else:
-            return
-        judgement.verdict = Verdict.INCONCLUSIVE
-        judgement.notes = [Note("method-differs", f"{cause}; record both runs with this version")]
 
     def _incomparable(self, base: Row, new: Row) -> list[Note]:
         notes = []
