@@ -14,7 +14,7 @@ from perfkit.commands.ab import SIDES, Contest, cases_on, stage_sides
 from perfkit.commands.profile import only_case
 from perfkit.commands.recording import blank_result, new_recording
 from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
-from perfkit.judge.profiles import Difference, K, Level, differences, levels
+from perfkit.judge.profiles import Difference, K, Level, differences, levels, totals, unexplained
 from perfkit.measure.profiling import LEAST_OPERATION, Profiler, is_harness, profiling
 from perfkit.measure.progress import Observer, Position
 from perfkit.processes.workspace import Workspace
@@ -48,10 +48,7 @@ class Calls:
     blocks: list[dict[Function, Level]] = field(default_factory=list)
     edges: list[dict[tuple[Function, Function], Level]] = field(default_factory=list)  # the time within each call
     lines: dict[Function, int] = field(default_factory=dict)
-
-    @property
-    def total(self) -> float:
-        return median([sum(level.typical for level in block.values()) for block in self.blocks] or [0])
+    total: float = 0.0
 
     def own(self, function: Function) -> float:
         return median(block.get(function, Level()).typical for block in self.blocks)
@@ -73,7 +70,14 @@ class ProfileComparison:
     operations: dict[Function, list[Difference[str]]] = field(default_factory=dict)
     touched: set[Function] = field(default_factory=set)
     notes: list[Note] = field(default_factory=list)
+    unexplained: float = 0.0
     interrupted: bool = False
+
+    def judge(self, threshold: float) -> None:
+        base, new = self.base.blocks[: len(self.new.blocks)], self.new.blocks
+        self.base.total, self.new.total = totals(base, new)
+        self.changed = differences(base, new, threshold)
+        self.unexplained = unexplained(base, new, self.changed, threshold)
 
 
 def compare_profiles(suite: Suite, contest: Contest, settings: Settings, observer: Observer) -> ProfileComparison:
@@ -95,12 +99,16 @@ def compare_profiles(suite: Suite, contest: Contest, settings: Settings, observe
                 comparison.candidate, threshold = profiler.row.candidate, Policy().threshold_for(profiler.row)
                 rounds = settings.rounds or max(2, min(_ROUNDS, int(_BLOCK_SECONDS / profiler.call_seconds) // 2 * 2))
                 _time_functions(comparison, profiler, sides, rounds, settings, observer)
-                comparison.changed = differences(base.blocks, new.blocks, threshold)
+                comparison.judge(threshold)
+                if comparison.unexplained and not (settings.blocks or settings.budget):
+                    observer.say("no function accounts for much of the change yet, so there will be more blocks")
+                    _time_functions(comparison, profiler, sides, rounds, settings, observer)
+                    comparison.judge(threshold)
                 _time_operations(comparison, profiler, sides, rounds)
         except KeyboardInterrupt:
             if len(new.blocks) < 2:
                 raise
-            comparison.changed = differences(base.blocks[: len(new.blocks)], new.blocks, threshold)
+            comparison.judge(threshold)
             comparison.interrupted = True
             comparison.notes.append(Note("interrupted", f"the run was interrupted after {len(new.blocks)} blocks"))
         if sides[0].place.root and sides[1].place.root:
@@ -182,6 +190,6 @@ def _time_operations(comparison: ProfileComparison, profiler: Profiler, sides: l
         for key in (key for key in base | new if key[0] == function and key[1]):
             old, now = base.get(key, Level()), new.get(key, Level())
             if any(level.typical > LEAST_OPERATION * level.calls for level in (old, now)):
-                parts.append(Difference(key[1], old.typical, now.typical, 0, old.calls, now.calls))
+                parts.append(Difference(key[1], old.typical, now.typical, old.calls, now.calls))
         large = (part for part in parts if part.change / change.change >= _LEAST_SHARE)
         comparison.operations[function] = sorted(large, key=lambda part: -abs(part.change))

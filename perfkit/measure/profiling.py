@@ -1,6 +1,7 @@
 """Profiling one row's timed statements, in workers like those that time it."""
 
 import contextlib
+import functools
 import marshal
 import os
 from collections.abc import Iterator, Sequence
@@ -24,8 +25,7 @@ Statistics = dict[tuple[str, int, str], Any]
 
 # An operation that takes less cannot be told from the cost of stepping through its function.
 LEAST_OPERATION = 2e-6
-
-_HARNESS_BUILTINS = ("builtins.exec", "builtins.eval", "_lsprof.Profiler")
+_PLUMBING_DEPTH = 4
 
 
 class Profiler:
@@ -107,12 +107,15 @@ def is_harness(file: str) -> bool:
 
 
 def _without_harness(statistics: Statistics) -> Statistics:
-    def is_ours(function: tuple[str, int, str]) -> bool:
-        file, _, name = function
+    @functools.cache
+    def is_ours(function: tuple[str, int, str], depth: int = 0) -> bool:
+        """Also the plumbing that only we call. A builtin that a workload's `call` calls is the benchmark itself."""
+        file, _, _ = function
+        if file != "~" and os.path.basename(file) != "contextlib.py":
+            return is_harness(file)
         callers = statistics[function][4] if function in statistics else ()
-        if any(builtin in name for builtin in _HARNESS_BUILTINS):
-            return all(map(is_ours, callers))
-        return is_harness(file)
+        is_benchmark = file == "~" and any(name == "call" for _, _, name in callers)
+        return not is_benchmark and depth < _PLUMBING_DEPTH and all(is_ours(caller, depth + 1) for caller in callers)
 
     return {
         function: (*entry[:4], {caller: figures for caller, figures in entry[4].items() if not is_ours(caller)})

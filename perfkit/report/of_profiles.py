@@ -10,6 +10,7 @@ from perfkit.report.html.figures import Card, Section
 from perfkit.report.html.flames import flame_graph
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.report.pages import Page
+from perfkit.results.model import Note
 
 _SHOWN = 20
 _LEGEND = [
@@ -22,7 +23,7 @@ def profiles_page(comparison: ProfileComparison) -> Page:
     def document() -> dict[str, Any]:
         totals = {"base": comparison.base.total, "new": comparison.new.total}
         row = {"case": comparison.case, "candidate": comparison.candidate, **totals, "functions": _entries(comparison)}
-        return {"notes": notes_to_dicts(comparison.notes), "rows": [row]}
+        return {"notes": notes_to_dicts(_notes(comparison)), "rows": [row]}
 
     def sections() -> list[Section]:
         sides = {"new": comparison.new, "base": comparison.base}
@@ -31,6 +32,14 @@ def profiles_page(comparison: ProfileComparison) -> Page:
         return [Section("Flame graphs", explanation, cards, leads=True)]
 
     return Page(lambda: _report(comparison), document, sections)
+
+
+def _notes(comparison: ProfileComparison) -> list[Note]:
+    message = (
+        f"{_signed(comparison.unexplained)} a call belongs to no listed function: it is spread thinly or lost in "
+        "the noise, which more --blocks would reduce"
+    )
+    return [*comparison.notes, *([Note("unplaced", message)] if comparison.unexplained else [])]
 
 
 def _callers(comparison: ProfileComparison) -> dict[Function, Function]:
@@ -90,7 +99,7 @@ def _report(comparison: ProfileComparison) -> Report:
         f"under the profiler a call took {format_seconds(base.total)} at {base.label} and {format_seconds(new.total)} "
         f"at {new.label} ({format_change(new.total / (base.total or 1))}), in {plural(len(new.blocks), 'block')}"
     ]
-    caveats = [note.message for note in comparison.notes]
+    caveats = [note.message for note in _notes(comparison)]
     report = Report(f"profile of {comparison.case} against {base.label}", context, caveats=caveats)
     if not entries:
         report.summary = ["no function's time changed beyond the noise and the threshold"]
