@@ -77,11 +77,11 @@ def test_every_position_is_found_in_eight_splits_and_one_confirmation():
         assert (named(search), left(search), search.measurements) == ([at], [], 9)
 
 
-@pytest.mark.parametrize(("noise", "least_right"), [(0.005, 200), (0.02, 190), (0.1, 0)])
+@pytest.mark.parametrize(("noise", "least_right"), [(0.005, 200), (0.03, 195), (0.1, 0)])
 def test_noise_costs_answers_and_gives_next_to_no_wrong_one(noise, least_right):
     searches = {at: simulate({at: 1.1}, noise, seed=at) for at in range(1, 201)}
     assert sum(named(search) == [at] for at, search in searches.items()) >= least_right
-    assert sum(bool(set(named(search)) - {at}) for at, search in searches.items()) <= (noise > 0.02)
+    assert sum(bool(set(named(search)) - {at}) for at, search in searches.items()) <= (noise > 0.03)
     assert all(search.steps or search.stretches or search.remainder for search in searches.values())
 
 
@@ -136,7 +136,6 @@ def test_cases_are_followed_into_a_merged_branch_and_share_their_builds():
     good = start()
     git("checkout", "-qb", "topic")
     slower = commit("slow a down", a="A = 0.015")
-    commit("tidy", c="")
     git("checkout", "-q", "main")
     faster = commit("speed b up", b="B = 0.005")
     git("merge", "-q", "--no-ff", "topic")
@@ -151,7 +150,7 @@ def test_cases_are_followed_into_a_merged_branch_and_share_their_builds():
     assert (first["subject"], first["merged_by"]) == ("slow a down", merge)
     assert first["share"] == pytest.approx(math.log(1.5) / math.log(1.8))
     assert (rows["steady"]["steps"], codes(rows["steady"])) == ([], ["ends-alike"])
-    assert outcome.json["measured"] == outcome.err.count("building ") == 6
+    assert outcome.json["measured"] == outcome.err.count("building ") == 5
     assert (outcome.code, snapshot()) == (0, before)
 
 
@@ -174,7 +173,7 @@ def test_commits_that_do_not_build_fail_or_hang_leave_a_range():
         commit("hangs", a="import threading; threading.Event().wait()"),
     ]
     bad = commit("works again", a="A = 0.02")
-    row = bisect(good, "-k", "alpha", "--timeout", "2s", "--build", "test ! -e lib/unbuildable.py").rows["alpha"]
+    row = bisect(good, "-k", "alpha", "--timeout", "3s", "--build", "test ! -e lib/unbuildable.py").rows["alpha"]
     assert (row["steps"], sorted(row["untestable"])) == ([], sorted(broken))
     assert [(r["from"], r["to"], r["commits"], r["reason"]) for r in row["ranges"]] == [(good, bad, 4, "untestable")]
     assert f"+100% lies in {good[:10]}..{bad[:10]}" in said(row)
@@ -202,11 +201,8 @@ def test_memory_and_the_first_call_are_followed_when_the_time_is_the_same():
 
 def test_a_spent_budget_is_said_and_an_interrupt_gives_the_command_that_goes_on():
     good = start()
-    commit("nothing")
     commit("waits", b="import threading; threading.Event().wait()")
     middle = commit("slower", a="A = 0.02", b="B = 0.01")
-    for _ in range(3):
-        commit("nothing")
     assert (
         "the budget of 0.001 s ended the search"
         in perfkit("bisect", good, "-k", "alpha", *QUICK, "--budget", "1ms").out

@@ -24,7 +24,7 @@ _BUDGET_SHARE = 0.25
 # A commit is taken to hang after this many times as long as both ends took, and never sooner than this in seconds.
 _PATIENCE = 10
 # A split is checked by all that follows, so it gets this share of the blocks that the verdict on the ends took.
-_BLOCKS_SHARE, _FEWEST_BLOCKS = 0.7, 4
+_BLOCKS_SHARE, _FEWEST_BLOCKS = 0.5, 4
 _GROWTH = 2.5  # of the blocks, each time that a measurement leaves doubt
 _KEPT_NOTES = ("outputs-differ", "unsettled", "lazy-result", "work-outlives-call", "first-call-only")
 

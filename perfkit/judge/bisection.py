@@ -57,6 +57,7 @@ class Lead:
     effort: int = 0
     merge: Step | None = None  # that brought this range in
     is_guess: bool = False  # `change` is the merge's, and this branch has not been measured yet
+    origin: "Lead | None" = None  # the range whose change this half seemed to hold
 
 
 class Search:
@@ -64,7 +65,6 @@ class Search:
         self._graph, self.whole = graph, whole
         self.least = min(math.log1p(threshold), _LEAST_SHARE * whole.size)
         self.leads = [Lead(line, whole)]
-        self._second_try = [Lead(line, whole, effort=1)]
         self.untestable: list[str] = []
         self._steps: list[Step] = []
         self._stretches: list[Stretch] = []
@@ -107,9 +107,7 @@ class Search:
         elif parts[0] and parts[1]:
             self._split(lead, commits[1], parts[0], parts[1])
         elif not self._try_harder(lead):
-            self._stretches.append(_stretch(lead, "unsettled"))
-        if self._second_try and not (self.leads or self._steps or self._stretches):
-            self.leads.append(self._second_try.pop())  # the trail ended in nothing, so one of its splits was wrong
+            self._give_up(lead)
 
     def _middle(self, line: list[str]) -> str | None:
         """Beside a broken stretch its edges are looked for first, and then a few commits inside it."""
@@ -132,31 +130,53 @@ class Search:
             self.leads.append(replace(lead, effort=lead.effort + 1))
         return lead.effort < MOST_EFFORT
 
+    def _go_back(self, lead: Lead) -> None:
+        """The range turned out to hold no change, so the split that led to it is measured again."""
+        if lead.origin and not self._try_harder(lead.origin):
+            self._give_up(lead.origin)
+
+    def _give_up(self, lead: Lead) -> None:
+        self._stretches.append(_stretch(lead, "unsettled"))
+
     def _split(self, lead: Lead, middle: str, left: Change, right: Change) -> None:
         index = lead.line.index(middle)
-        halves = [(lead.line[: index + 1], left), (lead.line[index:], right)]
-        followed = [Lead(line, change, merge=lead.merge) for line, change in halves if self._matters(change)]
-        # Beside a half that plainly holds most of the change, noise in the other is not worth more blocks.
-        slight = max((half.change.size for half in followed), default=0) / 2
-        unclear = [c for c in (left, right) if not (self._matters(c) or self._is_flat(c, lead) or c.size < slight)]
-        # Before a range is given up, it is measured once more.
-        if (unclear or not (followed or lead.effort)) and self._try_harder(lead):
+        halves = [
+            Lead(lead.line[: index + 1], left, merge=lead.merge),
+            Lead(lead.line[index:], right, merge=lead.merge),
+        ]
+        small, large = sorted(halves, key=lambda half: half.change.size)
+        both, expected = left.centre + right.centre, lead.change.centre
+        if self._matters(small.change) and self._matters(large.change):
+            self.leads += [small, large]
+        elif self._stands_out(large.change, small.change, lead):
+            self.leads.append(replace(large, origin=lead))
+        elif lead.origin and both / expected < _LEAST_SHARE and not self._matters(large.change):
+            self._go_back(lead)
+        elif self._try_harder(lead):
             return
-        self.leads += sorted(followed, key=lambda half: half.change.size)
-        if followed:
-            return
-        if unclear:
-            self._stretches.append(_stretch(lead, "unsettled"))
-        elif abs(left.centre + right.centre) >= self.least:
+        elif self._matters(large.change):
+            self.leads.append(replace(large, origin=lead))
+        elif not all(self._is_flat(change, lead) for change in (left, right)) and abs(both) >= self.least:
+            self._give_up(lead)
+        elif abs(both) >= self.least:
             self._stretches.append(_stretch(lead, "gradual"))
+
+    def _stands_out(self, large: Change, small: Change, lead: Lead) -> bool:
+        """Whether one half plainly holds the change. Later splits check that, so it need not be certain."""
+        if self._matters(large) and self._is_flat(small, lead):
+            return True
+        is_likely = large.centre / lead.change.centre > 0.5 and large.size > max(self.least, large.margin / 2)
+        return is_likely and small.size < large.size / 2
 
     def _confirm(self, lead: Lead, change: Change | None) -> None:
         """This measurement had no part in choosing the commit, so its interval is a fair one."""
         before, commit = lead.line[0], lead.line[-1]
         falls_short = change and change.size < lead.change.size / 2 and lead.effort < MOST_EFFORT
         if not (change and self._bears_out(change, lead)) or falls_short:
-            if not self._try_harder(lead) and not (change and self._is_flat(change, lead)):
-                self._stretches.append(_stretch(lead, "unsettled"))
+            if change and self._is_flat(change, lead):
+                self._go_back(lead)
+            elif not self._try_harder(lead):
+                self._give_up(lead)
         elif before not in self._graph.parents(commit):
             reason: Reason = "untestable" if len(lead.line) > 2 else "other-branch"
             self._stretches.append(_stretch(replace(lead, change=change), reason))
@@ -188,4 +208,7 @@ class Search:
 
 
 def _stretch(lead: Lead, reason: Reason) -> Stretch:
+    """The smallest range around the lead that surely holds its change."""
+    while lead.origin and not lead.change.is_certain:
+        lead = lead.origin
     return Stretch(lead.line[0], lead.line[-1], len(lead.line) - 1, lead.change, reason)
