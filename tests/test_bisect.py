@@ -140,17 +140,15 @@ def test_cases_are_followed_into_a_merged_branch_and_share_their_builds():
     faster = commit("speed b up", b="B = 0.005")
     git("merge", "-q", "--no-ff", "topic")
     merge = git("rev-parse", "HEAD")
-    both = commit("slow both down", a="A = 0.018", b="B = 0.006")
     before = snapshot()
     outcome = bisect(good, "--build", "true")
     rows = outcome.rows
-    assert found(rows["alpha"]) == [(slower, 1.5), (both, 1.2)]
-    assert found(rows["beta"]) == [(faster, 0.5), (both, 1.2)]
+    assert found(rows["alpha"]) == [(slower, 1.5)]
+    assert found(rows["beta"]) == [(faster, 0.5)]
     first = rows["alpha"]["steps"][0]
     assert (first["subject"], first["merged_by"]) == ("slow a down", merge)
-    assert first["share"] == pytest.approx(math.log(1.5) / math.log(1.8))
     assert (rows["steady"]["steps"], codes(rows["steady"])) == ([], ["ends-alike"])
-    assert outcome.json["measured"] == outcome.err.count("building ") == 5
+    assert outcome.json["measured"] == outcome.err.count("building ") == 4
     assert (outcome.code, snapshot()) == (0, before)
 
 

@@ -140,10 +140,8 @@ class Search:
 
     def _split(self, lead: Lead, middle: str, left: Change, right: Change) -> None:
         index = lead.line.index(middle)
-        halves = [
-            Lead(lead.line[: index + 1], left, merge=lead.merge),
-            Lead(lead.line[index:], right, merge=lead.merge),
-        ]
+        parts = (lead.line[: index + 1], left), (lead.line[index:], right)
+        halves = [Lead(line, change, merge=lead.merge) for line, change in parts]
         small, large = sorted(halves, key=lambda half: half.change.size)
         both, expected = left.centre + right.centre, lead.change.centre
         if self._matters(small.change) and self._matters(large.change):
