@@ -13,7 +13,7 @@ from perfkit.suite.loading import load_suite
 from perfkit.suite.model import definition_hash
 from perfkit.suite.selection import select
 
-BRIEFLY = ("--blocks", 1, "--rounds", 2, "--soak", 0, "--format", "json")
+BRIEFLY = ("--blocks", 1, "--rounds", 2, "--soak", 0, "--warmup-time", 0, "--format", "json")
 CONFIG = """
 {
     // asv allows comments, and a comma at the end.

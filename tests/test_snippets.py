@@ -231,12 +231,13 @@ def test_memory_and_page_faults_are_per_call():
 def test_a_fresh_sample_is_the_first_call_in_an_interpreter_that_has_imported_nothing(clock):
     write("slow.py", "import clock; clock.spend(0.5)")
     rows = measure("""
-        [benchmarks.imports]
+        [defaults]
         fresh = true
+        warmup_time = 0
+        [benchmarks.imports]
         setup = "import clock, sys; bare = not {'numpy', 'json', 're'} & set(sys.modules)"
         run = "import slow; clock.spend(bare)"
         [benchmarks.memoised]
-        fresh = true
         inputs.x = "np.ones(3)"
         setup = "import clock, functools; f = functools.cache(lambda: clock.spend(2) or x.sum())"
         run = "f()"

@@ -88,7 +88,7 @@ def load(origin: str, start: Path) -> Suite:
         notices.append("asv's environments, matrix and build commands are not used: what is installed here is")
     top = _project_top(path if path.is_dir() else path.parent)
     if _has_compiled_code(top):
-        notices.append("this project has compiled code, so give `ab` a --build command that builds it in place")
+        notices.append("this project has compiled code; to compare its revisions, give `ab` a --build command")
     if kind == "asv" and path == top:
         top = top.parent
     target = path.relative_to(top).as_posix()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from perfkit.results.masking import mask
+from perfkit.results.masking import mask_name
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.source import Source
 from perfkit.worker.protocol import Place, Program, Snippet
@@ -96,7 +96,7 @@ class Case:
     @property
     def name(self) -> str:
         listed = ",".join(f"{name}={spell(value)}" for name, value in self.params.items())
-        return mask(f"{self.benchmark.name}[{listed}]") if listed else self.benchmark.name
+        return mask_name(f"{self.benchmark.name}[{listed}]" if listed else self.benchmark.name)
 
 
 def spell(value: Any) -> str:

@@ -24,9 +24,8 @@ class Wrong(Exception):
 class Workload:
     """A kind of benchmark implements `set_up` and `call`. Everything else has a default."""
 
-    # Untimed work before every call, each of which is then timed alone, and before every sample.
+    # Untimed work before every call, each of which is then timed alone.
     before: Callable[[], object] | None = None
-    before_sample: Callable[[], object] | None = None
     # A number of calls in each sample that perfkit must keep to.
     calls_per_sample: int | None = None
     # Each call runs in a new process, so there is no first call and no state to watch.

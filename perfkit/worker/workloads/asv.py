@@ -223,13 +223,16 @@ class Implementation(Workload):
             first = loop(1)[0]
         if _COSTLY_SETUP * first > setup_seconds:
             return False
+        # The first set-up and the first call in a process may pay for caches that outlive both.
+        start = clock.now()
+        benchmark.redo_setup()
+        if clock.now() - start < SLOW_CALL:
+            return False
+        first = min(first, loop(1)[0])
         try:
             later = min(loop(1)[0] for _ in range(3))
         except Exception:
             return False
-        if first > _ALIKE * later:  # the first call in a process may pay for more than its state
-            benchmark.redo_setup()
-            first = loop(1)[0]
         return later / _ALIKE <= first <= _ALIKE * later
 
     @contextlib.contextmanager
