@@ -135,7 +135,7 @@ def test_merge_refuses_duplicates_gaps_and_unlike_machines_unless_told(parts, re
     )
 
 
-def test_merged_runs_are_compared_with_all_their_processes():
+def test_merged_runs_are_judged_by_how_far_whole_runs_scatter():
     for name, level in {"a1": 0.9, "a2": 1.1, "b1": 1.0, "b2": 1.25}.items():
         part = result(steady(level, blocks=20), recording=name, controls=[1.0] * 20)
         part.suite.text = ""
@@ -144,7 +144,7 @@ def test_merged_runs_are_compared_with_all_their_processes():
         perfkit("merge", f"{side}1", f"{side}2", "-o", side)
     assert perfkit("compare", "a1", "b1", "--format", "json").rows["work"]["verdict"] == "slower"
     merged = perfkit("compare", "a", "b", "--format", "json").rows["work"]
-    assert (merged["base"]["processes"], merged["new"]["processes"]) == (40, 40)
+    assert (merged["verdict"], merged["new"]["processes"], merged["ratio_high"] > 2) == ("inconclusive", 40, True)
 
 
 def test_resume_finishes_an_interrupted_run_and_keeps_what_it_had():
