@@ -55,7 +55,8 @@ def _benchmark(kind: str, target: str, timeout: float | None, found: Found) -> B
         update={"params": [found.params], "timeout": found.timeout or timeout, "tags": list(found.tags)}
     )
     program = protocol.Program(kind, Discovered(target, found), shared=f"{kind}: {found.module}")
-    return Benchmark(found.name, table, None, None, (Entry(Candidate("python"), program),), found.title)
+    title = f"cannot be imported: {found.error}" if found.error else found.title
+    return Benchmark(found.name, table, None, None, (Entry(Candidate("python"), program),), title, bool(found.error))
 
 
 def _list(kind: str, target: str, site: Site, unwanted: list[str]) -> list[Found]:

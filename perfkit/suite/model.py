@@ -46,6 +46,7 @@ class Benchmark:
     transfer: Snippet | None
     entries: tuple[Entry, ...]
     title: str | None = None
+    is_failed_module: bool = False  # it stands for whatever benchmarks the module has
     sweeps_threads: bool = False  # each case takes its `threads` from the parameter of that name
 
 

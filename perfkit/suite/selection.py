@@ -118,9 +118,14 @@ def _refuse_twins(suite: Suite, cases: list[Case]) -> None:
 
 
 def _matching(cases: list[Case], patterns: tuple[str, ...]) -> list[Case]:
-    """A pattern that is part of no name may be part of a title."""
+    """A pattern that is part of no name may be part of a title, or name something in a module that failed."""
     names, wanted = [case.name for case in cases], set[str]()
     for pattern in patterns:
-        titled = [case.name for case in cases if pattern in (case.benchmark.title or "")]
-        wanted.update(titled if titled and not any(pattern in n for n in names) else matching_names(names, [pattern]))
+        others = [
+            case.name
+            for case in cases
+            if pattern in (case.benchmark.title or "")
+            or (case.benchmark.is_failed_module and pattern.startswith((f"{case.name}.", f"{case.name}::")))
+        ]
+        wanted.update(others if others and not any(pattern in n for n in names) else matching_names(names, [pattern]))
     return [case for case, name in zip(cases, names, strict=True) if name in wanted or not patterns]
