@@ -34,7 +34,7 @@ from .fresh import time_in_new_interpreter
 _PLAIN = (str, int, type(None))
 _LONGEST_LABEL = 80
 # How far a process's peak moves with what the allocator and the kernel happen to do.
-_PEAK_ERROR = 2 << 20
+_PEAK_ERROR = 512 << 10
 # A set-up is worth sparing when it takes this many calls' time, and may be spared when the calls differ this little.
 _COSTLY_SETUP, _ALIKE = 3, 1.1
 _SETUP_REUSED = (
