@@ -112,7 +112,8 @@ def _judge_ends(
     if not changes:
         finding.notes = [Note("no-figure", f"it has no figure for {metric or 'time or memory'}")]
         return True
-    threshold, needed = commits.threshold_for(row.row), math.ceil(_BLOCKS_SHARE * len(row.row.processes))
+    set_ups = {process.block if process.template is None else process.template for process in row.row.processes}
+    threshold, needed = commits.threshold_for(row.row), math.ceil(_BLOCKS_SHARE * len(set_ups))
     finding.blocks = commits.settings.blocks or max(_FEWEST_BLOCKS, needed)
     finding.needs_soak = any(note.code == "judged-on-totals" for note in row.judgement.notes)
     differing = [name for name in changes if verdicts[name] in (Verdict.SLOWER, Verdict.FASTER)]

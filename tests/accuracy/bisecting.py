@@ -8,8 +8,10 @@ import json
 import os
 import random
 import re
+import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -31,11 +33,12 @@ def git(folder, *arguments, text=None):
 
 def make_history(folder, culprit):
     """The hashes of a first commit and of 256 more. Every one changes the package, and one slows it down."""
-    source = (plant(folder, 0) / "planted" / "__init__.py").read_text()
+    sources = {path.relative_to(folder).as_posix(): path.read_text() for path in plant(folder, 0).rglob("*.py")}
+    source = sources["planted/__init__.py"]
     stream = []
     for number in range(COMMITS + 1):
         amount = f"UNITS = {100 + PERCENT * (number >= culprit)}\n"
-        files = {"planted/__init__.py": f"{source}\nREVISION = {number}\n", "planted/amount.py": amount}
+        files = sources | {"planted/__init__.py": f"{source}\nREVISION = {number}\n", "planted/amount.py": amount}
         stream.append(f"commit refs/heads/main\ncommitter accuracy <accuracy@example.invalid> {10**9 + number} +0000\n")
         stream.append(f"data <<END\nchange {number}\nEND\n")
         stream += [f"M 100644 inline {name}\ndata {len(text.encode())}\n{text}\n" for name, text in files.items()]
@@ -61,12 +64,9 @@ def asv_find(folder, case, commits):
         f"import planted\nclass Work:\n    def setup(self): self.call = planted.{kind}({size})\n"
         "    def time_call(self): self.call()\n"
     )
-    # `python` offers asv's processes the folder that it runs in, so that is where the package is installed.
-    (site := scratch / "site").mkdir(exist_ok=True)
-    libraries = Path(numpy.__file__).parents[1]
-    for entry in libraries.glob("numpy*"):
-        if not (site / entry.name).exists():
-            (site / entry.name).symlink_to(entry)
+    site = f"{{env_dir}}/lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
+    libraries = " ".join(map(str, Path(numpy.__file__).parents[1].glob("numpy*")))
+    copy, link, remove = map(shutil.which, ("cp", "ln", "rm"))
     config = {
         "version": 1,
         "project": "planted",
@@ -77,15 +77,16 @@ def asv_find(folder, case, commits):
         "env_dir": str(scratch / "asv-environments"),
         "results_dir": str(folder / "asv-results"),
         "build_command": [],
-        "install_command": [f"cp -r {{build_dir}}/planted {site}"],
-        "uninstall_command": [f"rm -rf {site}/planted"],
+        "install_command": [f"{copy} -r {{build_dir}}/planted {site}", f"{link} -sf {libraries} {site}"],
+        "uninstall_command": [f"{remove} -rf {site}/planted"],
     }
-    (site / "asv.conf.json").write_text(json.dumps(config))
-    subprocess.run(["rm", "-rf", *scratch.glob("asv-environments/*/project")], check=True)  # the last trial's clone
-    python(site, "-m", "asv", "setup")
+    (scratch / "asv.conf.json").write_text(json.dumps(config))
+    for clone in scratch.glob("asv-environments/*/project"):  # the last trial's
+        shutil.rmtree(clone)
+    python(scratch, "-m", "asv", "check")  # this makes the environment
     with mock.patch.dict(os.environ, HOME=str(scratch)):  # where asv keeps its machine file
-        python(site, "-m", "asv", "machine", "--yes")
-        output, seconds = python(site, "-m", "asv", "find", f"{commits[0]}..main", "time_call")
+        python(scratch, "-m", "asv", "machine", "--yes")
+        output, seconds = python(scratch, "-m", "asv", "find", f"{commits[0]}..main", "time_call")
     found = re.search(r"Greatest regression found: (\w+)", output)
     return [commit for commit in commits if found and commit.startswith(found[1])], seconds
 

@@ -34,11 +34,12 @@ def flame_graph(comparison: ProfileComparison, side: Calls) -> str:
         title = f"{name} {box.function.file}: {format_seconds(box.seconds)}"
         if box.change:
             title += f"; own time {'+' if box.change > 0 else '-'}{format_seconds(abs(box.change))}"
-        letters = int(width / _LETTER) - 1
+        letters = int((width - 3) / _LETTER)
+        label = name if len(name) <= letters else name[: letters - 1] + "…"
         parts.append(
             f'<g><title>{escape(printable(title))}</title><rect x="{x:.1f}" y="{y}" width="{max(width - 1, 1):.1f}" '
             f'height="{_LANE - 1}" style="fill:var(--{colour})" opacity="{strength:.2f}"/>'
-            + (f'<text x="{x + 3:.1f}" y="{y + 13}">{escape(printable(name[:letters]))}</text>' if letters > 1 else "")
+            + (f'<text x="{x + 3:.1f}" y="{y + 13}">{escape(printable(label))}</text>' if letters > 2 else "")
             + "</g>"
         )
     height = _LANE * (1 + max((box.depth for box in boxes), default=0))
