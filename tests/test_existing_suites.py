@@ -332,14 +332,21 @@ def test_a_pytest_suite_runs_under_the_projects_own_settings(project):
     assert files() == before
 
 
-def test_code_that_lies_beside_its_tests_stays_each_sides_own(clock):
+def test_code_that_lies_beside_its_tests_stays_each_sides_own_and_only_data_is_compared(clock):
+    core = "from clock import spend\nclass Lazy:\n def __array__(self): raise SystemExit\ndef work(): spend({0}e-3); return [{0}]"
     write("pkg/__init__.py", "")
-    write("pkg/core.py", "from clock import spend\ndef work(): spend(1e-3)")
+    write("pkg/core.py", core.format(1))
     commit_all()
-    write("pkg/core.py", "from clock import spend\ndef work(): spend(3e-3)")
-    write("pkg/test_core.py", "from pkg.core import work\ndef test_work(benchmark): benchmark(work)")
-    outcome = perfkit("ab", "HEAD", "--suite", "pkg", *BRIEFLY)
-    assert outcome.rows["pkg/test_core.py::test_work"]["ratio"] == pytest.approx(3)
+    write("pkg/core.py", core.format(3))
+    write("pkg/test_core.py", """
+        from pkg.core import Lazy, work
+        def test_work(benchmark): benchmark(work)
+        def test_lazy(benchmark): benchmark(lambda: work() and [Lazy()])
+    """)  # fmt: skip
+    rows = perfkit("ab", "HEAD", "--suite", "pkg", *BRIEFLY).rows
+    work, lazy = (rows[f"pkg/test_core.py::test_{name}"] for name in ("work", "lazy"))
+    assert [work["ratio"], lazy["ratio"]] == pytest.approx([3, 3])
+    assert ("outputs-differ" in codes(work), "outputs-differ" in codes(lazy)) == (True, False)
 
 
 def test_interpreters_as_sides_supply_the_project_and_need_no_asv(tmp_path):

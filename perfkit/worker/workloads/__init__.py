@@ -16,6 +16,9 @@ from ..registry import WORKLOADS
 from ..timers import Finish, Loop
 from .compiling import compile_loop
 
+_DATA_MODULES = ("builtins", "collections", "datetime", "decimal", "numpy", "pandas", "scipy", "torch")
+_MOST_ITEMS = 200_000
+
 
 class Wrong(Exception):
     """The row ran, and its result is not the right one."""
@@ -112,6 +115,21 @@ def seed_generators(seed: int) -> None:
     random.seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed % 2**32)
+
+
+def if_data(value: Any) -> Any:
+    """The value if it is numbers, text or arrays, and otherwise None.
+
+    A project's benchmark may return a huge graph of objects, or a lazy array, that nobody meant to have compared.
+    """
+    pending, seen = [value], 0
+    while pending:
+        item, seen = pending.pop(), seen + 1
+        if seen > _MOST_ITEMS or type(item).__module__.partition(".")[0] not in _DATA_MODULES:
+            return None
+        if isinstance(item, list | tuple | set | frozenset | dict):
+            pending += [*item, *item.values()] if isinstance(item, dict) else item
+    return value
 
 
 def scalar(value: Any) -> Scalar:

@@ -28,7 +28,7 @@ from ..own_code import OwnCode
 from ..protocol import SLOW_CALL, Description, Figure, Figures, Open, Place
 from ..specs import Discovered, Found
 from ..timers import Finish, Loop
-from . import Workload, loop_over, seed_generators
+from . import Workload, if_data, loop_over, seed_generators
 from .fresh import time_in_new_interpreter
 
 _PLAIN = (str, int, type(None))
@@ -284,6 +284,9 @@ class Implementation(Workload):
         if math.isinf(value):
             raise ValueError(f"the benchmark's value is {value}")
         return {"tracked": Figure(str(benchmark.unit), value)}
+
+    def result(self, value: Any) -> Any:
+        return if_data(value)
 
     def variables(self) -> dict[str, Any]:
         return dict(getattr(getattr(self._benchmark.func, "__self__", None), "__dict__", {}))

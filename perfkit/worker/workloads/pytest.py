@@ -19,7 +19,7 @@ from ..own_code import OwnCode
 from ..protocol import Open, Scalar
 from ..specs import Discovered, Found
 from ..timers import Finish, Loop
-from . import Workload, Wrong, loop_over, scalar, seed_generators
+from . import Workload, Wrong, if_data, loop_over, scalar, seed_generators
 from .pytest_session import NAMES, Collection, collect, pytest
 
 _shared: list[Collection] = []
@@ -174,6 +174,9 @@ class Implementation(Workload):
 
     def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
         return _outcomes()(loop_over(self._target, lambda: self._arguments, fence, finish))
+
+    def result(self, value: Any) -> Any:
+        return if_data(value)
 
     def variables(self) -> dict[str, Any]:
         args, kwargs = self._arguments
