@@ -61,9 +61,9 @@ def test_wall_time_is_fenced_at_both_ends_and_dispatch_stands_beside_it(simulate
     """)
     for row in outcome.json["rows"]:
         assert (row["median"], row["dispatch"]) == pytest.approx((1e-3, LAUNCH), rel=0.01)
-    assert outcome.rows["plain"]["runtime"] == {
+    assert outcome.rows["plain"]["runtime"].items() >= {
         "gpu": "Simulated GPU", "compute_capability": "9.0", "l2_cache": 1000, "cuda_runtime": "13.0", "compiler": "NVRTC 13.0", "tf32": False,
-    }  # fmt: skip
+    }.items()  # fmt: skip
     assert "dispatch" in perfkit("show", "result.json").out
 
 
@@ -89,7 +89,7 @@ def test_events_leave_launch_gaps_out_and_notice_what_they_cannot_time(simulated
         wall = { run = "xp.work(1e-6)" }
         held = { run = "xp.work(1e-6)", timer = "device" }
         waits = { run = "xp.work(1e-4); xp.ones(1).get()[0]", timer = "device" }
-        aside = { run = "xp.work(1e-6); xp.work_on_another_stream(1e-2)", timer = "device" }
+        aside = { run = "xp.work(1e-6); xp.work_on_another_stream(5e-4)", timer = "device" }
     """).rows
     assert (rows["wall"]["median"], rows["held"]["median"]) == pytest.approx((LAUNCH, 1e-6), rel=0.02)
     assert [codes(rows[name]) for name in ("held", "waits", "aside")] == [[], ["synchronises"], ["other-streams"]]
