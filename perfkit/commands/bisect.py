@@ -9,7 +9,7 @@ from perfkit._errors import PerfkitError
 from perfkit._quantities import format_change, plural
 from perfkit.commands.ab import Contest
 from perfkit.commands.commits import Commits, Measurement, RowName
-from perfkit.judge.bisection import Lead, Search
+from perfkit.judge.bisection import MOST_EFFORT, Lead, Search
 from perfkit.judge.changes import TIME, Change, change_in, verdicts_of
 from perfkit.judge.verdict import Verdict
 from perfkit.measure.arms import DEFAULT_TIMEOUT
@@ -25,7 +25,7 @@ _BUDGET_SHARE = 0.25
 _PATIENCE = 10
 # A split is checked by all that follows, so it gets this share of the blocks that the verdict on the ends took.
 _BLOCKS_SHARE, _FEWEST_BLOCKS = 0.5, 4
-_GROWTH = 2.5  # of the blocks, each time that a measurement leaves doubt
+_GROWTH = 2.25  # of the blocks, each time that a measurement leaves doubt
 _KEPT_NOTES = ("outputs-differ", "unsettled", "lazy-result", "work-outlives-call", "first-call-only")
 
 
@@ -157,11 +157,11 @@ def _follow(leads: Leads, commits: Commits, observer: Observer) -> None:
     doing = f"measuring {wanted[1][:10]}" + (" again, with more blocks" if lead.effort else "")
     left = f"{plural(len(lead.line) - 1, 'commit')} left" if len(lead.line) > 2 else "one commit left to confirm"
     observer.say(f"{cases}: {left}; {doing}")
-    # A pair is measured as `ab` would, until it is clear whether half of the expected change is there.
-    threshold = math.expm1(min(lead.change.size for _, _, lead in leads) / 2)
-    blocks = _blocks([finding for finding, _, _ in leads], lead.effort) if lead.effort or len(wanted) > 2 else None
+    # A pair gives the reported interval, so it gets the blocks of a split in doubt, unless --blocks counts them.
+    effort = lead.effort + (len(wanted) == 2 and not commits.settings.blocks and lead.effort < MOST_EFFORT)
+    blocks = _blocks([finding for finding, _, _ in leads], effort)
     names = {finding.name for finding, _, _ in leads}
-    measurement = commits.measure(wanted, names, share=_BUDGET_SHARE, blocks=blocks, threshold=threshold)
+    measurement = commits.measure(wanted, names, share=_BUDGET_SHARE, blocks=blocks)
     for finding, search, lead in leads:
         problems = {commit: problem for commit in wanted if (problem := measurement.problem(commit, finding.name))}
         finding.problems |= problems

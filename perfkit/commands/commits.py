@@ -111,13 +111,7 @@ class Commits:
         return Policy(self.settings.threshold).threshold_for(row)
 
     def measure(
-        self,
-        commits: Sequence[str],
-        names: Collection[RowName],
-        *,
-        share: float,
-        blocks: int | None = None,
-        threshold: float | None = None,
+        self, commits: Sequence[str], names: Collection[RowName], *, share: float, blocks: int | None = None
     ) -> Measurement:
         """Without `blocks`, until each has a verdict against the first. `share` is of the remaining budget."""
         cases = self._only(names)
@@ -127,7 +121,6 @@ class Commits:
             self.settings,
             blocks=blocks or self.settings.blocks,
             budget=None if left is None else max(left * share, 1e-3),
-            threshold=threshold or self.settings.threshold,
         )
         settings = settle(settings, self._suite)
         recording = new_recording(settings)

@@ -10,9 +10,10 @@ from perfkit.report.html.figures import Card, Section
 from perfkit.report.html.flames import flame_graph
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.report.pages import Page
+from perfkit.report.steps import shorten
 from perfkit.results.model import Note
 
-_SHOWN = 20
+_SHOWN, _CALLER_WIDTH = 20, 20
 _LEGEND = [
     "times are a function's own, for each call of the case, under a profiler that slows short Python calls most",
     "└ is an operator or a native call, and a part of the function above",
@@ -81,10 +82,11 @@ def _line(entry: dict[str, Any]) -> Line:
         *(Cell(format_seconds(entry[side]) if entry[side] else "") for side in ("base", "new")),
         Cell(" → ".join(dict.fromkeys(calls))),
         Cell("touched" if entry["touched"] and not is_part else "", "doubt"),
-        Cell("" if is_part or not entry["line"] else f"{'/'.join(entry['file'].split('/')[-2:])}:{entry['line']}"),
-        Cell(entry["caller"] or "", "faint"),
+        Cell("" if is_part or not entry["line"] else f"{entry['file'].rpartition('/')[2]}:{entry['line']}"),
+        Cell(shorten((entry["caller"] or "").rpartition(".")[2], _CALLER_WIDTH), "faint"),
     ]
-    return Line(f"└ {entry['name']}" if is_part else entry["name"], cells)
+    name = ".".join(entry["name"].replace(".<locals>", "").split(".")[-2:])
+    return Line(f"└ {entry['name']}" if is_part else name, cells)
 
 
 def _report(comparison: ProfileComparison) -> Report:

@@ -59,5 +59,5 @@ def change_cell(change: Change | None, *, stands_out: bool = True) -> Cell:
     return Cell(text, "plain" if not stands_out else "bad" if change.centre > 0 else "good")
 
 
-def shorten(subject: str | None) -> str:
-    return subject[:47] + "…" if subject and len(subject) > 48 else subject or ""
+def shorten(text: str | None, width: int = 48) -> str:
+    return text[: width - 1] + "…" if text and len(text) > width else text or ""
