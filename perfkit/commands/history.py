@@ -22,6 +22,8 @@ from perfkit.suite.model import Suite
 _DEFAULT_STEPS = 12
 # Measured in the same rounds as both ends. This bounds the number of processes that are alive at once.
 _BATCH = 6
+# A step is believed if its two measurements are within this factor of each other.
+_AGREEMENT = 2.5
 
 
 @dataclass(frozen=True)
@@ -167,8 +169,13 @@ def _confirm_jumps(history: History, line: list[str], commits: Commits, observer
         measurement = commits.measure(pair, {trend.name for trend in trends}, share=1 / (len(suspects) - number + 1))
         for trend in trends:
             change = measurement.change(trend.name, trend.metric, *pair)
-            if change and change.is_certain and change.size > math.log1p(trend.threshold):
+            if not (change and change.is_certain and change.size > math.log1p(trend.threshold)):
+                continue
+            if 1 / _AGREEMENT < (trend.points[after].centre - trend.points[before].centre) / change.centre < _AGREEMENT:
                 trend.jumps.append(Jump(before, after, change))
+            else:
+                message = f"two measurements disagree about {history.labels[before]}..{history.labels[after]}"
+                trend.notes.append(Note("unsettled", message))
     for trend in history.trends:  # only now is it known what the steps leave over
         _start_at_first(trend)
         trend.conclude()

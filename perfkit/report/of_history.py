@@ -90,7 +90,7 @@ def _has_moved(trend: Trend) -> bool:
 def _lines(history: History, trend: Trend) -> list[Line]:
     title = row_title(trend.name, trend.metric)
     steps = [
-        [change_cell(jump.change), Cell(_span(history, jump)), Cell(shorten(_subject(history, jump)))]
+        [change_cell(jump.change), Cell(_span(history, jump)), Cell(shorten(_subject(history, jump), 30))]
         for jump in trend.jumps
     ] or [[Cell(), Cell(), Cell()]]
     first = [Cell(_sparkline(history, trend)), change_cell(trend.whole, stands_out=_has_moved(trend)), *steps[0]]
@@ -112,7 +112,7 @@ def _report(history: History, commands: Commands) -> Report:
         Column("first to last"),
         Column("step"),
         Column("between", fold=2),
-        Column("subject of the later", fold=1),
+        Column("last commit", fold=1),
     ]
     trends, tables = _worst_first(history.trends), []
     for machine in dict.fromkeys(trend.machine for trend in history.trends):
