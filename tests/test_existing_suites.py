@@ -166,7 +166,7 @@ def test_ab_runs_the_working_trees_asv_benchmarks_on_both_sides(asv):
         def time_work():
             for _ in range(times): lib.work()
     """)  # fmt: skip
-    rows = perfkit("ab", "HEAD", "--rounds", 2, "--soak", 0, "--format", "json").rows
+    rows = perfkit("ab", "HEAD", "--blocks", 3, "--rounds", 2, "--soak", 0, "--format", "json").rows
     assert (rows["lib.time_work"]["verdict"], rows["lib.time_work"]["ratio"]) == ("slower", pytest.approx(2))
     assert rows["newer.time_novel"]["verdict"] == "fixed"
 
@@ -251,7 +251,7 @@ def test_an_asv_result_can_be_replayed_and_profiled(asv):
         stored("second.json")["a.time_dump[param1=2]"].definition
         == stored("first.json")["a.time_dump[param1=2]"].definition
     )
-    assert "dumps" in perfkit("profile", "--param", "param1=7", "--budget", 0.05).out
+    assert "dumps" in perfkit("profile", "--param", "param1=7", "--budget", 0.05, "--soak", 0).out
 
 
 PYTEST = """
