@@ -186,10 +186,15 @@ def _time_operations(comparison: ProfileComparison, profiler: Profiler, sides: l
         function = change.key
         if (change.calls_base and (function, "") not in base) or (change.calls_new and (function, "") not in new):
             continue  # it runs too many instructions to be stepped through
+        # Stepping slows native code too, so the parts are scaled down until they fit into the function's own time.
+        before, after = (
+            min(1, own / (sum(level.typical for key, level in side.items() if key[0] == function) or 1))
+            for own, side in ((change.base, base), (change.new, new))
+        )
         parts = []
         for key in (key for key in base | new if key[0] == function and key[1]):
             old, now = base.get(key, Level()), new.get(key, Level())
             if any(level.typical > LEAST_OPERATION * level.calls for level in (old, now)):
-                parts.append(Difference(key[1], old.typical, now.typical, old.calls, now.calls))
+                parts.append(Difference(key[1], old.typical * before, now.typical * after, old.calls, now.calls))
         large = (part for part in parts if part.change / change.change >= _LEAST_SHARE)
         comparison.operations[function] = sorted(large, key=lambda part: -abs(part.change))
