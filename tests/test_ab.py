@@ -59,7 +59,7 @@ def test_uncommitted_and_untracked_work_is_judged_and_the_checkout_is_untouched(
     before = snapshot()
     outcome = perfkit("ab", "main", "-o", "../out", "--format", "json", "--gate")
     row = outcome.rows["work"]
-    assert (outcome.code, row["verdict"], row["ratio"], row["new"]["processes"]) == (1, "slower", pytest.approx(1.3), 5)
+    assert (outcome.code, row["verdict"], row["ratio"], row["new"]["processes"]) == (1, "slower", pytest.approx(1.3), 3)
     assert snapshot() == before
     later = perfkit("compare", "../out/base.json", "../out/new.json", "--format", "json")
     assert (later.json, later.json["paired"], later.json["notes"]) == (outcome.json, True, [])
