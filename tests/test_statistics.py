@@ -178,15 +178,14 @@ def pace_of(*costs):
     return pace_for(list(map(Load, costs)), BenchmarkTable(), Settings(), Traits())
 
 
-def test_arms_share_a_loop_count_unless_they_differ_over_twofold():
-    loops_for = pace_of(1e-6, 1e-6).loops_for
-    assert loops_for(Load(1.9e-6), Load(1e-6)) == loops_for(Load(1e-6)) == 300
-    assert loops_for(Load(3e-6), Load(1e-6)) == 100
+def test_arms_share_a_loop_count_unless_their_speeds_are_far_apart():
+    costs = (3e-6, 1e-6, 7e-6, 1e-5, 3e-5, 0.1)
+    assert pace_of(*costs).loops_for(list(map(Load, costs))) == [300, 300, 300, 30, 30, 1]
 
 
 def test_slow_calls_get_one_call_a_sample_and_two_rounds():
     pace = pace_of(0.5, 0.4, 0.6)
-    assert (pace.loops_for(Load(0.5)), pace.rounds) == (1, 2)
+    assert (pace.loops_for([Load(0.5)]), pace.rounds) == ([1], 2)
 
 
 def test_blocks_lengthen_for_noise_between_rounds_but_not_for_processes_with_speeds_of_their_own():

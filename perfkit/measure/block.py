@@ -139,9 +139,8 @@ class BlockRun:
             if batches or seconds:
                 worker.ask(protocol.WarmUp(arm.loops, batches, seconds), seconds + batches * self._sample_seconds(arm))
             # One call brings back what the other arm pushed out of the caches, and pays for a GPU's change of process.
-            rewarm = (arm.loops > 1 and not pace.soak_share) or (
-                arm.traits.accelerator and arm.cost < protocol.SLOW_CALL
-            )
+            has_batches = any(other.loops > 1 for other in self._arms) and not pace.soak_share
+            rewarm = (has_batches or arm.traits.accelerator) and arm.cost < protocol.SLOW_CALL
             lead_in = 0.0 if arm.manner.calls_per_sample else pace.lead_in or rewarm * _ONE_CALL
             worker.ask(protocol.StartSampling(arm.loops, pace.warmups, len(self._schedule), lead_in))
             worker.freeze()

@@ -41,15 +41,11 @@ class Lane:
         self._trials.hold(run)
         if not run.live:
             return
-        loads = {arm: pacing.Load(arm.cost, arm.watched) for arm in run.live}
+        loads = [pacing.Load(arm.cost, arm.watched) for arm in run.live]
         settings, table = self._settings, run.case.benchmark.table
-        run.pace = pace = (
-            pacing.SMOKE if settings.smoke else pacing.pace_for([*loads.values()], table, settings, run.traits)
-        )
-        for arm, load in loads.items():
-            partner = arm.baseline or next((new for base, new in run.contests if base is arm and pace.soak_share), arm)
-            fixed = arm.manner.calls_per_sample or arm.scripted_loops
-            arm.loops = fixed or pace.loops_for(load, loads.get(partner))
+        run.pace = pace = pacing.SMOKE if settings.smoke else pacing.pace_for(loads, table, settings, run.traits)
+        for arm, loops in zip(run.live, pace.loops_for(loads), strict=True):
+            arm.loops = arm.manner.calls_per_sample or arm.scripted_loops or loops
             if pace.soak_share:
                 arm.note("judged-on-totals", f"{_what_was_seen(run)}, {_ON_TOTALS}")
 

@@ -19,6 +19,8 @@ _MOST = 120, 0.4
 # A block should know its own ratio to this share of the change that is to be told from none.
 # Beyond that, more blocks buy more than longer ones.
 _PRECISION = 0.5
+# Arms whose speeds differ by up to this factor share a number of calls.
+_ALIKE, _ALIKE_ON_TOTALS = 8, 2.5
 # A block of a case with rare costs spans about this many of them, or else the whole soak.
 _SPIKES_IN_A_BLOCK = 8
 
@@ -48,11 +50,14 @@ class Pace:
         wanted = max((_rounds_wanted(base, new, policy) for base, new in contests if new.processes), default=0)
         return max(self.rounds, min(self.most_rounds, math.ceil(wanted / self.round_step) * self.round_step))
 
-    def loops_for(self, own: Load, partner: Load | None = None) -> int:
-        """Two arms that are compared make equally many calls, unless they differ over twofold in speed."""
-        counts = [self._calls_in_a_sample(load) for load in (own, partner or own)]
-        shared = max(counts) if self.soak_share else counts[1]
-        return max(1, round(shared if 0.5 <= counts[0] / counts[1] <= 2 else counts[0]))
+    def loops_for(self, loads: Sequence[Load]) -> list[int]:
+        """Arms make equally many calls unless their speeds are far apart, since a sample's first calls are slower."""
+        counts, reach = list(map(self._calls_in_a_sample, loads)), _ALIKE_ON_TOTALS if self.soak_share else _ALIKE
+        shared: dict[float, float] = {}
+        for count in sorted(counts, reverse=True):
+            leader = min(shared.values(), default=count)
+            shared[count] = leader if leader <= reach * count else count
+        return [max(1, round(shared[count])) for count in counts]
 
     def _calls_in_a_sample(self, load: Load) -> float:
         if self.soak_share and load.watched:
