@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import io
 import json
@@ -12,6 +13,9 @@ from pathlib import Path
 import pytest
 
 from perfkit.cli.app import main
+
+# Hundreds of workers start, and under PYTHONDONTWRITEBYTECODE each would compile perfkit anew.
+compileall.compile_dir(Path(__file__).parents[1] / "perfkit", quiet=1)
 
 ALL_CPUS = sorted(os.sched_getaffinity(0))
 REPOSITORY = Path(__file__).parents[1]

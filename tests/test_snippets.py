@@ -214,7 +214,7 @@ def test_only_the_call_is_timed_and_the_first_is_cold(clock):
     assert (rows["plain"]["median"], rows["plain"]["cold"]) == pytest.approx((2e-6, 0.5))
     assert rows["plain"]["throughput"] == pytest.approx({"flops": 2e9})
     assert rows["prepared"]["median"] == pytest.approx(5e-7)
-    assert (codes(rows["plain"]), codes(rows["prepared"])) == ([], ["timer-bound"])
+    assert (codes(rows["plain"]), codes(rows["prepared"])) == (["first-call-only"], ["timer-bound"])
 
 
 def test_memory_and_page_faults_are_per_call():

@@ -19,6 +19,7 @@ from perfkit.suite.selection import resolve_conditions
 from perfkit.worker.protocol import Loaded, Manner, Open, SetUp, Traits, Watched
 
 DEFAULT_TIMEOUT = 60.0
+NUMPY = ("numpy", "numpy.random")  # what every row is given; NumPy imports the second only on first use
 UNREACHED = Note(NOT_MEASURED, "the run was interrupted before it reached this row")
 
 
@@ -168,7 +169,7 @@ def plan_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, f
                 tags=list(table.tags),
                 columns=list(table.columns),
             )
-            preload = tuple(dict.fromkeys(["numpy", program.backend]))
+            preload = tuple(dict.fromkeys([*NUMPY, program.backend]))
             env = kernel_caches.environment(folder.parent, side.result.side, program) | entry.candidate.env
             launch = Launch(side.python, cpus, threads, tuple(sorted(env.items())), preload)
             arms.append(Arm(len(arms), side, entry, row, launch, live=not skipped))

@@ -1,6 +1,7 @@
 """One block of one case: a fresh process for each arm, taking turns."""
 
 import contextlib
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -111,7 +112,7 @@ class BlockRun:
         for _ in range(self._pace.warmups):
             self._round(schedule[-1], warmup=True)
         # After whole mirrored pairs only, so that no arm follows the controls more often than its turn.
-        stride = 2 * max(1, len(schedule) // (2 * _CONTROL_SAMPLES))
+        stride = 2 * math.ceil(len(schedule) / (2 * _CONTROL_SAMPLES))
         for number, order in enumerate(schedule, start=1):
             self._round(order, warmup=False)
             self._rounds_run.append(order)

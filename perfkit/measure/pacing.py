@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import NamedTuple
 
@@ -97,6 +97,9 @@ def pace_for(loads: Sequence[Load], table: BenchmarkTable, settings: Settings, t
     warmups = next(count for count in (settings.warmups, table.warmups, 0 if is_slow else 1) if count is not None)
     asked_seconds = next((time for time in (settings.warmup_time, table.warmup_time) if time is not None), None)
     if not (unusual := [load.watched for load in loads if load.watched and not load.watched.is_plain]):
+        # With a shared number of calls, the slowest arm's samples are that much longer.
+        counts = replace(SMOKE, sample_seconds=sample).loops_for(loads)
+        slowest = max(slowest, *(load.cost * count for load, count in zip(loads, counts, strict=True)))
         usual, most = (settings.rounds or _affordable(limits, slowest, design) for limits in (_USUAL, _MOST))
         seconds = traits.warmup_seconds if asked_seconds is None else asked_seconds
         return Pace(usual, most, design if usual >= design else 2, warmups, seconds, sample)

@@ -12,7 +12,7 @@ from typing import Any
 
 from perfkit.machine.nvml import Watch
 from perfkit.measure import pacing
-from perfkit.measure.arms import Arm, CaseRun
+from perfkit.measure.arms import NUMPY, Arm, CaseRun
 from perfkit.processes import kernel_caches
 from perfkit.processes.pool import Pool
 from perfkit.processes.workers import RowEnded, Worker
@@ -98,7 +98,7 @@ class Trials:
             return
         failures = []
         for arm in {id(arm.side): arm for arm in reversed(arms)}.values():
-            launch = replace(arm.launch, env=(), preload=("numpy",))
+            launch = replace(arm.launch, env=(), preload=NUMPY)
             try:
                 with contextlib.closing(run.open(self._pool, arm, launch=launch)) as worker:
                     inputs, loaded = worker.ask(protocol.PrepareInputs()), worker.ask(protocol.ListLoaded())

@@ -28,7 +28,8 @@ def blocks_in_visit(run: CaseRun, policy: Policy, import_seconds: float) -> int:
     if overhead < max(_SLOW_SET_UP, block):
         return 1
     if run.contests and not (policy.blocks or run.script):
-        return max(1, min(_MOST_FORKS, int(overhead / block / 2)))
+        # Sampling gets a quarter of the set-up's time, and as much as the set-up once the verdict proves hard.
+        return max(1, min(_MOST_FORKS, int(overhead / block / (4 if run.visits < 3 else 1))))
     limit = len(run.script) or policy.block_limit(judged=False)
     return min(limit - run.blocks, math.ceil(limit / (_SET_UPS_WHEN_JUDGED if run.contests else _SET_UPS_OTHERWISE)))
 

@@ -29,7 +29,7 @@ _MAX_SERVERS = 6
 # A template is ended when this many cases in a row have not used it.
 _TEMPLATE_PATIENCE = 4
 # An interpreter that may be kept is replaced once it has lived this many times as long as it took to start.
-_LIFETIME = 15
+_LIFETIME = 40
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "PJRT_NPROC",

@@ -18,6 +18,8 @@ if sys.platform != "win32":
 
 libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
+_POOL_BYTES, _ROOM, _MOST_BATCHES = 16 << 10, 64, 200
+
 # Slow to import, and safe to import before a fork.
 _PRELOADABLE = ("torch", "torch._dynamo", "torch._inductor.compile_fx", "jax", *(f"scipy.{name}" for name in (
     "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal", "sparse", "sparse.linalg",
@@ -117,6 +119,24 @@ def shift_heap(seed: int) -> list[bytearray]:
     sizes = [rng.randrange(16, 512) for _ in range(rng.randrange(64))]
     sizes += [rng.randrange(512, 4096) for _ in range(16)] + [rng.randrange(4096, 65536) for _ in range(8)]
     return [bytearray(size) for size in sizes]
+
+
+def make_room_for_small_objects() -> list[object]:
+    """Objects to keep alive, which fill the gaps in Python's pools of small objects until a roomy pool is in front.
+
+    Imports and forking leave pools with one or two free places there. Every integer that a loop then makes and frees
+    moves a pool from one list to another, which costs such a loop a tenth of its time.
+    """
+    kept: list[object] = []
+    for size in (0, 8, 24, 40):  # an integer takes 32 bytes, and these strings of bytes take 48, 64 and 80
+        for _ in range(_MOST_BATCHES):
+            batch = [bytes(size) if size else number + _POOL_BYTES for number in range(_ROOM)]
+            if id(batch[0]) // _POOL_BYTES == id(batch[-1]) // _POOL_BYTES:
+                kept.append(batch[0])
+                break
+            kept += batch
+        del batch
+    return kept
 
 
 def software(runtime: dict[str, bool | int | str | None], *, may_preload: bool) -> Software:

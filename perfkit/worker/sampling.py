@@ -1,16 +1,15 @@
 """A real pyperf Runner whose time function waits for the parent's go-ahead."""
 
 import contextlib
-import io
+import importlib
 import itertools
 import os
 import platform
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import clock
+from . import probes
 from .borrowing import borrowed
 from .protocol import Channel, Sample, StartSampling
 
@@ -20,12 +19,19 @@ class Sampler:
 
     def __init__(self) -> None:
         self._runs = itertools.count()  # pyperf wants a new name for each
-        with borrowed("pyperf") as pyperf, _collecting_metadata():
+        with borrowed("pyperf") as pyperf:
             self._runner = pyperf.Runner()
             self._runner.parse_args(["--in-process", "--processes=1", "--loops=1", "--quiet"])
             # On Windows pyperf would take real-time priority, which can starve the parent.
             self._runner._process_priority = lambda: None
-            pyperf.Run([1.0])  # imports the metadata collector
+            self._runner._display_result = lambda benchmark: None
+            # The metadata is the same in every fork, and takes longer to collect than a short block does to sample.
+            collector = importlib.import_module("pyperf._collect_metadata")
+            with _without_file_probe():
+                metadata = collector.collect_metadata()
+            vars(collector)["collect_metadata"] = lambda process=True: dict(metadata)
+        # Done before any fork too, which leaves each fork few gaps to fill.
+        self._filling = probes.make_room_for_small_objects()
 
     def run(self, channel: Channel, sample: Callable[[int], Sample], plan: StartSampling) -> dict[str, Any]:
         """Take one pyperf Run, and give its metadata. pyperf's exit work waits until no other arm is being timed."""
@@ -44,6 +50,7 @@ class Sampler:
         def time_function(loops: int) -> float:
             nonlocal remaining, raised
             if remaining == plan.warmups + plan.values:
+                self._filling += probes.make_room_for_small_objects()
                 wait_for_turn(None)
             try:
                 reply = sample(loops)
@@ -52,12 +59,9 @@ class Sampler:
                 raise
             wait_for_turn(reply)
             remaining -= 1
-            if not remaining:
-                epilogue.enter_context(_collecting_metadata())
-                epilogue.enter_context(contextlib.redirect_stdout(io.StringIO()))
             return reply.seconds
 
-        with borrowed("pyperf"), contextlib.ExitStack() as epilogue:
+        with borrowed("pyperf"):
             try:
                 benchmark = self._runner.bench_time_func(f"row {next(self._runs)}", time_function)
             except SystemExit as error:
@@ -66,15 +70,12 @@ class Sampler:
 
 
 @contextlib.contextmanager
-def _collecting_metadata() -> Iterator[None]:
-    """pyperf needs the true date, which a benchmark may have mocked.
-
-    It would also start `file` to learn the pointer size, at 10 ms a process, though the answer needs no program.
-    """
-    architecture, now = platform.architecture, time.time
+def _without_file_probe() -> Iterator[None]:
+    """pyperf learns the pointer size by starting `file`, at 10 ms a process. The answer needs no program."""
+    original = platform.architecture
     bits = "64bit" if sys.maxsize > 2**32 else "32bit"
-    platform.architecture, time.time = lambda *_, **__: (bits, ""), clock.date
+    platform.architecture = lambda *_, **__: (bits, "")
     try:
         yield
     finally:
-        platform.architecture, time.time = architecture, now
+        platform.architecture = original

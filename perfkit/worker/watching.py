@@ -4,24 +4,24 @@ A frozen arm's clocks keep running, so whatever it waits for is ready when it wa
 of calls falls outside a block. And work may go on after a call has returned.
 """
 
-import functools
 import gc
 import itertools
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from operator import attrgetter
+from statistics import median_low
+from typing import NamedTuple
 
 from . import clock, memory, probes, timers
 from .protocol import Calibrate, Watched
 from .session import Session
-from .timers import AWAIT
 
 # A batch this many times as long as the median one had a rare cost in it.
 _SPIKE = 4
-# Such costs matter when they are this share of all the time.
-_SPIKE_SHARE = 0.05
+# Waits and rare costs matter from the first share of all the time, and from the second need no confirming.
+_MATTERS, _BEYOND_DOUBT = 0.05, 0.25
 # The calls slow down if each quarter of the soak is slower than the last, or if one is much slower than the first.
 _STEADY_RISE, _STEP = 1.04, 1.3
 # After the last call, other threads get this long to go idle, and are then watched for that long.
@@ -29,81 +29,113 @@ _SETTLING, _AFTERMATH = 0.005, 0.05
 _LEAST_LEAK = 4  # bytes a call
 
 
-def soak(session: Session, request: Calibrate, opening_call: Callable[[], int]) -> Watched:
-    """`opening_call` counts as part of the soak, so that a slow call is made no more often than it must be.
+class _Batch(NamedTuple):
+    wall: float
+    cpu: float
+    waits: int  # how often the calls gave up the CPU
+    seconds: float  # as the timer read it
+    yardstick: float  # the time of a little fixed work, which tells a slower machine from slower calls
 
-    It gives the number of times that it waited.
-    """
-    # A backend's own waits and threads are the work that its fence waits for.
-    quiet = session.backend.asynchronous or session.finish not in (None, AWAIT)
+
+def soak(session: Session, request: Calibrate, opening_call: Callable[[], int]) -> Watched:
+    """`opening_call` gives how often it waited. It is part of the soak, so that a slow call is not made once more."""
     session.timer.discounts_preemption = session.computes_alone()
-    held, children, start = memory.held(), probes.descendants(), clock.now()
-    tasks = timers.events.count_tasks()
-    timer, loops, batches = session.timer, session.workload.calls_per_sample or 0, list[_Batch]()
-    opening = _watch(opening_call)
-    while clock.now() - start < request.soak:
-        batch = _watch(functools.partial(timer, loops or 1))
-        if not loops and batch.wall < request.sample_seconds:
-            loops = max(1, round(request.sample_seconds / timers.calibrate(timer, request.sample_seconds)))
-        else:
-            batches.append(batch)
-            loops = loops or 1
-    walls, cpus, _, _ = zip(opening, *batches, strict=True)
-    waits = opening.outcome + timer.waits
-    idle = sum(cpus) < 0.8 * sum(walls)
-    # The threads of one computation wait for each other all the time, but keep the CPUs busy.
-    waited = (waits > 1 and session.job.threads == 1) or (idle and (waits > 0 or sys.platform != "linux"))
-    calls, timed = 1 + loops * len(batches), [batch.outcome.seconds for batch in batches]
-    watched = Watched(
-        sum(walls),
-        calls,
-        sorted(walls[1:])[(len(batches) - 1) // 2] / loops if batches else opening.wall,
-        waited and not quiet,
-        0 if quiet else _count_spikes(timed),
-        not quiet and _slows_down(timed, [batch.yardstick for batch in batches]),
-    )
-    del batches, walls, cpus, timed, _
+    held, children, tasks = memory.held(), probes.descendants(), timers.events.count_tasks()
+    # A backend's own waits and threads are the work that its fence waits for.
+    is_fenced = session.backend.asynchronous or session.finish not in (None, timers.AWAIT)
+    watched, loops = _watch(session, request, opening_call, is_fenced=is_fenced)
     more_tasks = timers.events.count_tasks() > tasks
-    if more_tasks or (not quiet and _work_goes_on(children, one_thread=session.job.threads == 1)):
+    if more_tasks or (not is_fenced and _work_goes_on(children, one_thread=session.job.threads == 1)):
         session.notes["work-outlives-call"] = (
             "other threads, tasks or processes were still working after the last call had returned, and that work is "
             "not timed; wait for it inside the call, for example with `.result()` or `.join()`"
         )
-    elif memory.growth_since(held) > _LEAST_LEAK * calls:
-        _confirm_leak(session, loops or 1, watched)
+    elif memory.growth_since(held) > _LEAST_LEAK * watched.calls:
+        _confirm_leak(session, loops, watched)
     return watched
 
 
-class _Batch(NamedTuple):
-    wall: float
-    cpu: float
-    outcome: Any
-    yardstick: float  # the time of a little fixed work, which tells a slower machine from slower calls
+def _watch(
+    session: Session, request: Calibrate, opening_call: Callable[[], int], *, is_fenced: bool
+) -> tuple[Watched, int]:
+    """What the soak saw, and the number of calls in each of its batches."""
+    timer, loops, end = session.timer, session.workload.calls_per_sample or 1, clock.now() + request.soak
+
+    def timed_calls() -> tuple[int, float]:
+        waits = timer.waits
+        seconds = timer(loops).seconds
+        return timer.waits - waits, seconds
+
+    def batches_until(end: float) -> list[_Batch]:
+        return [_time(timed_calls) for _ in itertools.takewhile(lambda _: clock.now() < end, itertools.count())]
+
+    opening, batches = _time(lambda: (opening_call(), 0.0)), list[_Batch]()
+    if clock.now() < end:
+        batches.append(_time(timed_calls))
+        if batches[0].wall < request.sample_seconds and not session.workload.calls_per_sample:
+            loops = max(1, round(request.sample_seconds / timers.calibrate(timer, request.sample_seconds)))
+            batches = [_time(timed_calls)]
+    batches += batches_until(end)
+    # The opening call's own time is left out of the batches, since its memory was being measured.
+    watched = [opening, *batches]
+    waiting, spikes, slowing = _waiting(batches or watched, session), _spiking(batches), _slows_down(batches)
+    if not is_fenced and (waiting > _MATTERS or spikes > _MATTERS or slowing) and max(waiting, spikes) < _BEYOND_DOUBT:
+        # The machine can cause any of these once. What the code causes is still there on a second look.
+        again = batches_until(clock.now() + request.soak)
+        waiting, spikes = min(waiting, _waiting(again, session)), min(spikes, _spiking(again))
+        slowing = slowing and _rise(batches[: len(batches) // 4], again) > _STEADY_RISE**3
+    typical = median_low(batch.wall for batch in batches) / loops if batches else opening.wall
+    count = len(_spikes_in(batches)) if spikes > _MATTERS else 0
+    signs = (False, 0, False) if is_fenced else (waiting > _MATTERS, count, slowing)
+    return Watched(sum(batch.wall for batch in watched), 1 + loops * len(batches), typical, *signs), loops
 
 
-def _watch(calls: Callable[[], Any]) -> _Batch:
+def _time(calls: Callable[[], tuple[int, float]]) -> _Batch:
     cpu, start = clock.cpu(), clock.now()
-    outcome = calls()
+    waits, seconds = calls()
     stop, cpu = clock.now(), clock.cpu() - cpu
     sum(range(200))
-    return _Batch(stop - start, cpu, outcome, clock.now() - stop)
+    return _Batch(stop - start, cpu, waits, seconds, clock.now() - stop)
 
 
-def _count_spikes(batches: Sequence[float]) -> int:
-    typical = sorted(batches)[(len(batches) - 1) // 2] if batches else 0
-    spikes = [seconds - typical for seconds in batches if seconds > _SPIKE * typical]
-    return len(spikes) if sum(spikes) > _SPIKE_SHARE * sum(batches) else 0
+def _waiting(batches: Sequence[_Batch], session: Session) -> float:
+    """The share of the time that may have gone to waiting."""
+    if sys.platform != "linux":  # waits are not counted there, so only much idle time is a sign of them
+        idle = 1 - sum(batch.cpu for batch in batches) / (sum(batch.wall for batch in batches) or 1)
+        return idle if idle > _BEYOND_DOUBT else 0.0
+    # While it waits for a thread of its own the process is busy, but a frozen arm's queue would still be misread.
+    has_helpers = session.job.threads == 1 and threading.active_count() > 1
+    waited = sum(batch.wall - (0 if has_helpers else min(batch.wall, batch.cpu)) for batch in batches if batch.waits)
+    return waited / (sum(batch.wall for batch in batches) or 1)
 
 
-def _slows_down(batches: Sequence[float], yardsticks: Sequence[float]) -> bool:
-    """By the fastest batch of each quarter, since noise only adds time."""
+def _spikes_in(batches: Sequence[_Batch]) -> list[float]:
+    """What each rare cost took."""
+    # Time that another program took from a batch is no cost of its calls.
+    times = [batch.seconds if batch.waits else min(batch.seconds, batch.cpu) for batch in batches]
+    typical = median_low(times or [0])
+    return [seconds - typical for seconds in times if seconds > _SPIKE * typical]
+
+
+def _spiking(batches: Sequence[_Batch]) -> float:
+    return sum(_spikes_in(batches)) / (sum(batch.seconds for batch in batches) or 1)
+
+
+def _rise(earlier: Sequence[_Batch], later: Sequence[_Batch]) -> float:
+    """From one fastest batch to the other, since noise only adds time, less what the machine has slowed down."""
+    calls, machine = (
+        min(map(figure, later)) / max(1e-9, min(map(figure, earlier)))
+        for figure in map(attrgetter, ("seconds", "yardstick"))
+    )
+    return float(calls / max(1.0, machine))
+
+
+def _slows_down(batches: Sequence[_Batch]) -> bool:
     if len(batches) < 8:
         return False
-    quarters = [slice(len(batches) * index // 4, len(batches) * (index + 1) // 4) for index in range(4)]
-    floors = [min(batches[quarter]) for quarter in quarters]
-    machine = max(1.0, min(yardsticks[quarters[-1]]) / max(1e-9, min(yardsticks[quarters[0]])))
-    steady = all(later > _STEADY_RISE * earlier for earlier, later in itertools.pairwise(floors))
-    return floors[-1] / floors[0] / machine > (_STEADY_RISE**3 if steady else _STEP)
+    quarters = [batches[len(batches) * index // 4 : len(batches) * (index + 1) // 4] for index in range(4)]
+    steady = all(_rise(*pair) > _STEADY_RISE for pair in itertools.pairwise(quarters))
+    return steady or _rise(quarters[0], quarters[-1]) > _STEP
 
 
 def _work_goes_on(earlier_children: set[int], *, one_thread: bool) -> bool:
