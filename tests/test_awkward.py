@@ -260,6 +260,16 @@ def test_other_ways_to_look_faster_are_pointed_out(two_cpus):
     assert "outputs-differ" not in codes(rows["stamped"])
 
 
+def test_an_output_whose_objects_all_refer_to_each_other_does_not_hang_the_comparison():
+    lib = """
+        class Node: pass
+        nodes = [Node() for _ in range(2000)]
+        for node in nodes: node.neighbours = nodes
+        def graph(): return nodes
+    """
+    assert ab(lib, lib, calls_to("graph"), "--smoke", "--timeout", "30s").rows["graph"]["new"]["status"] == "ok"
+
+
 def test_one_block_gives_no_verdict_and_more_blocks_do_not_take_one_back():
     sides = ("from clock import spend\ndef work(): spend(1e-3)", "from clock import spend\ndef work(): spend(1.5e-3)")
     verdicts = [ab(*sides, calls_to("work"), "--blocks", blocks).rows["work"]["verdict"] for blocks in (1, 2, 3)]

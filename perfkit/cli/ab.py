@@ -39,7 +39,7 @@ def ab(
     loaded = output.open_suite(suite)
     contest = Contest(base, new, build, import_path or (), rebuild)
     if list_only:
-        output.print_listing(as_seen_by(loaded, contest, Observer()), settings, format)
+        output.print_listing(as_seen_by(loaded, contest, settings, Observer()), settings, format)
         return
     unasked, folder = not folder, folder or fresh_path(loaded.name, "")
     with output.measuring(format, folder) as observer:

@@ -97,7 +97,7 @@ def cases_on(suite: Suite, sides: Sequence[Side], settings: Settings) -> tuple[S
     return suite, cases_for(suite, settings)
 
 
-def as_seen_by(suite: Suite, contest: Contest, observer: Observer) -> Suite:
+def as_seen_by(suite: Suite, contest: Contest, settings: Settings, observer: Observer) -> Suite:
     """The suite with the benchmarks that `run_ab` would find, for listing them."""
     if not suite.is_discovered:
         return suite
@@ -105,7 +105,7 @@ def as_seen_by(suite: Suite, contest: Contest, observer: Observer) -> Suite:
     results = [blank_result(suite, Settings(), new_recording(Settings())) for _ in chosen]
     with Workspace() as workspace:
         sides = stage_sides(suite, [], chosen, results, contest, workspace, observer)
-        return cases_on(suite, sides, Settings())[0]
+        return cases_on(suite, sides, settings)[0]
 
 
 def _note_what_was_not_tested(sides: list[Side]) -> None:

@@ -15,8 +15,8 @@ from perfkit.stats.intervals import Estimate, plain_mean, trimmed_mean
 _TOTALS_EVIDENCE = 1.5
 # Totals this far apart are doubted even if one block made all the difference.
 _GROSS_TOTALS = math.log(1.25)
-# A change that is known to within this share of the threshold, and straddles it, will not be settled by more blocks.
-_TOO_CLOSE = 0.5
+# A real change just inside the threshold is given up if even this share of its interval's width would not fit.
+_TOO_CLOSE, _ENOUGH_TO_TELL = 0.5, 10
 _UNTIMED_WORK = {"lazy-result", "work-outlives-call", "first-call-only"}
 
 Pair = tuple[list[float], list[float]]  # the base's and the new side's samples from one block
@@ -79,15 +79,18 @@ def _too_little(groups: list[list[Pair]]) -> Note:
 
 def _decide(estimate: Estimate, count: int, threshold: float, policy: Policy) -> Judgement:
     """`slower` and `faster` share the run's error rate. `same` raises no alarm, so it is a test of its own."""
-    judgement = Judgement.from_interval(wide := estimate.interval(policy.alpha_at(count)), threshold)
+    judgement = Judgement.from_interval(estimate.interval(policy.alpha_at(count)), threshold)
     if judgement.verdict in _CHANGED:
         return judgement
     if classify(narrow := estimate.interval(policy.alpha_for_same), threshold) is Verdict.SAME:
         return Judgement.from_interval(narrow, threshold)
-    judgement.final = abs(wide.centre) > wide.half_width and narrow.half_width < _TOO_CLOSE * math.log1p(threshold)
+    size, limit = abs(narrow.centre), math.log1p(threshold)
+    judgement.final = (
+        count >= _ENOUGH_TO_TELL and narrow.half_width < size < limit < size + narrow.half_width * _TOO_CLOSE
+    )
     if judgement.final:
         message = (
-            f"the change is real, but too close to the threshold of {format_percent(threshold)} to say on which side"
+            f"the change seems real, but too close to the threshold of {format_percent(threshold)} to say on which side"
         )
     else:
         message = (

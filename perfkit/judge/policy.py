@@ -15,7 +15,7 @@ ALPHA = 0.04
 
 BLOCKS_WITH_NOTHING_TO_JUDGE = 10
 # Without a budget, an unsettled case is given up once it has had this many blocks and this many seconds.
-_PATIENCE_BLOCKS, _PATIENCE_SECONDS = 40, 12.0
+_PATIENCE_BLOCKS, _PATIENCE_SECONDS = 20, 12.0
 _MAX_BLOCKS = 320
 # A checkpoint is a number of blocks after which the verdicts are tested. Each test is a chance of a false alarm, so
 # each gets a share of ALPHA. The shares may add up to more than one, since neighbouring tests mostly fail together.

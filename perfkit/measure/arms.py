@@ -171,6 +171,6 @@ def plan_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, f
             )
             preload = tuple(dict.fromkeys([*NUMPY, program.backend]))
             env = kernel_caches.environment(folder.parent, side.result.side, program) | entry.candidate.env
-            launch = Launch(side.python, cpus, threads, tuple(sorted(env.items())), preload)
+            launch = Launch(side.python, cpus, threads, tuple(sorted(env.items())), preload, program.kind)
             arms.append(Arm(len(arms), side, entry, row, launch, live=not skipped))
     return CaseRun(case, arms, folder, settings.timeout or table.timeout or DEFAULT_TIMEOUT)

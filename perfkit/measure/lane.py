@@ -41,7 +41,7 @@ class Lane:
         self._trials.hold(run)
         if not run.live:
             return
-        loads = [pacing.Load(arm.cost, arm.watched) for arm in run.live]
+        loads = [pacing.Load(arm.cost, arm.watched, arm.set_up_seconds) for arm in run.live]
         settings, table = self._settings, run.case.benchmark.table
         run.pace = pace = pacing.SMOKE if settings.smoke else pacing.pace_for(loads, table, settings, run.traits)
         for arm, loops in zip(run.live, pace.loops_for(loads), strict=True):

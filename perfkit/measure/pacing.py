@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from perfkit.judge.policy import Policy
@@ -19,6 +19,7 @@ _MOST = 120, 0.4
 # A block should know its own ratio to this share of the change that is to be told from none.
 # Beyond that, more blocks buy more than longer ones.
 _PRECISION = 0.5
+_ROBUST_ROUNDS = 6
 # Arms whose speeds differ by up to this factor share a number of calls.
 _ALIKE, _ALIKE_ON_TOTALS = 8, 2.5
 # A block of a case with rare costs spans about this many of them, or else the whole soak.
@@ -30,6 +31,7 @@ class Load(NamedTuple):
 
     cost: float  # the seconds that a call adds to a sample
     watched: Watched | None = None
+    set_up: float = 0.0  # the seconds before a process can take its first sample
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ def _rounds_wanted(base: Row, new: Row, policy: Policy) -> float:
     deviations = [abs(value - own) for logs, own in zip(blocks, centres, strict=True) for value in logs]
     # 1.48 makes a standard deviation of the median deviation, and a median's error is 1.25 times a mean's.
     noise, centre = 1.48 * 1.25 * median(deviations), median(centres)
+    if len(blocks[-1]) < _ROBUST_ROUNDS:  # so few rounds cannot outvote a disturbed one, so those count in full
+        noise = max(noise, 1.25 * math.sqrt(2 * fmean(deviation**2 for deviation in deviations)))
     return (noise / (_PRECISION * max(abs(centre), math.log1p(policy.threshold_for(new)), 1e-4))) ** 2
 
 
@@ -100,7 +104,8 @@ def pace_for(loads: Sequence[Load], table: BenchmarkTable, settings: Settings, t
         # With a shared number of calls, the slowest arm's samples are that much longer.
         counts = replace(SMOKE, sample_seconds=sample).loops_for(loads)
         slowest = max(slowest, *(load.cost * count for load, count in zip(loads, counts, strict=True)))
-        usual, most = (settings.rounds or _affordable(limits, slowest, design) for limits in (_USUAL, _MOST))
+        worthwhile = _USUAL[0], max(_USUAL[1], min(max(load.set_up for load in loads), _MOST[1]))
+        usual, most = (settings.rounds or _affordable(limits, slowest, design) for limits in (worthwhile, _MOST))
         seconds = traits.warmup_seconds if asked_seconds is None else asked_seconds
         return Pace(usual, most, design if usual >= design else 2, warmups, seconds, sample)
     # No warm-up by the clock, so that identical arms make the same calls, and meet the same rare costs.

@@ -49,6 +49,7 @@ class Launch:
     threads: int = 1
     env: tuple[tuple[str, str], ...] = ()
     preload: tuple[str, ...] = ()
+    kind: str = "snippets"  # of workload
     path: tuple[str, ...] = ()
 
 
@@ -181,6 +182,7 @@ class Pool:
         settings = {
             "cpus": launch.cpus,
             "preload": launch.preload,
+            "kind": launch.kind,
             "path": launch.path,
             "fork": fork,
             "socket": theirs.fileno(),

@@ -17,7 +17,7 @@ from .probes import children, prctl
 from .protocol import Channel, Fork, Reap, Started
 from .sampling import Sampler
 from .session import Session, answers
-from .workloads import snippets  # noqa: F401  (so that no child has to import it)
+from .workloads import module_of
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -33,6 +33,8 @@ def serve(launch: dict[str, Any]) -> NoReturn:
         # The row that needs the module imports it again, and reports the reason.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+    with contextlib.suppress(Exception):
+        module_of(launch["kind"])
     session = Session(channel, Sampler())
     gc.freeze()  # a collection in a child would copy every page of these objects
     gc.enable()

@@ -1,14 +1,13 @@
 """Listing the benchmarks that a project already has, in an interpreter that can import them."""
 
-import importlib
 import json
 from collections.abc import Sequence
 from typing import Any
 
 from . import borrowing, imports, tracebacks
 from .protocol import Place
-from .registry import WORKLOADS
 from .specs import Found
+from .workloads import module_of
 
 
 class Listing:
@@ -37,5 +36,5 @@ def write_listing(request: dict[str, Any]) -> None:
     borrowing.offer(request["borrowed"])
     place = Place(**request["place"])
     imports.enter(place)
-    kind = importlib.import_module(f".workloads.{WORKLOADS[request['kind']]}", __package__)
+    kind = module_of(request["kind"])
     kind.discover(request["target"], Listing(request["output"], place, request["left_out"]))

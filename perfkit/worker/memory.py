@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.001
 _PR_SET_THP_DISABLE = 41
 # Python does not say how large its small objects are, only how many there are.
 _SMALL_OBJECT = 32
-_MALLOC_CACHES, _PYTHON_CACHES = 24 << 10, 16 * _SMALL_OBJECT
+_MALLOC_CACHES, _PYTHON_CACHES = 24 << 10, 40 * _SMALL_OBJECT
 
 
 def peak(prepare: Call, call: Call, resident: int | None, *, traced: bool, with_children: bool) -> Figure | None:
@@ -151,14 +151,15 @@ def growth_since(before: tuple[int, int]) -> int:
 def kept_by(calls: Call, *, traced: bool) -> int:
     """The bytes that are still allocated after these calls."""
     before = held()
-    if traced:
-        tracemalloc.start()
+    calls()
+    if not (grown := growth_since(before)) or not traced:
+        return grown
+    # Only now, since tracemalloc would take a full cache for a leak: it does not see the older entries leave.
+    tracemalloc.start()
     try:
         calls()
         gc.collect()
         exact = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    grown = growth_since(before)
-    # tracemalloc alone would take a full cache for a leak, since it does not see the older entries leave.
-    return max(grown, exact) if grown else 0
+    return max(grown, exact) if grown > exact / 20 else 0

@@ -2,11 +2,14 @@
 
 import gc
 import importlib.util
+import itertools
 
 from . import checks, clock, deferring, memory, probes, protocol, store, timers, watching
 from .backends import Absent, open_backend
 from .session import Session, answers
 
+# Outputs are compared up to this many parts, since objects that refer to each other have almost no end of them.
+_MOST_PARTS = 200_000
 _first_calls: dict[Session, deferring.FirstCall] = {}
 
 
@@ -55,7 +58,12 @@ def _check_first_call(session: Session, request: protocol.CheckFirstCall) -> pro
 def _compare(session: Session, result: object, other_arm: int | None) -> str | None:
     """Store this arm's result, and say how it differs from that of `other_arm`."""
     files, place = store.Folder(session.job.folder), session.place
-    output = checks.plain(result, session.backend.to_host)
+    visited = itertools.count()
+
+    def to_host(part: object) -> object:
+        return session.backend.to_host(part) if next(visited) < _MOST_PARTS else None
+
+    output = checks.plain(result, to_host)
     output = checks.without_temporary_paths(output, [place.root, *place.foreign_roots, place.here])
     other = files.load(name) if files.has(name := f"output-{other_arm}") else None
     files.save(f"output-{session.job.arm}", (output, form := _form_of(result, output)))

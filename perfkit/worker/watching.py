@@ -157,7 +157,7 @@ def _work_goes_on(earlier_children: set[int], *, one_thread: bool) -> bool:
 
 def _confirm_leak(session: Session, loops: int, watched: Watched) -> None:
     """A cache that filled early in the soak has stopped growing by now."""
-    batches = max(1, watched.calls // loops // 10)
+    batches = max(1, watched.calls // loops // 4)
 
     def repeat() -> None:
         for _ in range(batches):

@@ -6,6 +6,7 @@ import numbers
 import random
 import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 from ..backends import Backend
@@ -145,6 +146,10 @@ def scalar(value: Any) -> Scalar:
     return str(value)[:200]
 
 
+def module_of(kind: str) -> ModuleType:
+    return importlib.import_module(f".{WORKLOADS[kind]}", __name__)
+
+
 def open_workload(job: Open) -> Workload:
-    workload: Workload = importlib.import_module(f".{WORKLOADS[job.program.kind]}", __name__).Implementation(job)
+    workload: Workload = module_of(job.program.kind).Implementation(job)
     return workload

@@ -17,6 +17,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median
 from types import ModuleType
 from typing import Any
 
@@ -25,7 +26,7 @@ from ..backends import Absent, Backend
 from ..borrowing import borrowed
 from ..listing import Listing
 from ..own_code import OwnCode
-from ..protocol import SLOW_CALL, Description, Figure, Figures, Open, Place
+from ..protocol import Description, Figure, Figures, Open, Place
 from ..specs import Discovered, Found
 from ..timers import Finish, Loop
 from . import Workload, if_data, loop_over, seed_generators
@@ -35,8 +36,8 @@ _PLAIN = (str, int, type(None))
 _LONGEST_LABEL = 80
 # How far a process's peak moves with what the allocator and the kernel happen to do.
 _PEAK_ERROR = 512 << 10
-# A set-up is worth sparing when it takes this many calls' time, and may be spared when the calls differ this little.
-_COSTLY_SETUP, _ALIKE = 3, 1.1
+# A set-up is worth sparing from this many seconds and calls' time, if the calls after it differ this little.
+_SLOW_SETUP, _COSTLY_SETUP, _ALIKE = 0.01, 3, 1.1
 _SETUP_REUSED = (
     "`setup` is slow, and repeated calls took as long as the first after it, so it ran once a process and not before "
     "each sample; set `number = 1` if a call spoils its state"
@@ -50,6 +51,9 @@ def _runner() -> Any:
     for name in ("pympler", "asv_runner"):
         _borrowings.enter_context(borrowed(name))
     return importlib.import_module("asv_runner.discovery")
+
+
+_runner()  # now, so that it is imported once, before any process is forked
 
 
 def _import(place: Place, target: str, file: str) -> ModuleType:
@@ -215,25 +219,23 @@ class Implementation(Workload):
 
     def _calls_are_alike(self, setup_seconds: float) -> bool:
         benchmark = self._benchmark
-        if setup_seconds < SLOW_CALL or benchmark.number or self.starts_processes:
+        if setup_seconds < _SLOW_SETUP or benchmark.number or self.starts_processes:
             return False
-        benchmark.redo_setup()  # does nothing the first time
-        loop = self.loop(None, None)
-        with self._skipping():
-            first = loop(1)[0]
-        if _COSTLY_SETUP * first > setup_seconds:
-            return False
-        # The first set-up and the first call in a process may pay for caches that outlive both.
-        start = clock.now()
-        benchmark.redo_setup()
-        if clock.now() - start < SLOW_CALL:
-            return False
-        first = min(first, loop(1)[0])
-        try:
-            later = min(loop(1)[0] for _ in range(3))
-        except Exception:
-            return False
-        return later / _ALIKE <= first <= _ALIKE * later
+        loop, ratios = self.loop(None, None), list[float]()
+        for _ in range(3):  # the machine's speed may change during any one try
+            benchmark.redo_setup()  # does nothing the first time
+            with self._skipping():
+                first = loop(1)[0]
+            if _COSTLY_SETUP * first > setup_seconds and ratios:
+                return False
+            try:
+                ratios.append(first / max(1e-9, median(loop(1)[0] for _ in range(3))))
+            except Exception:
+                return False
+            # A process's very first call may pay for more than its state, so only a later one can rule reuse out.
+            if 1 / _ALIKE <= ratios[-1] <= _ALIKE or (len(ratios) > 1 and not 0.5 < ratios[-1] < 2):
+                break
+        return 1 / _ALIKE <= ratios[-1] <= _ALIKE
 
     @contextlib.contextmanager
     def _skipping(self) -> Iterator[None]:
