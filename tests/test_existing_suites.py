@@ -389,6 +389,8 @@ def test_a_pattern_that_names_a_module_spares_the_others_their_import(asv):
     write("bench/cases/quick.py", "def time_a(): pass")
     write("bench/cases/slow.py", "import os\nopen(os.environ['LOG'], 'w')\ndef time_quick(): pass")
     assert listed("run", "-k", "quick.time") == ["quick.time_a"]
+    commit_all()
+    assert listed("ab", "HEAD", "-k", "quick.time") == ["quick.time_a"]
     assert not asv.exists()
     assert listed("run", "-k", "quick") == ["quick.time_a", "slow.time_quick"]
     write("bench/cases/quick.py", "import not_there")

@@ -11,8 +11,10 @@ from perfkit.stats.intervals import difference, plain_mean
 
 # These figures come from single calls, so smaller changes are not worth an alarm.
 _LEAST_THRESHOLD = 0.1
-# Between runs recorded apart, a machine's speed can halve.
-_APART_THRESHOLD = 1.5
+# The same for a first call, which is noisier; and between runs recorded apart, when a machine's speed can halve.
+_COLD_THRESHOLD, _APART_THRESHOLD = 0.25, 1.5
+# Time has most of the run's chance of a false alarm, and this share more goes to the first call.
+_SHARE_OF_ALPHA = 0.25
 # The error of a memory figure that was stored without one.
 _ASSUMED_ERROR = 1 << 20
 
@@ -46,7 +48,7 @@ def judge_metrics(base: Row, new: Row, policy: Policy, *, paired: bool, same_met
         if interval:
             low, high, centre = interval
             change.ratio, change.ratio_low, change.ratio_high = map(math.exp, (centre, low, high))
-            limit = threshold if paired or name in new.metrics else max(threshold, _APART_THRESHOLD)
+            limit = max(threshold, 0 if name in new.metrics else _COLD_THRESHOLD if paired else _APART_THRESHOLD)
             change.verdict = _verdict(interval, limit, kind.least / max(min(old.value, now.value), 1e-9))
     return changes
 
@@ -83,5 +85,5 @@ def _from_processes(base: Row, new: Row, name: str, policy: Policy, *, paired: b
     else:
         estimate = difference(plain_mean(old), plain_mean(now))
     # The run did not stop on this metric, so it is tested once.
-    centre, margin = estimate.interval(policy.alpha_at(None))
+    centre, margin = estimate.interval(_SHARE_OF_ALPHA * policy.alpha_at(None))
     return centre - min(margin, 50), centre + min(margin, 50), centre
