@@ -9,7 +9,7 @@ from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit._files import claim_output
-from perfkit._quantities import parse_limit, parse_percent
+from perfkit._quantities import parse_duration, parse_limit, parse_percent
 from perfkit.commands.show import rank
 from perfkit.judge import comparison
 from perfkit.results import file, loading, model
@@ -88,6 +88,8 @@ def run(
     timeout: str | float | None = None,
     threshold: str | float | None = None,
     smoke: bool = False,
+    soak: str | float | None = None,
+    jobs: int = 1,
 ) -> Result:
     """Measure a suite, as `perfkit run` does. Nothing is written unless `output` is given."""
     from perfkit.commands.run import run_suite
@@ -99,6 +101,7 @@ def run(
         ("warmups", warmups, 0),
         ("blocks", blocks, 1),
         ("rounds", rounds, 1),
+        ("jobs", jobs, 1),
     ):
         if count is not None and (not isinstance(count, int) or count < least):
             raise PerfkitError(f"{name}: must be a whole number of at least {least}, not {count!r}")
@@ -117,6 +120,8 @@ def run(
         timeout=_parsed("timeout", timeout, parse_limit),
         threshold=_parsed("threshold", threshold, parse_percent),
         smoke=smoke,
+        soak=_parsed("soak", soak, parse_duration),
+        jobs=jobs,
     )
     loaded = load_suite(None if suite is None else os.fspath(suite))
     for warning in loaded.warnings:

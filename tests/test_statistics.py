@@ -189,7 +189,7 @@ def test_slow_calls_get_one_call_a_sample_and_two_rounds():
 
 
 def test_blocks_lengthen_for_noise_between_rounds_but_not_for_processes_with_speeds_of_their_own():
-    pace, base = pace_of(1e-3, 1e-3), steady(1e-3, noise=0)
-    by_round = row([[0.8e-3, 1.25e-3] * (ROUNDS // 2)] * 6)
-    by_process = row([[0.8e-3] * ROUNDS, [1.25e-3] * ROUNDS] * 3)
-    assert [pace.rounds_for([(base, new)], Policy()) for new in (base, by_round, by_process)] == [16, 120, 16]
+    pace, base = pace_of(1e-3, 1e-3), steady(1e-3, noise=0, blocks=20)
+    by_round = row([[0.8e-3, 1.25e-3] * (ROUNDS // 2)] * 20)
+    by_process = row([[0.8e-3] * ROUNDS, [1.25e-3] * ROUNDS] * 10)
+    assert [pace.rounds_for([(base, new)], Policy()) for new in (base, by_round, by_process)] == [16, 32, 16]

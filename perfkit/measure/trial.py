@@ -21,7 +21,7 @@ from perfkit.results.model import ArrayShape, Note, Settings, Status
 from perfkit.suite.model import Suite, definition_hash
 from perfkit.worker import protocol
 
-_REMEDY = "undo that in `before`, or set `fresh = true` to time a first call"
+_REMEDY = "undo that in `before` (in asv and pedantic, `setup`), or set `fresh = true` to time a first call"
 _FIRST_CALL_ONLY = (
     f"only the first call does the work, as with an import, a cached result or a sort in place; {_REMEDY}"
 )
@@ -133,6 +133,8 @@ class Trials:
                 software = self._try_arm(run, arm, worker)
             if software.preloadable is not None:
                 self._preloads[key] = tuple(dict.fromkeys([*preload, *software.preloadable]))
+                if self._preloads[key] != preload:  # its set-up did imports that it will be spared from now on
+                    arm.set_up_seconds = 0.0
                 arm.launch, arm.may_preload = replace(plain, preload=self._preloads[key]), True
                 break
         _record_software(arm, software)

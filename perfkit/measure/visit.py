@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Iterator
 
 from perfkit.judge.policy import Policy
@@ -49,8 +50,10 @@ class Visit:
             worker = self._run.open(self.pool, arm, heap_seed=heap_seed)
             try:
                 worker.may_freeze = not (arm.traits.accelerator and multi_process_service())
+                start = time.perf_counter()
                 arm.set_up(worker)
                 cold = worker.ask(protocol.FirstCall())
+                arm.set_up_seconds = max(0.0, time.perf_counter() - start - arm.cost)
             except BaseException:
                 worker.close()
                 raise
