@@ -10,7 +10,7 @@ from perfkit.stats.summary import Summary, overlap
 
 _MIN_SAMPLES = 5
 # How far apart a file's own figures must lie. A shared machine can run a whole process at little over half its speed.
-_EXTREMES_MARGIN, _MIDDLE_MARGIN = 0.25, 0.75
+_MARGIN = 0.75
 _NO_RATIO = Note("no-ratio", "there is no ratio, since a side has a time of zero, or only a median against only a mean")
 
 Range = tuple[float | None, float | None]
@@ -35,7 +35,7 @@ def judge_by_ranges(base_row: Row, new_row: Row, threshold: float) -> Judgement:
         judgement.verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
         note = Note("one-process", f"rests on one process, and on {evidence}; another process may differ")
     elif overlap(base, new) is None and fewest > 1:
-        needed = f"its figures show only a change that leaves the ranges {format_percent(_MIDDLE_MARGIN)} apart"
+        needed = f"its figures show only a change that leaves the ranges {format_percent(_MARGIN)} apart"
         note = Note("no-samples", f"a file has no samples, and {needed}")
     elif fewest < _MIN_SAMPLES:
         needed = f"a verdict needs {_MIN_SAMPLES}, or more processes"
@@ -57,16 +57,16 @@ def _ranges_apart(*rows: Row) -> Iterator[str]:
     fast, slow = sides = [row.summary() for row in rows]
     enough = min(side.samples or 0 for side in sides) >= _MIN_SAMPLES
 
-    def apart(ranges: list[Range], margin: float) -> bool:
+    def apart(ranges: list[Range]) -> bool:
         (_, top), (bottom, _) = ranges
-        return top is not None and bottom is not None and bottom > top * (1 + margin)
+        return top is not None and bottom is not None and bottom > top * (1 + _MARGIN)
 
     if enough and overlap(fast, slow) is False:
         yield "p5–p95 ranges that are apart"
-    if enough and apart([(s.min, s.max) for s in sides], _EXTREMES_MARGIN):
-        yield f"extremes that are over {format_percent(_EXTREMES_MARGIN)} apart"
+    if enough and apart([(s.min, s.max) for s in sides]):
+        yield f"extremes that are over {format_percent(_MARGIN)} apart"
     # Noise only adds time, so a real change moves the fastest sample too.
-    if 1 in (fast.samples, slow.samples) or (fast.min and slow.min and slow.min <= fast.min * (1 + _MIDDLE_MARGIN)):
+    if 1 in (fast.samples, slow.samples) or (fast.min and slow.min and slow.min <= fast.min * (1 + _MARGIN)):
         return
     middles: dict[str, list[Range]] = {
         "99% intervals": [(row.figure("ci_low"), row.figure("ci_high")) for row in rows],
@@ -76,5 +76,5 @@ def _ranges_apart(*rows: Row) -> Iterator[str]:
         ],
     }
     for name, ranges in middles.items():
-        if len(ranges) == 2 and apart(ranges, _MIDDLE_MARGIN):
-            yield f"{name} that are over {format_percent(_MIDDLE_MARGIN)} apart"
+        if len(ranges) == 2 and apart(ranges):
+            yield f"{name} that are over {format_percent(_MARGIN)} apart"
