@@ -21,11 +21,23 @@ _types: dict[str, type] = {}
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Message:
-    """Every subclass is a frozen dataclass that can cross the channel."""
+    """Every subclass is a dataclass that can cross the channel, and that mypy treats as frozen.
+
+    Generating the methods below for each of them would add a sixth to the time that a worker takes to start.
+    """
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        _types[cls.__name__] = dataclass(frozen=True)(cls)
+        _types[cls.__name__] = dataclass(eq=False, repr=False)(cls)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
 
 
 class Channel:
