@@ -202,6 +202,24 @@ def test_a_slow_asv_setup_is_spared_only_if_calls_leave_the_state_alone(asv):
     assert rows["a.Slow.time_caches"]["min"] == pytest.approx(2e-3)
 
 
+def test_if_one_side_needs_its_setup_before_every_call_both_are_measured_so(asv):
+    write("bench/cases/a.py", """
+        import lib
+        class Slow:
+            def setup(self):
+                lib.spend(1)
+                self.cache = None
+            def time_fill(self):
+                lib.spend(1e-3 if self.cache else lib.FIRST)
+                self.cache = self.cache or bytes(10**6)
+    """)  # fmt: skip
+    write("src/lib.py", "from clock import spend\nFIRST = 1e-3")
+    commit_all()
+    write("src/lib.py", "from clock import spend\nFIRST = 2e-3")
+    (row,) = perfkit("ab", "HEAD", *BRIEFLY).json["rows"]
+    assert (row["ratio"], row["metrics"]["memory"]["verdict"]) == (pytest.approx(2), "same")
+
+
 def test_a_definition_follows_the_benchmarks_own_code_and_nothing_else(asv):
 
     text = """

@@ -35,7 +35,7 @@ class Arm:
     gpu: Watch | None = None
     traits: Traits = field(default_factory=Traits)
     findings: dict[str, str] = field(default_factory=dict)  # the workers' notes, by code
-    manner: Manner = field(default_factory=lambda: Manner(None, False))
+    manner: Manner = field(default_factory=Manner)
     cold: float | None = None  # with an empty kernel cache
     cost: float = 0.0  # wall seconds that one call adds to a sample
     set_up_seconds: float = 0.0  # with what the first call takes beyond the others

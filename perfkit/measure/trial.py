@@ -57,12 +57,10 @@ class Trials:
     def hold(self, run: CaseRun) -> None:
         self.probe(run)
         self._prepare_inputs(run)
-        for arm in (tried := run.live):
-            run.choose_baselines()
-            try:
-                self._try_with_preloads(run, arm)
-            except RowEnded as reason:
-                arm.end(reason)
+        self._try_arms(run, tried := run.live)
+        # One side can find that a set-up must precede every call. Those tried before it must be measured like that too.
+        prepared = [arm.entry for arm in run.live if arm.manner.prepares_calls]
+        self._try_arms(run, [arm for arm in run.live if arm.entry in prepared and not arm.manner.prepares_calls])
         run.choose_baselines()
         for arm in tried:
             # Both sides ran one suite, even if their code led them to different helpers.
@@ -72,6 +70,14 @@ class Trials:
         self._note_changed_outputs(run)
         _note_first_calls(run)
         _share_interpreters([arm for arm in run.live if arm.may_preload and not arm.traits.accelerator])
+
+    def _try_arms(self, run: CaseRun, arms: list[Arm]) -> None:
+        for arm in arms:
+            run.choose_baselines()
+            try:
+                self._try_with_preloads(run, arm)
+            except RowEnded as reason:
+                arm.end(reason)
 
     def _note_changed_outputs(self, run: CaseRun) -> None:
         is_repeatable = functools.cache(functools.partial(self._repeats_its_output, run))

@@ -298,8 +298,9 @@ class Share(Request[bool]):
 class Manner(Message):
     """How a row's calls have to be sampled."""
 
-    calls_per_sample: int | None
-    starts_processes: bool
+    calls_per_sample: int | None = None
+    starts_processes: bool = False
+    prepares_calls: bool = False
 
 
 class SetUp(Request[Manner]):

@@ -48,7 +48,7 @@ class Session:
         self.place = Place("", "", "")
         self.files = imports.FileWatch()
         self.affinity_at_start = probes.affinity()
-        self.padding: list[bytearray] = []
+        self.padding: list[object] = []
         self.forget_case()
 
     def forget_case(self) -> None:
@@ -138,9 +138,11 @@ def _set_up(session: Session, request: SetUp) -> object:
     """What this returns or raises in the end answers TearDown."""
     session.notes |= request.notes
     session.backend, workload = open_backend(session.job.program, session.job.threads), session.workload
-    return workload.hold(
-        session.backend, lambda: session.reply_and_serve(Manner(workload.calls_per_sample, workload.starts_processes))
-    )
+
+    def serve() -> None:
+        session.reply_and_serve(Manner(workload.calls_per_sample, workload.starts_processes, bool(workload.before)))
+
+    return workload.hold(session.backend, serve)
 
 
 @answers(Reset)

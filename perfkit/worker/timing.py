@@ -9,6 +9,8 @@ from .session import Session, answers
 
 @answers(FirstCall)
 def _first_call(session: Session, _: FirstCall) -> float:
+    # So that the variables that the calls assign, and later free, also lie in a roomy pool.
+    session.padding += probes.make_room_for_small_objects()
     return session.call()[1]
 
 

@@ -2,20 +2,22 @@
 
 import argparse
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import perfkit
 
-STATEMENTS = {"pass": "pass", "loop": "total = 0\nfor i in range(2500): total += i"}
-TIMEIT = """
-import os, statistics, sys, timeit
-os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-timer = timeit.Timer(sys.argv[1])
-loops = max(1, round(0.005 / (timer.timeit(100) / 100)))
-print(statistics.median(timer.repeat(40, loops)) / loops)
+# One loop, under timeit in a bare interpreter and in a worker, which take turns.
+TIMEIT = r"""
+[benchmarks.loop]
+setup.timeit = '''
+import subprocess, sys
+loop = "total = 0\nfor i in range(2500): total += i"
+code = f"import sys, timeit\nt = timeit.Timer({loop!r})\nfor _ in sys.stdin: t.timeit(40); print(flush=True)"
+bare = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+'''
+run.timeit = "bare.stdin.write(b'\\n'); bare.stdout.read(1)"
+run.perfkit = "for _ in range(40):\n    total = 0\n    for i in range(2500): total += i"
 """
 MATMUL = """
 [benchmarks.matmul]
@@ -35,7 +37,7 @@ run = "(x * 2 + x * 3) * (x + 1)"
 def measure(suite, **options):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "suite.toml")).write_text(suite)
-        return perfkit.run(path, blocks=2, **options).rows
+        return perfkit.run(path, **{"blocks": 2} | options).rows
 
 
 def alternate(title, first, second, times):
@@ -46,13 +48,9 @@ def alternate(title, first, second, times):
     print(f"({ratios[0]:.2f} to {ratios[-1]:.2f} over {times} alternations)", flush=True)
 
 
-def against_timeit(name, statement, times):
-    alternate(
-        f"timeit, then perfkit, on {name}",
-        lambda: float(subprocess.check_output([sys.executable, "-c", TIMEIT, statement])),
-        lambda: measure(f"[benchmarks.a]\nrun = '''{statement}'''")[0]["median"],
-        times,
-    )
+def against_timeit():
+    row = measure(TIMEIT, blocks=20, rounds=12, soak=0)[1]
+    print("perfkit over timeit: {ratio:.3f} [{ratio_low:.3f}, {ratio_high:.3f}]".format(**row), flush=True)
 
 
 def known_change(suite, runs):
@@ -69,8 +67,7 @@ if __name__ == "__main__":
     parser.add_argument("--alternations", type=int, default=9)
     parser.add_argument("--known-change", metavar="SUITE", help=known_change.__doc__.replace("%", "%%"))
     arguments = parser.parse_args()
-    for item in STATEMENTS.items():
-        against_timeit(*item, arguments.alternations)
+    against_timeit()
     alternate(
         "a matmul on two threads alone, then beside a second candidate",
         lambda: measure(MATMUL, candidates="first")[0]["median"],
