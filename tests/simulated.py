@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from perfkit.commands.recording import METHOD
 from perfkit.judge.paired import is_settled
 from perfkit.judge.policy import Policy
 from perfkit.results.model import Block, Process, Recording, Result, Row, SuiteRecord
@@ -26,7 +27,7 @@ def result(*rows, side=None, recording="one", controls=None, **fields):
         row.case: [Block(index, controls={"interpreter": float(t)}) for index, t in enumerate(controls)]
         for row in (rows if controls is not None else ())
     }
-    defaults = {"machine": dict(MACHINE), "suite": SuiteRecord("simulated"), "blocks": blocks}
+    defaults = {"machine": dict(MACHINE), "suite": SuiteRecord("simulated"), "blocks": blocks, "method": METHOD}
     return Result(rows=list(rows), side=side, recordings=[Recording(recording)], **defaults | fields)
 
 

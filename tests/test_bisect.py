@@ -202,7 +202,7 @@ def test_a_spent_budget_is_said_and_an_interrupt_gives_the_command_that_goes_on(
     commit("waits", b="import threading; threading.Event().wait()")
     middle = commit("slower", a="A = 0.02", b="B = 0.01")
     assert (
-        "the budget of 0.001 s ended the search"
+        "the budget of 0.001 s ended the run early"
         in perfkit("bisect", good, "-k", "alpha", *QUICK, "--budget", "1ms").out
     )
     process = start_perfkit("bisect", good, "-k", "alpha", *QUICK)

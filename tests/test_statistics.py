@@ -112,7 +112,7 @@ def test_a_certain_change_within_the_threshold_is_same():
 
 
 def test_a_change_that_sits_on_the_threshold_is_given_up_early():
-    judgement = paired(steady(1e-3, noise=0.01, blocks=10), steady(1.048e-3, noise=0.01, blocks=10, seed=1))
+    judgement = paired(steady(1e-3, noise=0.01, blocks=10), steady(1.05e-3, noise=0.01, blocks=10, seed=1))
     assert (judgement.verdict, judgement.final) == ("inconclusive", True)
 
 
@@ -137,6 +137,22 @@ def test_intervals_agree_with_scipy():
     assert ours.centre == pytest.approx(scipy.stats.trim_mean(values, intervals.TRIM))
     yuen = scipy.stats.ttest_ind(values, np.zeros(20), equal_var=False, trim=intervals.TRIM).confidence_interval(0.99)
     assert (ours.interval(0.01).low, ours.interval(0.01).high) == pytest.approx(tuple(yuen))
+
+
+def test_groups_of_equal_values_give_the_trimmed_mean_of_the_groups():
+    levels = np.random.default_rng(0).standard_t(3, 20)
+    ours = intervals.trimmed_mean_of_groups([[level] * (2 + index % 5) for index, level in enumerate(levels)])
+    error = scipy.stats.mstats.trimmed_stde(levels, (0.2, 0.2))
+    assert ours == pytest.approx((scipy.stats.trim_mean(levels, 0.2), error, 11))
+
+
+def test_wild_rounds_in_blocks_of_two_do_not_hide_a_change_but_stored_verdicts_of_the_first_release_stay():
+    rng = np.random.default_rng(0)
+    times = 1.03 * np.exp(rng.normal(0, 0.002, (10, 2)))
+    times[:6, 0] *= [1.5, 1 / 1.5] * 3
+    sides = {"base": row([[1.0, 1.0]] * 10, threshold=0.01), "new": row(times, threshold=0.01)}
+    now, first = (compare(*(result(r, side=s, method=m) for s, r in sides.items())).rows[0].judgement for m in (2, 1))
+    assert (now.verdict, now.ratio, first.verdict) == ("slower", pytest.approx(1.03, abs=0.002), "inconclusive")
 
 
 def test_summaries_agree_with_numpy():

@@ -58,27 +58,19 @@ def run_bisect(suite: Suite, contest: Contest, metric: str | None, settings: Set
     line = ancestry.line(ancestry.commit(contest.base), ancestry.commit(contest.new or "HEAD"))
     commits = Commits(suite, contest, settings, observer)
     bisection = Bisection(line, [], ancestry)
-    try:
-        with commits.open([line[0], line[-1]]) as names:
-            bisection.findings = [Finding(name, metric or TIME) for name in names]
-            observer.say(f"measuring both ends of {plural(len(line) - 1, 'commit')}")
-            began = time.monotonic()
-            _compare_ends(bisection, commits, metric)
-            patience = math.ceil(_PATIENCE * max(1, time.monotonic() - began))
-            if patience < DEFAULT_TIMEOUT and not any(case.benchmark.table.timeout for case in commits.cases):
-                commits.settings = replace(commits.settings, timeout=settings.timeout or patience)
-            if not any(finding.needs_soak for finding in bisection.findings):
-                commits.settings = replace(commits.settings, soak=settings.soak or 0)
-            while commits.seconds_left != 0 and (leads := _next_leads(bisection.findings)):
-                _follow(leads, commits, observer)
-            if commits.seconds_left == 0:
-                bisection.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the search"))
-    except KeyboardInterrupt:
-        if not bisection.findings:
-            raise
-        bisection.interrupted = True
-        bisection.notes.append(Note("interrupted", "the search was interrupted"))
-    bisection.measured = len(commits.measured)
+    with commits.open([line[0], line[-1]]) as names:
+        bisection.findings = [Finding(name, metric or TIME) for name in names]
+        observer.say(f"measuring both ends of {plural(len(line) - 1, 'commit')}")
+        began = time.monotonic()
+        _compare_ends(bisection, commits, metric)
+        patience = math.ceil(_PATIENCE * max(1, time.monotonic() - began))
+        if patience < DEFAULT_TIMEOUT and not any(case.benchmark.table.timeout for case in commits.cases):
+            commits.settings = replace(commits.settings, timeout=settings.timeout or patience)
+        if not any(finding.needs_soak for finding in bisection.findings):
+            commits.settings = replace(commits.settings, soak=settings.soak or 0)
+        while commits.seconds_left != 0 and (leads := _next_leads(bisection.findings)):
+            _follow(leads, commits, observer)
+    bisection.measured, bisection.interrupted = len(commits.measured), commits.interrupted
     bisection.notes += commits.notes
     return bisection
 

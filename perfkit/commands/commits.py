@@ -75,7 +75,8 @@ class Commits:
         self.settings = settings
         self.measured: set[str] = set()
         self.unusable: dict[str, str] = {}
-        self._loaded_own_code = False
+        self.interrupted = self._loaded_own_code = False
+        self._endings: list[Note] = []
         self._blank = blank_result(suite, settings, new_recording(settings))
         self._trees: dict[str, tuple[Place, contextlib.ExitStack]] = {}
         self._project: set[str] = set()
@@ -91,21 +92,32 @@ class Commits:
             "the suite loaded nothing from the commits' trees, so unless it runs a program there, it did not test "
             "them; --import-path adds a folder to import from"
         )
-        return [Note("nothing-imported", message)] if self.measured and not self._loaded_own_code else []
+        is_idle = self.measured and not self._loaded_own_code
+        return [*self._endings, *([Note("nothing-imported", message)] if is_idle else [])]
 
     @contextlib.contextmanager
     def open(self, ends: Sequence[str]) -> Iterator[list[RowName]]:
-        """Gives the selected rows. An asv or pytest suite is listed at the ends, since it may need their builds."""
-        with Workspace():  # it turns signals into interrupts between the measurements too
+        """Gives the selected rows. From then on an interrupt only ends the block, so that what is known is reported."""
+        # The workspace turns signals into interrupts between the measurements too.
+        with Workspace(), contextlib.ExitStack() as trees:
+            trees.callback(self._remove_trees)
+            # An asv or pytest suite is listed at the ends, since it may need their builds.
+            sides = [Side(place, self._blank) for end in ends if (place := self._place(end))]
+            if not sides:
+                raise PerfkitError(self.unusable[ends[-1]])
+            self._suite, self.cases = cases_on(self._suite, sides, self.settings)
             try:
-                sides = [Side(place, self._blank) for end in ends if (place := self._place(end))]
-                if not sides:
-                    raise PerfkitError(self.unusable[ends[-1]])
-                self._suite, self.cases = cases_on(self._suite, sides, self.settings)
                 yield [(case.name, entry.candidate.name) for case in self.cases for entry in case.entries]
-            finally:
-                for _, tree in self._trees.values():
-                    tree.close()
+            except KeyboardInterrupt:
+                self.interrupted = True
+                self._endings.append(Note("interrupted", "the run was interrupted, so commits or steps may be missing"))
+            if self.seconds_left == 0 and not self.interrupted:
+                message = f"the budget of {self.settings.budget:g} s ended the run early"
+                self._endings.append(Note("budget-spent", message))
+
+    def _remove_trees(self) -> None:
+        for _, tree in self._trees.values():
+            tree.close()
 
     def threshold_for(self, row: Row) -> float:
         return Policy(self.settings.threshold).threshold_for(row)

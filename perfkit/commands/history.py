@@ -85,31 +85,23 @@ def measure_history(
     history = History([*line], [*labels.values()], [], ancestry, paired=True)
     # Each batch spans the whole range, so that a run that ends early still shows the trend.
     count = max(1, math.ceil((len(line) - 2) / _BATCH))
-    try:
-        with commits.open([line[0], line[-1]]) as names:
-            history.trends = list(map(Trend, names))
-            for number in range(count):
-                if number and commits.seconds_left == 0:
-                    break
-                batch = [line[-1], line[0], *line[1 + number : -1 : count]]
-                observer.say(f"measuring {plural(len(batch), 'revision')} in turns, batch {number + 1} of {count}")
-                measurement = commits.measure(batch, names, share=1 / (count - number + 1))
-                for trend in history.trends:
-                    _add_points(trend, measurement, line, batch, metric, commits)
-            if not any(trend.points for trend in history.trends):
-                first = history.trends[0]
-                raise PerfkitError(f"no case was measured at either end; {first.name[0]}: {first.notes[0].message}")
-            _confirm_jumps(history, line, commits, observer)
-            if commits.seconds_left == 0:
-                history.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the run early"))
-    except KeyboardInterrupt:
-        if not history.trends:
-            raise
-        history.interrupted = True
-        history.notes.append(Note("interrupted", "the run was interrupted, so revisions or steps may be missing"))
+    with commits.open([line[0], line[-1]]) as names:
+        history.trends = list(map(Trend, names))
+        for number in range(count):
+            if number and commits.seconds_left == 0:
+                break
+            batch = [line[-1], line[0], *line[1 + number : -1 : count]]
+            observer.say(f"measuring {plural(len(batch), 'revision')} in turns, batch {number + 1} of {count}")
+            measurement = commits.measure(batch, names, share=1 / (count - number + 1))
+            for trend in history.trends:
+                _add_points(trend, measurement, line, batch, metric, commits)
+        if not any(trend.points for trend in history.trends):
+            first = history.trends[0]
+            raise PerfkitError(f"no case was measured at either end; {first.name[0]}: {first.notes[0].message}")
+        _confirm_jumps(history, line, commits, observer)
     for trend in history.trends:
         _start_at_first(trend)
-    history.notes += commits.notes
+    history.notes, history.interrupted = history.notes + commits.notes, commits.interrupted
     return history
 
 

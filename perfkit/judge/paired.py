@@ -8,8 +8,8 @@ from perfkit._quantities import format_change, format_percent, plural
 from perfkit.judge.policy import Policy
 from perfkit.judge.verdict import Judgement, Verdict, classify
 from perfkit.results.model import Note, Row
-from perfkit.stats.blocks import total_log_ratio, typical_log_ratio
-from perfkit.stats.intervals import Estimate, plain_mean, trimmed_mean
+from perfkit.stats.blocks import log_ratios, total_log_ratio, typical_log_ratio
+from perfkit.stats.intervals import Estimate, plain_mean, trimmed_mean, trimmed_mean_of_groups
 
 # In standard errors. One stalled block, however long the stall, gives about one.
 _TOTALS_EVIDENCE = 1.5
@@ -26,11 +26,11 @@ _CHANGED = (Verdict.SLOWER, Verdict.FASTER)
 def judge_paired(base: Row, new: Row, policy: Policy) -> Judgement:
     groups, threshold = _pair_up(base, new), policy.threshold_for(new)
     on_totals = any(note.code == "judged-on-totals" for note in new.notes)
-    typical, totals = (_by_set_up(groups, statistic) for statistic in (typical_log_ratio, total_log_ratio))
+    totals = _by_set_up(groups, total_log_ratio)
     if len(groups) < 2:
-        ratio = math.exp((totals if on_totals else typical)[0]) if groups else None
-        return Judgement(Verdict.INCONCLUSIVE, ratio, notes=[_too_little(groups)])
-    estimate = plain_mean(totals) if on_totals else trimmed_mean(typical)
+        centres = totals if on_totals else _by_set_up(groups, typical_log_ratio)
+        return Judgement(Verdict.INCONCLUSIVE, math.exp(centres[0]) if groups else None, notes=[_too_little(groups)])
+    estimate = plain_mean(totals) if on_totals else _typical_change(groups, policy)
     judgement = _decide(estimate, len(groups), threshold, policy)
     if not on_totals:
         judgement = _weigh_totals(judgement, plain_mean(totals), groups, threshold, policy)
@@ -68,6 +68,12 @@ def _pair_up(base: Row, new: Row) -> list[list[Pair]]:
 
 def _by_set_up(groups: list[list[Pair]], statistic: Callable[[list[float], list[float]], float]) -> list[float]:
     return [sum(statistic(*pair) for pair in group) / len(group) for group in groups]
+
+
+def _typical_change(groups: list[list[Pair]], policy: Policy) -> Estimate:
+    if not policy.pools_rounds:
+        return trimmed_mean(_by_set_up(groups, typical_log_ratio))
+    return trimmed_mean_of_groups([[value for pair in group for value in log_ratios(*pair)] for group in groups])
 
 
 def _too_little(groups: list[list[Pair]]) -> Note:

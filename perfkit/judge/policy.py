@@ -34,6 +34,7 @@ class Policy:
     comparisons: int = 1  # how many share the error rate
     blocks: int | None = None  # a fixed number, which means a single test at the end
     budgeted: bool = False
+    pools_rounds: bool = True  # the first release took each block's median, and its results keep their verdicts
 
     @classmethod
     def for_run(cls, settings: Settings) -> Self:
@@ -41,7 +42,8 @@ class Policy:
 
     @classmethod
     def for_result(cls, result: Result, threshold: float | None, comparisons: int) -> Self:
-        return cls(threshold, max(1, result.comparisons, comparisons), result.settings.blocks)
+        comparisons = max(1, result.comparisons, comparisons)
+        return cls(threshold, comparisons, result.settings.blocks, pools_rounds=result.method > 1)
 
     def threshold_for(self, row: Row) -> float:
         return next(value for value in (self.threshold, row.threshold, DEFAULT_THRESHOLD) if value is not None)

@@ -25,7 +25,6 @@ _CONTROL_SAMPLES = 5
 # A check that takes longer is repeated after the first block only.
 CHEAP_CHECK = 0.02
 _TIMER_BOUND = 1e-6
-_ONE_CALL = 1e-12  # a lead-in that any call outlasts
 
 
 @dataclass
@@ -133,7 +132,7 @@ class BlockRun:
         turns, pace = self._turns[arm], self._pace
         with self._contained(arm):
             worker, turns.process = self._visit.start(arm, self._heap_seed)
-            turns.worker = worker
+            turns.worker, worker.may_freeze = worker, arm.needs_freezing
             # A fork has yet to touch its pages, which its first call would pay for.
             batches = self._skipped_samples or int(turns.process.template is not None)
             seconds = pace.warmup_seconds if arm.cost < pace.warmup_seconds else 0
@@ -142,7 +141,7 @@ class BlockRun:
             # One call brings back what the other arm pushed out of the caches, and pays for a GPU's change of process.
             has_batches = any(other.loops > 1 for other in self._arms) and not pace.soak_share
             rewarm = (has_batches or arm.traits.accelerator) and arm.cost < protocol.SLOW_CALL
-            lead_in = 0.0 if arm.manner.calls_per_sample else pace.lead_in or rewarm * _ONE_CALL
+            lead_in = pace.lead_in if (rewarm or pace.lead_in) and not arm.manner.calls_per_sample else None
             worker.ask(protocol.StartSampling(arm.loops, pace.warmups, len(self._schedule), lead_in))
             worker.freeze()
 

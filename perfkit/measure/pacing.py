@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
 from perfkit.judge.policy import Policy
 from perfkit.results.model import Row, Settings
 from perfkit.stats import williams
+from perfkit.stats.blocks import log_ratios
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.worker.protocol import SLOW_CALL, Traits, Watched
 
@@ -16,10 +17,10 @@ DEFAULT_SOAK = 0.2
 # A block's rounds, and the seconds that one arm may spend on them: at first, and when the noise asks for more.
 _USUAL = 16, 0.03
 _MOST = 120, 0.4
-# A block should know its own ratio to this share of the change that is to be told from none.
+# A block should know its own ratio to this share of the change, the threshold or the scatter between blocks.
 # Beyond that, more blocks buy more than longer ones.
-_PRECISION = 0.5
-_ROBUST_ROUNDS, _BLOCKS_TO_LENGTHEN = 6, 10
+_PRECISION = 0.4
+_FEW_ROUNDS, _BLOCKS_TO_LENGTHEN = 4, 10
 # Arms whose speeds differ by up to this factor share a number of calls.
 _ALIKE, _ALIKE_ON_TOTALS = 8, 2.5
 # A block of a case with rare costs spans about this many of them, or else the whole soak.
@@ -52,7 +53,7 @@ class Pace:
         wanted = max((_rounds_wanted(base, new, policy) for base, new in contests if new.processes), default=0)
         # An interval from a few blocks is wide however long they are, so they lengthen only as they add up.
         blocks = max((len(new.processes) for _, new in contests), default=0)
-        wanted = min(wanted, max(_ROBUST_ROUNDS, self.rounds * blocks / _BLOCKS_TO_LENGTHEN))
+        wanted = min(wanted, max(_FEW_ROUNDS, self.rounds * blocks / _BLOCKS_TO_LENGTHEN))
         return max(self.rounds, min(self.most_rounds, math.ceil(wanted / self.round_step) * self.round_step))
 
     def loops_for(self, loads: Sequence[Load]) -> list[int]:
@@ -78,16 +79,16 @@ def soak_for(table: BenchmarkTable, settings: Settings) -> float:
 
 
 def _rounds_wanted(base: Row, new: Row, policy: Policy) -> float:
-    recent = zip(base.processes[-8:], new.processes[-8:], strict=False)
-    blocks = [[math.log(b / a) for a, b in zip(old.values, now.values, strict=False)] for old, now in recent]
+    recent = zip(base.processes[-12:], new.processes[-12:], strict=False)
+    blocks = [log_ratios(old.values, now.values) for old, now in recent]
     centres = list(map(median, blocks))
-    # Within the blocks, since more rounds do nothing about a process that has a speed of its own.
-    deviations = [abs(value - own) for logs, own in zip(blocks, centres, strict=True) for value in logs]
-    # 1.48 makes a standard deviation of the median deviation, and a median's error is 1.25 times a mean's.
-    noise, centre = 1.48 * 1.25 * median(deviations), median(centres)
-    if len(blocks[-1]) < _ROBUST_ROUNDS:  # so few rounds cannot outvote a disturbed one, so those count in full
-        noise = max(noise, 1.25 * math.sqrt(2 * fmean(deviation**2 for deviation in deviations)))
-    return (noise / (_PRECISION * max(abs(centre), math.log1p(policy.threshold_for(new)), 1e-4))) ** 2
+    centre = median(centres)
+    # 1.48 makes a standard deviation of the median deviation.
+    within = 1.48 * median(abs(value - own) for logs, own in zip(blocks, centres, strict=True) for value in logs)
+    between = 1.48 * median(abs(own - centre) for own in centres)
+    # More rounds do nothing about processes that have speeds of their own.
+    worth_knowing = max(abs(centre), math.log1p(policy.threshold_for(new)), between, 1e-4)
+    return (within / (_PRECISION * worth_knowing)) ** 2
 
 
 def _affordable(limits: tuple[int, float], slowest: float, design: int) -> int:

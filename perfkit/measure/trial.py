@@ -14,7 +14,7 @@ from perfkit.machine.nvml import Watch
 from perfkit.measure import pacing
 from perfkit.measure.arms import NUMPY, Arm, CaseRun
 from perfkit.processes import kernel_caches
-from perfkit.processes.pool import Pool
+from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.results.metrics import Metric
 from perfkit.results.model import ArrayShape, Note, Settings, Status
@@ -44,7 +44,7 @@ class Trials:
             key = (id(arm.side), arm.launch, program.device, program.requires)
             if key not in self._probed:
                 try:
-                    with contextlib.closing(run.open(self._pool, arm, launch=arm.launch)) as worker:
+                    with contextlib.closing(run.open(self._pool, arm, launch=_launch_for_probe(run, arm))) as worker:
                         self._probed[key] = worker.ask(protocol.Probe())
                 except RowEnded as reason:
                     self._probed[key] = reason
@@ -187,6 +187,12 @@ class Trials:
         arm.first_call_excess, arm.can_fork = cost.first_call_excess, cost.can_fork
         arm.set_up_seconds += max(0.0, first.seconds - cost.seconds)
         return cost.metrics
+
+
+def _launch_for_probe(run: CaseRun, arm: Arm) -> Launch:
+    """That of the first arm with the same libraries, so that an absent GPU does not cost another import of them."""
+    alike = (other for other in run.live if other.side is arm.side and other.launch.preload == arm.launch.preload)
+    return next(other.launch for other in alike if other.entry.candidate.env == arm.entry.candidate.env)
 
 
 def _share_interpreters(arms: list[Arm]) -> None:

@@ -15,7 +15,8 @@ from perfkit.machine.platforms import abilities
 from perfkit.processes import interrupts
 from perfkit.results.model import Note, Status
 from perfkit.worker import protocol
-from perfkit.worker.protocol import Channel, Failure, Loaded, R, Request
+from perfkit.worker.channel import Channel
+from perfkit.worker.protocol import Failure, Loaded, R, Request
 
 _POLL_SECONDS = 0.25
 _LOG_LIMIT = 1 << 20

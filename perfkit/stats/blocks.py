@@ -5,6 +5,11 @@ import operator
 from collections.abc import Sequence
 
 
+def log_ratios(base: Sequence[float], new: Sequence[float]) -> list[float]:
+    """One for each round."""
+    return list(map(math.log, map(operator.truediv, new, base)))
+
+
 def typical_log_ratio(base: Sequence[float], new: Sequence[float]) -> float:
     """The median log ratio of the rounds, taken apart for each order and its mirror image so that order cancels."""
     ratios = list(map(operator.truediv, new, base))

@@ -13,8 +13,9 @@ import time
 from typing import Any, NoReturn
 
 from . import borrowing, controls, profiling, timing, trial  # noqa: F401  (they register their handlers)
+from .channel import Channel
 from .probes import children, prctl
-from .protocol import Channel, Fork, Reap, Started
+from .protocol import Fork, Reap, Started
 from .sampling import Sampler
 from .session import Session, answers
 from .workloads import module_of

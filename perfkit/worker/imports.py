@@ -173,17 +173,12 @@ def loaded(place: Place, watch: FileWatch) -> Loaded:
     installed = tuple(prefix for prefix in prefixes if not any(root.startswith(prefix) for root in foreign))
     own, strays = [], {}
     for name, file in _module_files().items():
-        top = name.partition(".")[0]
         if file.startswith(place.root + os.sep):
             own += [] if file in helpers else [os.path.relpath(file, place.root)]
             _cache_bytecode(name, file)
         elif _in_project(name, place) and file not in helpers:
             strays[name] = file
-        elif (
-            not file.startswith(installed)
-            and file not in helpers
-            and top not in ("__main__", __name__.partition(".")[0])
-        ):
+        elif not file.startswith((*installed, os.path.dirname(__file__))) and file not in helpers:
             real = os.path.realpath(file)
             if real.startswith(foreign) and "site-packages" not in real:
                 strays[name] = file

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import glob
 import os
 import platform
 import random
@@ -78,10 +77,17 @@ def ended_children() -> int:
     return 0 if sys.platform == "win32" else resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
+def _listed(folder: str) -> list[str]:
+    """Nothing where the system has no /proc, or the process has ended."""
+    with contextlib.suppress(OSError):
+        return os.listdir(folder)
+    return []
+
+
 def _of_each_thread(process: int | str, name: str) -> list[str]:
     texts = []
-    for path in glob.glob(f"/proc/{process}/task/*/{name}"):
-        with contextlib.suppress(OSError), open(path) as file:  # it may have ended
+    for thread in _listed(f"/proc/{process}/task"):
+        with contextlib.suppress(OSError), open(f"/proc/{process}/task/{thread}/{name}") as file:  # it may have ended
             texts.append(file.read().strip())
     return texts
 
@@ -106,7 +112,7 @@ def can_fork() -> bool:
 
 
 def open_files() -> int:
-    return len(glob.glob("/proc/self/fd/*"))
+    return len(_listed("/proc/self/fd"))
 
 
 def shift_heap(seed: int) -> list[bytearray]:

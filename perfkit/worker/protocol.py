@@ -1,8 +1,6 @@
-"""What the parent and a worker say to each other: typed messages, one JSON line each, on a socket of their own."""
+"""What the parent and a worker say to each other."""
 
 import ast
-import json
-import socket
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar, dataclass_transform
@@ -15,8 +13,7 @@ PROVIDED_NAMES = ("host", "np", "rng", "xp", "device", "to_device", "to_host", "
 # A call this long needs no warm-up, and is not repeated just to get a better estimate of its cost.
 SLOW_CALL = 0.05
 
-_TYPE = "\0type"
-_types: dict[str, type] = {}
+message_types: dict[str, type] = {}
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -28,7 +25,7 @@ class Message:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        _types[cls.__name__] = dataclass(eq=False, repr=False)(cls)
+        message_types[cls.__name__] = dataclass(eq=False, repr=False)(cls)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
@@ -38,35 +35,6 @@ class Message:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({vars(self)})"
-
-
-class Channel:
-    def __init__(self, connection: socket.socket, *, takes_descriptors: bool = False) -> None:
-        self.connection, self._takes_descriptors = connection, takes_descriptors
-        self.descriptors: list[int] = []  # those that came with the last message
-        self._pending = b""
-        self._encode = json.JSONEncoder(default=lambda message: {_TYPE: type(message).__name__, **vars(message)}).encode
-        self._decode = json.JSONDecoder(object_hook=lambda d: _types[d.pop(_TYPE)](**d) if _TYPE in d else d).decode
-
-    def send(self, message: object, descriptors: list[int] | None = None) -> None:
-        line = self._encode(message).encode() + b"\n"
-        if descriptors:
-            socket.send_fds(self.connection, [line], descriptors)
-        else:
-            self.connection.sendall(line)
-
-    def receive(self) -> Any:
-        """The next message. A timeout loses nothing, so the call may be repeated."""
-        while b"\n" not in self._pending:
-            if self._takes_descriptors:
-                chunk, self.descriptors, _, _ = socket.recv_fds(self.connection, 4096, 2)
-            else:
-                chunk = self.connection.recv(4096)
-            if not chunk:
-                raise EOFError
-            self._pending += chunk
-        line, _, self._pending = self._pending.partition(b"\n")
-        return self._decode(line.decode())
 
 
 # What a row runs.
@@ -363,7 +331,7 @@ class StartSampling(Request[None]):
     loops: int
     warmups: int
     values: int
-    lead_in: float  # untimed calls go before each sample for this long, and there is at least one unless it is 0
+    lead_in: float | None  # if given, untimed calls go before each sample: at least one, and for this long
 
 
 class TakeSample(Request[Sample]):

@@ -11,7 +11,8 @@ from typing import Any
 
 from . import probes
 from .borrowing import borrowed
-from .protocol import Channel, Sample, StartSampling
+from .channel import Channel
+from .protocol import Sample, StartSampling
 
 
 class Sampler:

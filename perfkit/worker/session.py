@@ -4,12 +4,12 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import clock, imports, probes, tracebacks
 from .backends import Absent, Backend, open_backend, waiter_for
+from .channel import Channel
 from .protocol import (
-    Channel,
     Failure,
     ListLoaded,
     ListNotes,
@@ -28,6 +28,9 @@ from .sampling import Sampler
 from .timers import AWAIT, Finish, WallTimer, events, make_timer
 from .workloads import Workload, Wrong, open_workload
 
+if TYPE_CHECKING:
+    from .deferring import FirstCall
+
 _handlers: dict[type, Callable[["Session", Any], object]] = {}
 
 
@@ -42,6 +45,7 @@ class Session:
     backend: Backend
     files_at_start: int
     environment: imports.EnvironmentWatch
+    first_call: "FirstCall"  # of a trial
 
     def __init__(self, channel: Channel, sampler: Sampler) -> None:
         self.channel, self.sampler = channel, sampler

@@ -31,7 +31,7 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
 
     def sample(loops: int) -> Sample:
         start = clock.now()
-        while request.lead_in:
+        while request.lead_in is not None:
             session.timer(1)
             if clock.now() - start >= request.lead_in:
                 break

@@ -10,7 +10,6 @@ from .session import Session, answers
 
 # Outputs are compared up to this many parts, since objects that refer to each other have almost no end of them.
 _MOST_PARTS = 200_000
-_first_calls: dict[Session, deferring.FirstCall] = {}
 
 
 @answers(protocol.Probe)
@@ -44,7 +43,7 @@ def _prepare_checks(session: Session, _: protocol.PrepareChecks) -> None:
 
 @answers(protocol.CheckFirstCall)
 def _check_first_call(session: Session, request: protocol.CheckFirstCall) -> protocol.Checked:
-    _first_calls[session] = first = deferring.FirstCall(session)
+    session.first_call = first = deferring.FirstCall(session)
     faults = probes.page_faults() or 0
     value, seconds = session.call()
     first.record(value, seconds, (probes.page_faults() or 0) - faults)
@@ -105,7 +104,7 @@ def _calibrate(session: Session, request: protocol.Calibrate) -> protocol.Cost:
         resident, cost = memory.resident_growth(call), clock.now() - start
         return waits
 
-    first, watched = _first_calls.pop(session), None
+    watched = None
     if request.soak and not workload.starts_processes:
         watched = watching.soak(session, request, second_call)
         cost = watched.typical
@@ -115,9 +114,9 @@ def _calibrate(session: Session, request: protocol.Calibrate) -> protocol.Cost:
         cost = timers.calibrate(session.timer, request.sample_seconds)
     # Forks would share the position in any file that the row has opened.
     can_fork = probes.can_fork() and probes.open_files() <= session.files_at_start
-    excess = 0.0 if workload.starts_processes else first.excess(cost)
+    excess = 0.0 if workload.starts_processes else session.first_call.excess(cost)
     with_children = probes.ended_children() > ended_children or bool(probes.descendants())
-    traced = min(cost, first.seconds) < memory.LONGEST_TRACED
+    traced = min(cost, session.first_call.seconds) < memory.LONGEST_TRACED
     peak = memory.peak(
         session.prepare_call, session.finished_call, resident, traced=traced, with_children=with_children
     )
