@@ -9,11 +9,14 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from conftest import codes, measure, perfkit, said, start_perfkit, write
 
+from perfkit.judge.policy import Policy
+from perfkit.measure.forecast import Forecast
 from perfkit.measure.throttle import SAVING_SHARE, Throttle
 
 SPENDING = """
@@ -94,7 +97,7 @@ def test_arms_take_turns_in_fresh_processes_while_the_others_are_frozen():
     """)  # fmt: skip
     suite = """
         [defaults]
-        setup = "from spy import note"
+        setup = "import threading; from spy import note; threading.Thread(target=threading.Event().wait).start()"
         params.case = ["x", "y"]
         [benchmarks.work]
         run = { a = "note(case, 'a')", b = "note(case, 'b')", c = "note(case, 'c')" }
@@ -111,6 +114,22 @@ def test_arms_take_turns_in_fresh_processes_while_the_others_are_frozen():
     assert [case[-2] for _, case in starts] == list("xyxy")
     run = json.loads(Path("result.json").read_text())["benchmarks"][0]["runs"][0]
     assert (len(run["warmups"]), len(run["values"])) == (2, 6)
+
+
+def test_the_time_left_is_about_right_although_the_first_import_is_slow():
+    arm = SimpleNamespace(side=SimpleNamespace(result=SimpleNamespace(side="base")))
+    runs = [
+        SimpleNamespace(arms=[arm], pace=None, done=False, is_judged=True, visits=0, blocks=0, seconds=0)
+        for _ in "abcdef"
+    ]
+    forecast, trials, elapsed, shown = Forecast(runs, jobs=1), [], 5.0, {}
+    for run in runs * 10:
+        shown[elapsed] = forecast.seconds_left(Policy(blocks=10), elapsed, trials)
+        if not run.pace:
+            trials.append(5.0 if run is runs[-1] else 0.4)  # the last case imports a large library
+            run.pace, elapsed = True, elapsed + trials[-1]
+        run.visits, run.blocks, run.seconds, elapsed = run.visits + 1, run.blocks + 1, run.seconds + 0.5, elapsed + 0.55
+    assert all(0.75 < left / (elapsed - when) < 1.25 for when, left in list(shown.items())[1:-3])
 
 
 def test_a_pyperf_runner_drives_the_samples():

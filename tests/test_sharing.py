@@ -1,13 +1,15 @@
 """Paying once for imports and set-up, the budget, and jobs."""
 
 import json
+import os
+import shutil
 import signal
 from collections import Counter
 from pathlib import Path
 
 import psutil
 import pytest
-from conftest import FAKE_CLOCK, codes, measure, perfkit, start_perfkit, write
+from conftest import FAKE_CLOCK, REPOSITORY, codes, measure, perfkit, start_perfkit, write
 from test_engine import wait_until
 
 LOGGING = "def log(word):\n    with open({!r}, 'a') as file: print(word, file=file)\n"
@@ -30,6 +32,14 @@ def test_cases_share_an_import_but_no_two_blocks_of_a_case_do():
     )
     assert perfkit("ab", "base", "new", "--blocks", 2, "--rounds", 2).code == 0
     assert logged() == {"import": 2 * (1 + 2), "set-up": 2 * 3 * (1 + 2)}  # each side has a trial and two blocks
+
+
+def test_a_copy_of_perfkit_inside_the_project_is_not_taken_for_a_side_s_code():
+    shutil.copytree(REPOSITORY / "perfkit", "tools/perfkit")
+    sides("import multiprocessing")  # it gives the worker's script a second name
+    write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib"\nrun = "1"')
+    process = start_perfkit("ab", "base", "new", "--smoke", env=os.environ | {"PYTHONPATH": os.path.abspath("tools")})
+    assert (process.communicate()[1].count("error"), process.returncode) == (0, 0)
 
 
 def test_forks_of_a_slow_set_up_count_as_one_observation():

@@ -100,6 +100,11 @@ class CaseRun:
         return [arm for arm in self.arms if arm.live]
 
     @property
+    def shared(self) -> str:
+        """Cases that agree on this fork from the same templates."""
+        return self.arms[0].entry.program.shared
+
+    @property
     def traits(self) -> Traits:
         """Those of the backend that needs the longest samples, since all arms are paced alike."""
         return max((arm.traits for arm in self.live), key=lambda traits: traits.sample_seconds)

@@ -56,7 +56,6 @@ class Engine:
                 side.result.add_note("platform", f"on this platform {limitation}")
         self._saving, self._progress = Throttle(SAVING_SHARE), Throttle(PROGRESS_SHARE)
         self._policy = Policy.for_run(settings)
-        self._siblings = Counter(run.arms[0].entry.program.shared for run in self.runs)
         self._trial_seconds: list[float] = []
         self._bookkeeping, self._gpu = threading.Lock(), threading.Lock()
         self._budget, self._budget_was_doubted = settings.budget, False
@@ -94,6 +93,7 @@ class Engine:
         self._observer.began, self._save = None, save
         self._queue = deque(run for run in self.runs if not run.done)
         self._untried = len(self._queue)
+        self._siblings = Counter(run.shared for run in self._queue)  # of the cases that are not done
         self._count_comparisons()
         groups = self._cpus_of_jobs()
         resources = resources_of(self.runs) | {f"CPU {cpu}" for group in groups for cpu in group or ()}
@@ -165,7 +165,7 @@ class Engine:
         if is_new:
             self._begin_case(run, lane)
         if run.live:
-            siblings, controlled = self._siblings[run.arms[0].entry.program.shared], len(self._sides) == 1
+            siblings, controlled = self._siblings[run.shared], len(self._sides) == 1
             lane.visit(run, self._policy, siblings, self._elapsed(), controlled=controlled and not self._settings.smoke)
         with self._bookkeeping:
             for arm in before:
@@ -175,6 +175,7 @@ class Engine:
             if is_new and not self._untried:
                 self._count_comparisons()
             run.done = self._is_done(run)
+            self._siblings[run.shared] -= run.done
             self._drop_unneeded_data(run)
             with shielded():
                 self._saving.if_due(self._save)

@@ -50,7 +50,7 @@ class Lane:
                 arm.note("judged-on-totals", f"{_what_was_seen(run)}, {_ON_TOTALS}")
 
     def visit(self, run: CaseRun, policy: Policy, siblings: int, start: float, *, controlled: bool) -> None:
-        """`siblings` is the number of cases that share its imports, and `start` the run's time so far."""
+        """`siblings` is the number of unfinished cases that share its imports, and `start` the run's time so far."""
         controls = self._controls_for(run) if controlled else None
         began, spent = time.perf_counter(), self.pool.start_up_seconds
         blocks = blocks_in_visit(run, policy, self.import_seconds(run) / siblings)

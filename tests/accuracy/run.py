@@ -24,16 +24,16 @@ PERCENTS = (0, 10, 3, 1)
 
 def plan(repeats):
     """(tool, name, function, cases, percentages, conditions) of every experiment. One repeat takes about 30 minutes."""
+    two_jobs = functools.partial(experiments.paired, flags=("--jobs", 2))
     for turn in range(repeats):
         for percent in PERCENTS:
-            yield "perfkit", f"{turn}-{percent}", experiments.paired, HELD_OUT, percent, CONDITIONS
+            yield "perfkit", f"{turn}-{percent}-before", experiments.paired, HELD_OUT, percent, CONDITIONS
             yield experiments.RELEASE, f"{turn}-{percent}", experiments.released, HELD_OUT, percent, CONDITIONS
+            yield "perfkit, two jobs", f"{turn}-{percent}", two_jobs, HELD_OUT, percent, CONDITIONS[:1]
+            yield "perfkit", f"{turn}-{percent}-after", experiments.paired, HELD_OUT, percent, CONDITIONS
         yield "pytest-benchmark", f"{turn}", peers.pytest_benchmark, HELD_OUT, PERCENTS, CONDITIONS
         for percent in (0, 50):
             yield "perfkit, awkward", f"{turn}-{percent}", experiments.paired, AWKWARD, percent, CONDITIONS
-        two_jobs = functools.partial(experiments.paired, flags=("--jobs", 2))
-        for percent in (0, 3):
-            yield "perfkit, two jobs", f"{turn}-{percent}", two_jobs, HELD_OUT, percent, CONDITIONS[:1]
         # pyperf needs over a minute for a case.
         yield "pyperf", f"{turn}", peers.pyperf, [HELD_OUT[turn % len(HELD_OUT)]], [1], CONDITIONS[:1]
         yield "asv", f"{turn}", peers.asv, HELD_OUT, [10], CONDITIONS[:1]
