@@ -38,7 +38,7 @@ def edited(**changes):
     return "edited.json"
 
 
-def test_compare_offers_it_settles_and_says_why_it_cannot(project):
+def test_compare_offers_it_settles_and_says_why_it_cannot(project, monkeypatch):
     perfkit("run", "-o", "a.json", *BRIEFLY)
     commit_work(2e-3)
     perfkit("run", "-o", "b.json", *BRIEFLY)
@@ -63,6 +63,16 @@ def test_compare_offers_it_settles_and_says_why_it_cannot(project):
         assert (reason in refused.err, refused.json["counts"]) == (True, {"inconclusive": 2})
     old = edited(machine=machine | {"libraries": {"numpy": "0.1"}})
     assert "environment is not that of the runs: numpy: 0.1 →" in perfkit("compare", old, old, "--settle").err
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert "dubious ownership" in perfkit("compare", "a.json", "b.json", "--settle").err
+
+
+def test_a_paired_comparison_is_settled_only_on_request(project):
+    commit_work(2e-3)
+    perfkit("ab", "HEAD~", "HEAD", "-k", "changed", "-o", "ab", *BRIEFLY)
+    report = perfkit("compare", "ab/base.json", "ab/new.json").out
+    assert (report.startswith("1 inconclusive"), "more blocks" in report, "--settle" in report) == (True, True, False)
+    assert perfkit("compare", "ab/base.json", "ab/new.json", "--settle").out.startswith("1 slower")
 
 
 def test_baseline_check_settles(project):

@@ -28,7 +28,7 @@ def settle_and_print(
         output.say(offer)
     elif settle:
         comparison = _settle(comparison, suite, format, rows, yes=yes)
-    elif not obstacle:
+    elif not obstacle and not comparison.paired:  # a paired row's own note says what would settle it
         offer = f"--settle would measure the {rows} again, in turns"
     output.print_page(comparison_page(comparison, details=details, offer=offer), format)
     return comparison

@@ -37,11 +37,12 @@ def obstacle(comparison: Comparison) -> str | None:
         if result.tool != "perfkit":
             return f"the {name} result comes from {result.tool}, and only perfkit's own can be measured again"
         if not result.commit:
-            return f"the {name} result names no commit, since it was not measured in a git repository"
+            return f"the {name} result names no commit, since git found none, or refused the repository, where it ran"
         if result.dirty:
             return f"the {name} result was measured with uncommitted changes, which no commit holds"
         if not git.commit_of(Path.cwd(), result.commit):
-            return f"the {name} result's commit {result.commit[:10]} is not in this folder's repository"
+            missing = f"the {name} result's commit {result.commit[:10]} is not in this folder's repository"
+            return git.refusal(Path.cwd()) or missing
     base, new = map(_without_own_versions, (comparison.base, comparison.new))
     if changed := software_differences(base, new):
         return f"the runs differ in more than their commits: {', '.join(changed)}"
