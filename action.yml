@@ -21,7 +21,7 @@ inputs:
     description: Add no block after this long, such as 5min.
     default: ""
   build:
-    description: A command that builds each tree in place.
+    description: A command that builds each tree in place. It is not used with a baseline.
     default: ""
   shard:
     description: Measure only this share of the cases, such as 2/8.

@@ -46,6 +46,8 @@ def test_a_baseline_informs_gates_and_is_not_replaced_by_a_bad_run(clock):
     informed = perfkit("baseline", "check", *BRIEFLY, "-k", "n=1", "--format", "json")
     assert (informed.code, informed.json["counts"]) == (0, {"slower": 1})
     assert perfkit("baseline", "check", *BRIEFLY, "--gate", "--threshold", "20%").code == 1
+    unknown = perfkit("ci", "--baseline", "--build", "make", "--param", "n=3", "--blocks", 1, "--rounds", 2).err
+    assert ("ignores --build" in unknown, "the baseline has none of the selected rows" in unknown) == (True, True)
     partial = perfkit("baseline", "update", *BRIEFLY, "-k", "n=1")
     write("cost", "nonsense")
     failed = perfkit("baseline", "update", *BRIEFLY)
@@ -98,6 +100,10 @@ def test_shards_of_ab_stay_paired_even_if_one_is_empty():
         assert perfkit("ab", "main", *BRIEFLY, "--shard", f"{index}/3", "-o", f"../{index}").code == 0
     merged = perfkit("merge", "../1", "../2", "../3", "-o", "../all", "--format", "json").json
     assert (merged["paired"], merged["counts"], merged["geomean"]) == (True, {"slower": 2}, pytest.approx(1.3))
+    assert "the two sides of `ab`: ../all/base.json ../all/new.json" in perfkit("show", "../all").err
+    assert "lib: this is a folder, not a result; name a result file" in perfkit("compare", "lib", "../all").err
+    assert "name the files, as in lib/*.json" in perfkit("merge", "lib").err
+    assert "are merged into a folder" in perfkit("merge", "../all", "-o", "../1/new.json").err
 
 
 @pytest.mark.parametrize(

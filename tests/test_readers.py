@@ -265,6 +265,7 @@ def test_ordinary_variety_reads_like_a_clean_suite(variant):
         (lambda: b'{"name": "a package"}', "not a benchmark result"),
         (lambda: b"[1, 2]", "not a benchmark result"),
         (lambda: b"case,time\n", "bad.json:1:1: not valid JSON"),
+        (lambda: b'[benchmarks.a]\nrun = "1"', "this is a suite, not a result; measure it with `perfkit run"),
         (lambda: b"\n\n\xe9", "bad.json:3: not Unicode text"),
         (lambda: own_text().replace('"format": 1', '"format": 2').encode(), "format 2 is newer"),
         (lambda: own_text().replace('"threads": 1', '"threads": "one"').encode(), "perfkit.rows.0.threads"),

@@ -43,6 +43,9 @@ def ci(
         loaded = output.open_suite(suite)
         with output.measuring(options.Format.TABLE, folder) as observer:
             if baseline:
+                sides = {"--base": base, "--build": build, "--rebuild": rebuild, "--import-path": import_path}
+                if unused := ", ".join(flag for flag, value in sides.items() if value):
+                    output.say(f"warning: --baseline measures the project as it stands, and ignores {unused}")
                 path = folder / "new.json"
                 comparison = check(loaded, settings, observer, baselines_folder, path, overwrite=True)
             else:

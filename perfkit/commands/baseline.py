@@ -83,6 +83,9 @@ def check(
     if settings.selection != Selection():  # what was not asked for has not been removed
         selected = {row.key for row in result.rows}
         baseline.rows = [row for row in baseline.rows if row.key in selected]
+        if not baseline.rows:
+            hint = f"add them with `perfkit baseline update {suite.origin}`"
+            raise PerfkitError("the baseline has none of the selected rows", hint)
     if machine:
         baseline.add_note("machine-differs", f"the baseline is that of another machine, {machine}")
     return compare(baseline, result, settings.threshold, across_machines=machine is not None)

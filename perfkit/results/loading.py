@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from perfkit.results.readers import (
 from perfkit.results.shapes import Malformed
 
 MAX_BYTES = 256 << 20
+SIDE_FILES = ("base.json", "new.json")  # in a folder of `ab`
 _READERS: dict[str, Any] = {
     "perfkit": file,
     "pyperf": pyperf,
@@ -41,6 +43,11 @@ _KNOWN = f"perfkit reads the JSON of {', '.join(_READERS)}"
 
 def load(path: str | Path) -> Result:
     name = "standard input" if str(path) == "-" else str(path)
+    if str(path) != "-" and os.path.isdir(path):
+        hint = "name a result file in it"
+        if all(os.path.isfile(os.path.join(path, side)) for side in SIDE_FILES):
+            hint = f"it holds the two sides of `ab`: {' '.join(str(Path(path, side)) for side in SIDE_FILES)}"
+        raise PerfkitError(f"{name}: this is a folder, not a result", hint)
     text = read_text(path, MAX_BYTES)
     with collection_paused():
         try:
