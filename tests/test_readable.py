@@ -12,7 +12,7 @@ from test_golden import commands
 
 from perfkit.results import file
 from perfkit.results.metrics import Metric
-from perfkit.results.model import Note
+from perfkit.results.model import Note, Settings
 
 MIB = 1 << 20
 
@@ -98,6 +98,23 @@ def test_figures_stay_readable():
     text = table(pair("far", 1000, seconds=98e-9), (row([[1.0] * 4] * 6, "exact"), row([[1.3] * 4] * 6, "exact")))
     assert not re.search(r"\d{4,} \[|\d{5,}", text)
     assert re.search(r"\+30\.0% +\[\+29\.9%, \+30\.1%]", text)
+
+
+def test_a_name_longer_than_the_line_is_broken_between_its_parts(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    name = "benchmarks.ModifiedBesselK0BackwardCPU.time_modified_bessel_k0_backward_cpu("
+    assert f"\n{name}\n  100000, 0.5)\n" in table(pair(name + "100000, 0.5)"))
+
+
+def test_a_bare_version_is_called_pythons():
+    assert "\nPython 3.11\n" in table(pair("a"), machine={"python": "3.11"})
+
+
+def test_the_suggested_commands_keep_the_limits_and_a_zero():
+    settings = Settings(soak=0, warmups=0, warmup_time=0.5, timeout=900)
+    text = compared(*sides(pair("a", 2), settings=settings), "--format", "markdown").out
+    kept = "--warmups 0 --warmup-time 0.5s --timeout 900s"
+    assert (f"simulated {kept} --soak 0s\n" in text, f"profile simulated -k a {kept}" in text) == (True, True)
 
 
 def test_compare_selects_cases():

@@ -119,13 +119,13 @@ def candidate_cells(rows: list[Row]) -> list[Cell]:
 
 
 def describe_machine(machine: dict[str, Any]) -> str:
-    libraries = machine.get("libraries") or {}
+    libraries, python = machine.get("libraries") or {}, str(machine.get("python") or "")
     parts = [
         machine.get("cpu"),
         plural(count, "CPU") if isinstance(count := machine.get("logical_cpus"), int) else None,
         format_bytes(memory) if isinstance(memory := machine.get("memory"), int) else None,
         *dict.fromkeys(gpu.get("name") for gpu in machine.get("gpus") or ()),
-        machine.get("python"),
+        f"Python {python}" if python[:1].isdigit() else python,  # other tools give only the version
         *(f"{name} {libraries[name]}" for name in ("numpy", "torch", "cupy") if name in libraries),
     ]
     return " · ".join(str(part) for part in parts if part)

@@ -27,8 +27,8 @@ def reproduction(comparison: Comparison) -> str | None:
         "--shard": [selection.shard and "{}/{}".format(*selection.shard)],
         "--blocks": [settings.blocks],
         "--rounds": [settings.rounds],
-        "--budget": [settings.budget and f"{settings.budget:g}s"],
-        "--soak": [settings.soak and f"{settings.soak:g}s"],
+        "--budget": [_duration(settings.budget)],
+        "--soak": [_duration(settings.soak)],
         "--threshold": [threshold and format_percent(threshold)],
     }
     return _command(words, _conditions(new) | flags)
@@ -70,7 +70,14 @@ def _conditions(result: Result) -> dict[str, Iterable[object]]:
         "--import-path": result.import_paths,
         "--param": [f"{name}={','.join(values)}" for name, values in settings.selection.params.items()],
         "--threads": [settings.threads],
+        "--warmups": [None if settings.warmups is None else str(settings.warmups)],
+        "--warmup-time": [_duration(settings.warmup_time)],
+        "--timeout": [_duration(settings.timeout)],
     }
+
+
+def _duration(seconds: float | None) -> str | None:
+    return None if seconds is None else f"{seconds:g}s"
 
 
 def _command(words: Iterable[str | None], flags: dict[str, Iterable[object]]) -> str:

@@ -1,5 +1,6 @@
 """A report for a terminal or a log, fitted to its width without cutting a figure or a name."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,6 +14,7 @@ from perfkit.report.model import NEXT_STEPS, Cell, Report, Table, printable
 
 _STYLES = {"plain": "", "good": "green", "bad": "bold red", "doubt": "yellow", "faint": "dim"}
 _GAP, _INDENT = "  ", "    "
+_BETWEEN_PARTS = re.compile(r"( +|(?<=[(\[,/])|(?<=::)|(?<=\.)(?=\D))")
 
 
 def render(report: Report, width: int) -> list[Text]:
@@ -46,6 +48,13 @@ def render(report: Report, width: int) -> list[Text]:
 def _paragraph(text: str, width: int, style: str = "") -> list[Text]:
     lines = textwrap.wrap(printable(text), max(width - 1, 20), subsequent_indent="  ", break_on_hyphens=False)
     return [Text(printable(line), style) for line in lines]
+
+
+def _heading(name: str, width: int) -> list[Text]:
+    """A name that is too long for a line is broken between its parts, so that no parameter is cut in two."""
+    wrapper = textwrap.TextWrapper(max(width - 1, 20), subsequent_indent="  ", break_on_hyphens=False)
+    wrapper.wordsep_simple_re = _BETWEEN_PARTS
+    return list(map(Text, wrapper.wrap(name)))
 
 
 def _fitted(table: Table, notes: Footnotes, width: int) -> list[Text]:
@@ -92,7 +101,7 @@ class _Layout:
             group = printable(line.group) if line.group != previous else ""
             previous = line.group
             if self._headings and group:
-                yield from _paragraph(group, width)
+                yield from _heading(group, width)
             yield self._entry(Cell("" if self._headings else group), cells, marks)
             yield from self._second_lines(cells, width)
 
