@@ -221,7 +221,7 @@ def test_a_floor_that_is_not_the_cost_gives_no_verdict(base, new, verdict, code)
      (3, {"runtime": {"waits_for_result": True}}, "inconclusive")],
 )  # fmt: skip
 def test_a_change_of_method_is_no_change_in_the_code(change, fields, verdict):
-    old, now = result(steady(1.0)), result(steady(change, seed=1, **fields), recording="two", method=2)
+    old, now = result(steady(1.0), method=1), result(steady(change, seed=1, **fields), recording="two", method=2)
     judged = compared(old, now).rows["work"]
     assert (judged["verdict"], "method-differs" in codes(judged)) == (verdict, verdict == "inconclusive")
     mirrored = {"faster": "slower", "slower": "faster"}.get(verdict, verdict)
