@@ -152,9 +152,9 @@ def test_a_call_that_works_only_once_is_pointed_out_and_ordinary_ones_are_not():
             spend(1e-4)
             out[:] = 1
         compiled = False
-        def jitted():
+        def jitted(seconds=1e-4):
             global compiled
-            spend(1e-4 if compiled else 1.0)
+            spend(seconds if compiled else 1.0)
             compiled = True
     """)  # fmt: skip
     outcome = measure("""
@@ -166,6 +166,7 @@ def test_a_call_that_works_only_once_is_pointed_out_and_ordinary_ones_are_not():
         uses_up.run = "next(steps)"
         ok_fills.run = "lib.fill(out)"
         ok_compiles.run = "lib.jitted()"
+        ok_returns_its_buffer.run = "lib.jitted(5e-6); out"
         ok_awaits.run = "await asyncio.sleep(0); clock.spend(1e-4)"
     """)
     for row in outcome.json["rows"]:

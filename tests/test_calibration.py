@@ -125,7 +125,7 @@ def test_a_gpus_l2_roof_comes_from_the_kernel_that_outlasts_its_launch():
             runtime={"l2_cache": 50 << 20},
         )
 
-    assert [params["level"] for _, params in copy_cases({}) if params["on"] == "cuda"] == ["main memory"]
+    assert [params["level"] for _, params in copy_cases({}) if params.get("on") == "cuda"] == ["main memory"]
     (roof,) = find_roofs([on_gpu("copy", 1e9, 0.5, level="main memory"), on_gpu("reread", 2e9, 0.25)], {}, 1)
     assert roof.bandwidths == [Bandwidth("L2", 50 << 20, 8e9), Bandwidth("main memory", None, 2e9)]
 
@@ -241,7 +241,8 @@ def test_calibrating_the_machine_finds_its_roofs_and_noise(clock):
         [benchmarks]
         noise = { tags = "noise", candidates = ["numpy", "python"], run = "spend(0.01)" }
         peak = { tags = "roof", params.dtype = "float32", run = "spend(0.01)", flops = "1e9" }
-        copy = { run = "spend(kib * 1024 / (1e10 if level == 'main memory' else 4e10))", bytes = "kib * 1024", params = { on = "cpu", kib = 1 }, skip = "on != device" }
+        aligned_copy = { run = "spend(kib * 1024 / (1e10 if level == 'main memory' else 4e10))", bytes = "kib * 1024", params.kib = 1 }
+        copy = { run = "1", skip = "device == 'cpu'" }
         op = { tags = "operation", params.n = [1, 100], size = "n", run = "spend(0.001 + 1e-4 * n)" }
     """)  # fmt: skip
     calibrate_machine(1, Observer(), load_suite("small.toml"))

@@ -12,11 +12,8 @@ def copy_cases(caches: dict[str, int]) -> list[tuple[str, Params]]:
     """Source and target together fill half of a private cache, or a quarter of a large one that others share."""
     sizes = {level: size // (4 if size > 4 << 20 else 2) for level, size in caches.items()}
     sizes[_MAIN_MEMORY] = min(_LARGEST_STREAM, max([_SMALLEST_STREAM, *(6 * size for size in caches.values())]))
-    return [
-        ("copy", {"on": on, "level": level, "kib": size >> 10})
-        for on, levels in (("cpu", sizes), ("cuda", {_MAIN_MEMORY: _LARGEST_STREAM}))
-        for level, size in levels.items()
-    ]
+    on_cpu: list[tuple[str, Params]] = [("aligned_copy", {"level": name, "kib": n >> 10}) for name, n in sizes.items()]
+    return [*on_cpu, ("copy", {"on": "cuda", "level": _MAIN_MEMORY, "kib": _LARGEST_STREAM >> 10})]
 
 
 def _best_rates(rows: list[Row], benchmark: str, work: str, parameter: str) -> dict[str, float]:
@@ -36,11 +33,12 @@ def find_roofs(rows: list[Row], caches: dict[str, int], threads: int) -> list[Ro
 
 
 def _roof(rows: list[Row], caches: dict[str, int], threads: int) -> Roof:
-    peaks, copies = _best_rates(rows, "peak", "flops", "dtype"), _best_rates(rows, "copy", "bytes", "level")
+    peaks = _best_rates(rows, "peak", "flops", "dtype")
     if rows[0].device == "cpu":
+        copies = _best_rates(rows, "aligned_copy", "bytes", "level")
         return Roof("cpu", threads, peaks, [Bandwidth(level, caches.get(level), r) for level, r in copies.items()])
     l2 = next((size for row in rows if isinstance(size := row.runtime.get("l2_cache"), int)), _SMALLEST_GPU_L2)
     bandwidths = [Bandwidth("L2", l2, rate) for rate in _best_rates(rows, "reread", "bytes", "").values()]
-    bandwidths += [Bandwidth(level, None, rate) for level, rate in copies.items()]
+    bandwidths += [Bandwidth(level, None, rate) for level, rate in _best_rates(rows, "copy", "bytes", "level").items()]
     upload, download = (_best_rates(rows, name, "bytes", "").get("") for name in ("upload", "download"))
     return Roof("cuda:0", threads, peaks, bandwidths, upload, download)

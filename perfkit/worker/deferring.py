@@ -49,7 +49,8 @@ class FirstCall:
         session = self._session
         if later_seconds < _LOOKUP and self._imported and self._value is None:
             return float("inf")
-        if later_seconds < _LOOKUP_OF_SAME_OBJECT and self._value is not None:
+        is_output_buffer = any(v is self._value and hasattr(v, "dtype") for v in self._variables.values())
+        if later_seconds < _LOOKUP_OF_SAME_OBJECT and self._value is not None and not is_output_buffer:
             cached = not isinstance(self._value, int | str) or later_seconds < _LOOKUP
             if cached and session.call()[0] is self._value:
                 return self._without_faults / max(100 * later_seconds, 1e-4)
