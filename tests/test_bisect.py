@@ -6,6 +6,7 @@ import shlex
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 from conftest import FAKE_CLOCK, codes, git, perfkit, said, start_perfkit, write
 
@@ -166,16 +167,21 @@ def test_a_merge_is_named_when_neither_side_has_the_change_alone():
 def test_commits_that_do_not_build_fail_or_hang_leave_a_range():
     good = start()
     broken = [
-        commit("does not build", unbuildable=""),
-        (git("rm", "-q", "lib/unbuildable.py"), commit("fails", a="raise ValueError('no')"))[1],
+        commit("does not build", build="raise SystemExit(1)"),
+        commit("builds for ever", build="import threading; threading.Event().wait()"),
+        commit("fails", build="", a="raise ValueError('no')"),
         commit("hangs", a="import threading; threading.Event().wait()"),
     ]
     bad = commit("works again", a="A = 0.02")
-    row = bisect(good, "-k", "alpha", "--timeout", "3s", "--build", "test ! -e lib/unbuildable.py").rows["alpha"]
+    build = "test ! -s lib/build.py || python -S lib/build.py"
+    outcome = bisect(good, "-k", "alpha", "--timeout", "3s", "--build", build)
+    row = outcome.rows["alpha"]
+    assert f"{broken[1][:10]} cannot be tested: --build did not end within" in outcome.err
+    assert not [child for child in psutil.process_iter(["cmdline"]) if build in (child.info["cmdline"] or ())]
     assert (row["steps"], sorted(row["untestable"])) == ([], sorted(broken))
-    assert [(r["from"], r["to"], r["commits"], r["reason"]) for r in row["ranges"]] == [(good, bad, 4, "untestable")]
+    assert [(r["from"], r["to"], r["commits"], r["reason"]) for r in row["ranges"]] == [(good, bad, 5, "untestable")]
     assert f"+100% lies in {good[:10]}..{bad[:10]}" in said(row)
-    ends = bisect(broken[1], "-k", "alpha")
+    ends = bisect(broken[2], "-k", "alpha")
     assert (ends.code, "ValueError: no" in ends.err) == (2, True)
 
 

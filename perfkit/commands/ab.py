@@ -15,6 +15,7 @@ from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Result, Settings, Status
 from perfkit.results.privacy import Scrubber
 from perfkit.sides import git, revisions
+from perfkit.sides.builds import BuildTimes
 from perfkit.sides.remarks import note_surprises
 from perfkit.sides.side import Side
 from perfkit.sides.staging import stage
@@ -74,9 +75,19 @@ def stage_sides(
     contest: Contest,
     workspace: Workspace,
     observer: Observer,
+    times: BuildTimes | None = None,
 ) -> list[Side]:
     """Any number of revisions, ready for the engine, which judges each against the first."""
-    staged = stage(suite, chosen, contest.build, contest.import_paths, workspace, observer.say, rebuild=contest.rebuild)
+    staged = stage(
+        suite,
+        chosen,
+        contest.build,
+        contest.import_paths,
+        workspace,
+        observer.say,
+        rebuild=contest.rebuild,
+        times=times,
+    )
     sides, scrub = [], Scrubber()
     for result, revision, place in zip(results, chosen, staged.places, strict=True):
         result.label, result.commit = scrub(revision.label), revision.commit

@@ -15,6 +15,7 @@ from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
 from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Note, Result, Row, Settings, Status
+from perfkit.sides.builds import BuildTimes
 from perfkit.sides.revisions import Revision, working_root
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
@@ -23,6 +24,8 @@ from perfkit.worker.protocol import Loaded, Place
 RowName = tuple[str, str]  # the case and the candidate
 
 _KEPT_TREES = 16
+# A build is taken to hang after this many times as long as the slower end's, but is given at least these seconds.
+_BUILD_PATIENCE, _LEAST_BUILD_LIMIT = 10, 300
 
 
 @dataclass
@@ -79,6 +82,7 @@ class Commits:
         self._endings: list[Note] = []
         self._blank = blank_result(suite, settings, new_recording(settings))
         self._trees: dict[str, tuple[Place, contextlib.ExitStack]] = {}
+        self._build_times = BuildTimes()
         self._project: set[str] = set()
         self._began = time.monotonic()
 
@@ -105,6 +109,8 @@ class Commits:
             sides = [Side(place, self._blank) for end in ends if (place := self._place(end))]
             if not sides:
                 raise PerfkitError(self.unusable[ends[-1]])
+            least = self.settings.timeout or _LEAST_BUILD_LIMIT
+            self._build_times.limit = max(least, _BUILD_PATIENCE * self._build_times.longest)
             self._suite, self.cases = cases_on(self._suite, sides, self.settings)
             try:
                 yield [(case.name, entry.candidate.name) for case in self.cases for entry in case.entries]
@@ -174,7 +180,14 @@ class Commits:
                 workspace, results = tree.enter_context(Workspace()), [replace(self._blank, notes=[])]
                 try:
                     (side,) = stage_sides(
-                        self._suite, [], [revision], results, self._contest, workspace, self._observer
+                        self._suite,
+                        [],
+                        [revision],
+                        results,
+                        self._contest,
+                        workspace,
+                        self._observer,
+                        self._build_times,
                     )
                 except PerfkitError as error:
                     self.unusable[commit] = str(error)

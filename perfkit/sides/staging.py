@@ -9,7 +9,7 @@ from perfkit._errors import PerfkitError
 from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Note
 from perfkit.sides import contents, git, trees
-from perfkit.sides.builds import Builder
+from perfkit.sides.builds import Builder, BuildTimes
 from perfkit.sides.loans import Loans
 from perfkit.sides.revisions import Revision, working_root
 from perfkit.sides.trees import within
@@ -35,6 +35,7 @@ def stage(
     say: Callable[[str], None],
     *,
     rebuild: bool = False,
+    times: BuildTimes | None = None,
 ) -> Stage:
     root = working_root()
     originals = [root, *(revision.path for revision in revisions if revision.kind == "dir")]
@@ -49,7 +50,7 @@ def stage(
         say(f"warning: this folder is taken for the whole working tree, since {refusal}")
     loans = Loans(suite, root)
     copier = trees.Copier(originals, say)
-    builder = Builder(build, copier, workspace, say, rebuild=rebuild) if build else None
+    builder = Builder(build, copier, workspace, say, times or BuildTimes(), rebuild=rebuild) if build else None
     own_files = [(inside / name).as_posix() for name in (Path(suite.source.name).name, *suite.helpers) if inside]
     notes, digests = [], []
     for index, tree in copies.items():
@@ -67,6 +68,9 @@ def stage(
         notes.append(Note("identical-sides", "both sides are identical: no file differs between them"))
     cwd = within(Path.cwd().resolve(), originals) or Path()
     folders = _import_folders(root, inside, cwd, extra_paths)
+    for name in extra_paths:
+        if not any((tree / name).is_dir() for tree in (root, *copies.values())):
+            say(f"warning: --import-path {name} has no effect, since there is no such folder at the top of the tree")
     project = _project_names([*copies.values()], folders, inside, suite)
 
     def place(index: int) -> Place:
