@@ -56,11 +56,13 @@ def test_tags_are_thinned_and_a_case_starts_where_it_first_runs():
         git("tag", name, commit(f"release {name}", a=code))
     table = perfkit("history", "v*", "--steps", 3, "-k", "alpha", *QUICK).out
     assert all(text in table for text in ("·▁█", "+100%", "v9..v11", "release v11", "perfkit bisect"))
+    absent = perfkit("history", "v9", "v11", "-k", "alpha", "--metric", "device_memory", *QUICK)
+    assert (absent.code, "alpha: it has no figure for device_memory" in absent.err) == (2, True)
     assert "no tag or file fits `w*`" in perfkit("history", "w*").err
     assert "needs two revisions" in perfkit("history", "v1").err
 
 
-def asv_result(machine, commit, day, seconds):
+def asv_result(machine, commit, day, seconds, **others):
     document = {
         "version": 2,
         "commit_hash": commit,
@@ -68,7 +70,7 @@ def asv_result(machine, commit, day, seconds):
         "date": day * 86_400_000,
         "params": {"machine": machine, "cpu": "one model"},
         "result_columns": ["result", "params", "version"],
-        "results": {"suite.time_parse": [[seconds], [["1"]], "v"]},
+        "results": {"suite.time_parse": [[seconds], [["1"]], "v"]} | others,
     }
     write(f"results/{machine}/{commit[:8]}-py3.11.json", json.dumps(document))
 
@@ -88,6 +90,14 @@ def test_an_asv_folder_keeps_its_machines_apart_and_its_commits_in_order():
     page = perfkit("history", "results", "--format", "html").out
     assert (page.count('class="area c0"'), page.count('class="zone"')) == (2, 1)
     assert f"(&lt;day 7&gt;): perfkit bisect {commits[6][:10]} {commits[7][:10]} -k suite.time_parse" in page
+
+
+def test_a_full_name_selects_just_that_case_of_saved_results():
+    for day in (1, 2):
+        asv_result("laptop", str(day) * 40, day, 1, **{name: [[day], [], "v"] for name in ("time_a", "time_ab")})
+    for pattern, cases in {"time_a": ["time_a"], "me_a": ["time_a", "time_ab"]}.items():
+        rows = perfkit("history", "results", "-k", pattern, "-k", "gone", "--format", "json").json["rows"]
+        assert [(row["case"], row["ratios"]) for row in rows] == [(case, pytest.approx([1, 2])) for case in cases]
 
 
 def test_nightly_runs_outside_a_repository_are_in_the_order_of_their_names(clock):

@@ -140,8 +140,13 @@ def _add_points(
     if measurement.problem(anchor, trend.name) or not (row := measurement.row(anchor, trend.name)):
         return
     trend.metric, trend.threshold = metric or usual_metric(row), commits.threshold_for(row)
-    for commit in batch:
-        change = NO_CHANGE if commit == anchor else measurement.change(trend.name, trend.metric, anchor, commit)
+    others = [commit for commit in batch if commit != anchor and not measurement.problem(commit, trend.name)]
+    changes = {commit: measurement.change(trend.name, trend.metric, anchor, commit) for commit in others}
+    if metric and others and not any(changes.values()):
+        if (note := Note("no-figure", f"it has no figure for {metric}")) not in trend.notes:
+            trend.notes.append(note)
+        return
+    for commit, change in (changes | {anchor: NO_CHANGE}).items():
         if change:
             trend.points.setdefault(line.index(commit), change)
 

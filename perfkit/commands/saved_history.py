@@ -1,6 +1,6 @@
 """`history` from saved results. One file is open at a time, and only a few figures of each row are kept."""
 
-import fnmatch
+import contextlib
 import math
 import re
 from collections import Counter
@@ -19,6 +19,7 @@ from perfkit.judge.trends import between_ends, find_steps
 from perfkit.machine.identity import hardware
 from perfkit.results.loading import load
 from perfkit.results.model import Note, Result, Row, Settings, Status
+from perfkit.results.patterns import matching_names
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
 
@@ -50,7 +51,12 @@ class _Run:
 
 def read_history(paths: Sequence[Path], metric: str | None, settings: Settings) -> History:
     ancestry, notes = Ancestry(working_root()), [_APART]
-    runs = [run for run in _read(paths, metric, settings, notes) if run.figures]
+    runs = list(_read(paths, metric, settings, notes))
+    if patterns := settings.selection.patterns:
+        wanted = _selected(sorted({case for run in runs for case, _ in run.figures}), patterns)
+        for run in runs:
+            run.figures = {name: figure for name, figure in run.figures.items() if name[0] in wanted}
+    runs = [run for run in runs if run.figures]
     if len(runs) < 2:
         raise PerfkitError(f"found {plural(len(runs), 'result')} with a selected row, and a history needs two or more")
     ordered = ancestry.in_order(run.commit or "" for run in runs) or []
@@ -73,6 +79,15 @@ def read_history(paths: Sequence[Path], metric: str | None, settings: Settings) 
     return History([run.commit for run in runs], labels, trends, ancestry, paired=False, notes=notes)
 
 
+def _selected(cases: list[str], patterns: Sequence[str]) -> set[str]:
+    """One pattern that fits is enough, since old results may lack a case."""
+    wanted: set[str] = set()
+    for pattern in patterns:
+        with contextlib.suppress(PerfkitError):
+            wanted |= matching_names(cases, [pattern])
+    return wanted or matching_names(cases, patterns)  # which names the nearest case
+
+
 def _read(paths: Sequence[Path], metric: str | None, settings: Settings, notes: list[Note]) -> Iterator[_Run]:
     """A folder may hold other files too, but a file that was named must be a result."""
     for given in paths:
@@ -89,8 +104,7 @@ def _read(paths: Sequence[Path], metric: str | None, settings: Settings, notes: 
 def _run(path: Path, result: Result, metric: str | None, settings: Settings) -> _Run:
     selection, figures = settings.selection, {}
     for row in result.rows:
-        wanted = not selection.patterns or any(_fits(row.case, pattern) for pattern in selection.patterns)
-        if wanted and row.status is Status.OK and row.candidate in (selection.candidates or [row.candidate]):
+        if row.status is Status.OK and row.candidate in (selection.candidates or [row.candidate]):
             name = metric or usual_metric(row)
             if logs := _logs(row, name):
                 definition = row.definition, row.timer, row.cache, row.threads, name != TIME and result.method
@@ -101,10 +115,6 @@ def _run(path: Path, result: Result, metric: str | None, settings: Settings) -> 
     identity = repr([result.tool, named, hardware(machine, with_gpus=True)])
     date = (result.recordings[0].date if result.recordings else None) or ""
     return _Run(path, result.commit, date, identity, ", ".join(map(str, filter(None, named))) or result.tool, figures)
-
-
-def _fits(case: str, pattern: str) -> bool:
-    return pattern in case or fnmatch.fnmatchcase(case, pattern.replace("[", "[[]"))
 
 
 def _logs(row: Row, metric: str) -> Change | None:
