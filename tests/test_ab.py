@@ -375,7 +375,9 @@ def test_a_sibling_package_is_given_an_import_path_that_works(monkeypatch):
     write("libs/core/src/core/__init__.py", "COST = 0.020")
     assert "`--import-path libs/core/src`" in said(ab("main").json)
     monkeypatch.setenv("PYTHONPATH", os.path.abspath("libs/core/src"))
-    assert "`--import-path libs/core/src`" in ab("main").err
+    mistyped = ab("main", "--import-path", "lib/core").err
+    assert "`--import-path libs/core/src`" in mistyped
+    assert "warning: --import-path lib/core has no effect" in mistyped
     assert ab("main", "--import-path", "libs/core/src").rows["work"]["ratio"] == pytest.approx(2)
 
 

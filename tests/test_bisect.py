@@ -207,10 +207,9 @@ def test_a_spent_budget_is_said_and_an_interrupt_gives_the_command_that_goes_on(
     good = start()
     commit("waits", b="import threading; threading.Event().wait()")
     middle = commit("slower", a="A = 0.02", b="B = 0.01")
-    assert (
-        "the budget of 0.001 s ended the run early"
-        in perfkit("bisect", good, "-k", "alpha", *QUICK, "--budget", "1ms").out
-    )
+    spent = bisect(good, "-k", "alpha", "--budget", "1ms")
+    assert "the budget of 0.001 s ended the run early" in said(spent.json)
+    assert (spent.rows["alpha"]["verdict"], "one-process" in codes(spent.rows["alpha"])) == ("inconclusive", True)
     process = start_perfkit("bisect", good, "-k", "alpha", *QUICK)
     for line in process.stderr:
         if "2 commits left" in line:
@@ -221,10 +220,26 @@ def test_a_spent_budget_is_said_and_an_interrupt_gives_the_command_that_goes_on(
     assert shlex.join(["perfkit", "bisect", git("rev-parse", f"{middle}~2")[:10], middle[:10], "-k", "alpha"]) in out
 
 
+def test_a_first_call_is_traced_to_its_commit_and_no_profile_is_offered_for_it():
+    good = start("""
+        helpers = ["clock.py"]
+        [benchmarks.load]
+        fresh = true
+        warmup_time = 0
+        setup = "import clock"
+        run = "import lib; clock.spend(lib.A)"
+    """)
+    slower = commit("loads slowly", a="A = 0.02")
+    report = perfkit("bisect", good, *QUICK).out
+    assert f"{slower[:10]} changed 1 case: loads slowly" in report
+    assert ("+100%" in report, "perfkit profile" in report) == (True, False)
+
+
 def test_ends_that_make_no_range_are_refused():
     good = start()
     commit("later")
     assert "name an older revision first" in bisect("HEAD", good).err
     assert "both ends are the same commit" in bisect("HEAD").err
     assert "did you mean `main`" in bisect("mian").err
+    assert "it is a range, so name its ends one by one: v1.0 HEAD~1" in bisect("v1.0..HEAD~1").err
     assert "one block gives no interval" in perfkit("bisect", good, "--smoke").err

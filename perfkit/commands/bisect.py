@@ -33,6 +33,7 @@ _KEPT_NOTES = ("outputs-differ", "unsettled", "lazy-result", "work-outlives-call
 class Finding:
     name: RowName
     metric: str = TIME
+    can_be_profiled: bool = True
     verdict: Verdict = Verdict.INCONCLUSIVE  # between the ends
     whole: Change | None = None
     search: Search | None = None  # if the ends differ
@@ -59,7 +60,8 @@ def run_bisect(suite: Suite, contest: Contest, metric: str | None, settings: Set
     commits = Commits(suite, contest, settings, observer)
     bisection = Bisection(line, [], ancestry)
     with commits.open([line[0], line[-1]]) as names:
-        bisection.findings = [Finding(name, metric or TIME) for name in names]
+        apart = {(case.name, e.candidate.name) for case in commits.cases for e in case.entries if e.starts_processes}
+        bisection.findings = [Finding(name, metric or TIME, can_be_profiled=name not in apart) for name in names]
         observer.say(f"measuring both ends of {plural(len(line) - 1, 'commit')}")
         began = time.monotonic()
         _compare_ends(bisection, commits, metric)
@@ -79,7 +81,9 @@ def _compare_ends(bisection: Bisection, commits: Commits, metric: str | None) ->
     ends, doubted = (bisection.line[0], bisection.line[-1]), bisection.findings
     for effort in (0, 1):
         blocks = _blocks(doubted, effort) if effort else None
-        measurement = commits.measure(ends, {finding.name for finding in doubted}, share=_BUDGET_SHARE, blocks=blocks)
+        # While no case is known to differ, there is no search to keep the budget for.
+        share = 1 if effort and not any(finding.search for finding in bisection.findings) else _BUDGET_SHARE
+        measurement = commits.measure(ends, {finding.name for finding in doubted}, share=share, blocks=blocks)
         doubted = [finding for finding in doubted if not _judge_ends(finding, bisection, measurement, commits, metric)]
         if not doubted or commits.seconds_left == 0:
             break
@@ -111,7 +115,8 @@ def _judge_ends(
     differing = [name for name in changes if verdicts[name] in (Verdict.SLOWER, Verdict.FASTER)]
     finding.metric = next(iter(differing or changes))
     finding.verdict, finding.whole = verdicts[finding.metric], changes[finding.metric]
-    finding.notes = [note for note in row.judgement.notes if note.code in _KEPT_NOTES]
+    is_unclear = finding.verdict is Verdict.INCONCLUSIVE  # then any note may be the reason
+    finding.notes = [note for note in row.judgement.notes if is_unclear or note.code in _KEPT_NOTES]
     for name in differing[1:]:
         if name != "cold":
             message = f"{name} changed by {format_change(changes[name].ratio)} too; --metric {name} follows that"

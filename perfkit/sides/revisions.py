@@ -42,7 +42,8 @@ def resolve(text: str | None) -> Revision:
         meanings = " and ".join(_KINDS[kind] for kind in found)
         raise PerfkitError(f"`{name}` is both {meanings}", "write " + " or ".join(f"{k}:{name}" for k in found))
     if not found:
-        wanted = " or ".join(_KINDS[kind] for kind in kinds)
+        *others, last = (_KINDS[kind] for kind in kinds)
+        wanted = f"{', '.join(others)} or {last}" if others else last
         raise PerfkitError(f"`{name}` is not {wanted}", _how_to_get(name, root) if "git" in kinds else None)
     (revision,) = found.values()
     if revision.kind == "python":
@@ -83,6 +84,8 @@ def _check_interpreter(revision: Revision) -> None:
 def _how_to_get(name: str, root: Path) -> str:
     if git.top_level(root) is None:
         return git.refusal(root) or "this folder is not in a git repository"
+    if ends := re.fullmatch(r"(.*[^./])\.\.\.?([^./].*)?", name):
+        return f"it is a range, so name its ends one by one: {ends[1]} {ends[2] or 'HEAD'}"
     known, remotes = git.references(root), git.remotes(root)
     if not known and not git.commit_of(root, "HEAD"):
         return "this repository has no commit yet, so commit the code that you want to compare with"
