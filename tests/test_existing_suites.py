@@ -347,6 +347,8 @@ def test_a_pytest_suite_runs_under_the_projects_own_settings(project):
     assert "not today" in said(rows["test_skipped"])
     assert "No module named 'not_there'" in said(rows["test_broken.py"])
     assert rows["test_call[2]"]["counters"] == {"late": 2}
+    mistyped = perfkit("run", "tests/benchmarks/test_a.py::test_cal", "--list")
+    assert (mistyped.code, "tests/benchmarks/test_a.py: has no test `test_cal`" in mistyped.err) == (2, True)
     assert files() == before
 
 

@@ -260,7 +260,7 @@ def test_a_command_gets_each_parameter_as_one_argument_and_fails_by_its_status()
     """).rows
     assert [rows[f"words[text=a b; c]/{name}"]["status"] for name in ("listed", "shell")] == ["ok", "ok"]
     assert "benchmarks.fails.command exited with status 3: no luck" in said(rows["fails"])
-    assert "no-such-program" in said(rows["missing"])
+    assert "benchmarks.missing.command cannot start `no-such-program`: No such file" in said(rows["missing"])
 
 
 def test_a_list_of_threads_gives_a_case_for_each_count():

@@ -174,3 +174,8 @@ def test_cases_share_the_imports_that_their_setup_begins_with():
     write("perfkit.toml", "".join(f'[benchmarks.b{i}]\nsetup = "{s}"\nrun = "1"\n' for i, s in enumerate(setups)))
     first, second, late, cheap = (b.entries[0].program.shared for b in load_suite(None).benchmarks)
     assert first == second != late == cheap == ""
+
+
+def test_init_makes_the_folder_that_it_is_given():
+    assert perfkit("init", "bench/cpu/").code == 0
+    assert "sum_of_squares[n=1000]" in perfkit("run", "bench/cpu/perfkit.toml", "--list").out

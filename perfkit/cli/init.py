@@ -1,3 +1,5 @@
+import contextlib
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -28,13 +30,16 @@ flops = "2 * n"
 
 
 def init(
-    path: Annotated[Path, typer.Argument(help="The file to write, or its folder.")] = Path("perfkit.toml"),
+    name: Annotated[str, typer.Argument(metavar="FILE", help="The file to write, or its folder.")] = "perfkit.toml",
     force: Annotated[bool, typer.Option("--force", help="Replace an existing suite.")] = False,
 ) -> None:
     """Write a starter suite."""
-    if path.is_dir():
+    path = Path(name)
+    if path.is_dir() or name.endswith(("/", os.sep)):
         path /= "perfkit.toml"
     if path.exists() and not force:
         raise PerfkitError(f"{path}: already exists", "add --force to replace it")
+    with contextlib.suppress(OSError):  # writing the file then fails, and names the cause
+        path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, _STARTER)
     output.say(f"wrote {path}; measure it with `perfkit run{'' if str(path) == 'perfkit.toml' else f' {path}'}`")

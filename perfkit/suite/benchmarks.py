@@ -39,7 +39,7 @@ class BenchmarkResolver:
         if not self._table.run and not self._table.command:
             raise self._source.error(("benchmarks", self._name), "has no `run`", "add the statements to time")
         if self._table.run and self._table.command:
-            raise self._source.error(self._key("command"), "is instead of `run`", "keep one of the two")
+            raise self._source.error(self._key("command"), "cannot be used together with `run`", "keep one of the two")
         self._check_variables()
         self._sweep_threads()
         self._check_tables(run_keys)

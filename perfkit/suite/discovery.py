@@ -35,6 +35,9 @@ def discover(
             found += rescued
     if not found:
         raise PerfkitError(f"{target}: has no benchmarks that {kind} would run")
+    module, _, node = target.partition("::")
+    if node and re.search("ERROR: not found: |no match in any of", found[0].error or ""):
+        raise PerfkitError(f"{module}: has no test `{node}`", "name only the file, with --list, to see its benchmarks")
     return tuple({one.name: _benchmark(kind, target, timeout, one) for one in found}.values())
 
 

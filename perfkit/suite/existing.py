@@ -85,7 +85,7 @@ def load(origin: str, start: Path) -> Suite:
         config = _read_config(file)
         if not (path := (file.parent / config["benchmark_dir"]).resolve()).is_dir():
             raise PerfkitError(f"{name}: its `benchmark_dir`, {config['benchmark_dir']}, is not a folder")
-        notices.append("asv's environments, matrix and build commands are not used: what is installed here is")
+        notices.append("using the packages installed here, not asv's environments, matrix or build commands")
     top = _project_top(path if path.is_dir() else path.parent)
     if _has_compiled_code(top):
         notices.append("this project has compiled code; to compare its revisions, give `ab` a --build command")

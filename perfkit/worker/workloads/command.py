@@ -48,7 +48,14 @@ class Implementation(snippets.Implementation):
 
     def _execute(self, output: int) -> bytes | None:
         command, errors = self._command, self._errors
-        done = subprocess.run(command, shell=isinstance(command, str), stdout=output, stderr=errors)
+        try:
+            done = subprocess.run(command, shell=isinstance(command, str), stdout=output, stderr=errors)
+        except OSError as error:
+            if isinstance(command, str):
+                raise
+            hint = "; in a list, each argument is an item of its own" if " " in command[0] else ""
+            message = f"{self._spec.run.key} cannot start `{command[0]}`: {error.strerror}{hint}"
+            raise ChildProcessError(message) from None
         if done.returncode:
             errors.seek(max(0, errors.tell() - _SHOWN_ERRORS))
             how = f"exited with status {done.returncode}" if done.returncode > 0 else f"got signal {-done.returncode}"
