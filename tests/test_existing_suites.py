@@ -344,6 +344,7 @@ def test_a_pytest_suite_runs_under_the_projects_own_settings(project):
         "test_raises": "failed", "test_broken.py": "failed", "test_whole.py::test_it": 1e-3,
     })  # fmt: skip
     assert "assert 42 == 41" in said(rows["test_wrong"])
+    assert "where 42 = benchmark(" in said(rows["test_wrong"])
     assert "not today" in said(rows["test_skipped"])
     assert "No module named 'not_there'" in said(rows["test_broken.py"])
     assert rows["test_call[2]"]["counters"] == {"late": 2}

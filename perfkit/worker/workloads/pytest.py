@@ -54,6 +54,10 @@ class Fixture:
         self.extra_info: dict[str, Any] = {}
         self.stats: _Statistics | None = None
 
+    def __repr__(self) -> str:
+        """As it stands in the message of a failed assertion."""
+        return "benchmark"
+
     def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return self.pedantic(function, args, kwargs)
 
