@@ -230,6 +230,8 @@ def test_a_first_call_is_traced_to_its_commit_and_no_profile_is_offered_for_it()
         run = "import lib; clock.spend(lib.A)"
     """)
     slower = commit("loads slowly", a="A = 0.02")
+    steps = perfkit("ab", good, slower, "--threshold", "2%", *QUICK).out.partition("To find the cause")[2]
+    assert ("--threshold 2%" in steps, "perfkit bisect" in steps, "perfkit profile" in steps) == (True, True, False)
     report = perfkit("bisect", good, *QUICK).out
     assert f"{slower[:10]} changed 1 case: loads slowly" in report
     assert ("+100%" in report, "perfkit profile" in report) == (True, False)

@@ -97,7 +97,7 @@ def test_arms_take_turns_in_fresh_processes_while_the_others_are_frozen():
     """)  # fmt: skip
     suite = """
         [defaults]
-        setup = "import threading; from spy import note; threading.Thread(target=threading.Event().wait).start()"
+        setup = "from spy import note"
         params.case = ["x", "y"]
         [benchmarks.work]
         run = { a = "note(case, 'a')", b = "note(case, 'b')", c = "note(case, 'c')" }

@@ -400,6 +400,7 @@ def test_a_suite_that_is_not_named_or_not_clear_gets_an_error_that_says_what_to_
     write("tests/perf/b.py", "def time_b(): pass")
     assert "write asv:tests/perf or pytest:tests/perf" in perfkit("run", "tests/perf").err
     assert listed("run", "asv:tests/perf") == ["b.time_b"]
+    assert "is not a suite" in perfkit("run", write("saved.json", '{"benchmarks": [], "perfkit": {}}')).err
     write("asv.conf.json", '{"benchmark_dir": "gone"}')
     assert "its `benchmark_dir`, gone, is not a folder" in perfkit("run").err
     write("asv.conf.json", "{")

@@ -1,6 +1,7 @@
 """--settle, on a real repository with real workers."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,7 @@ def test_compare_offers_it_settles_and_says_why_it_cannot(project, monkeypatch):
     assert "environment is not that of the runs: numpy: 0.1 →" in perfkit("compare", old, old, "--settle").err
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     assert "dubious ownership" in perfkit("compare", "a.json", "b.json", "--settle").err
+    assert re.search("`HEAD` cannot be looked up, since .*dubious ownership", perfkit("ab", "HEAD").err)
 
 
 def test_a_paired_comparison_is_settled_only_on_request(project):

@@ -46,6 +46,7 @@ def entries(text):
         ('[defaults]\ntimer = "devise"\n[benchmarks.a]\nrun = "1"', ":2: defaults.timer: 'devise' is not allowed; did you mean `device`?"),
         ('[benchmarks.a]\nrun = "1"\ncandidates = ["torhc"]', "did you mean `torch`?"),
         ('[benchmarks.a]\nrun = "1"\nsetup.nmupy = "2"', "benchmarks.a.setup.nmupy: no candidate is named `nmupy`; did you mean `numpy`?"),
+        ('[benchmarks.a]\nrun = "1"\n[benchmarks.a.candidates.b]', "declare a candidate under [candidates.NAME]"),
         ('[benchmarks.a]\nrun.torch = "1"\ncandidates = ["numpy"]', "has nothing for `numpy`; add run.default"),
         ('[benchmarks.a]\nrun = "1"\nparams.size = [1]\nskip = "szie > 1"', "did you mean `size`?"),
         ('[benchmarks.a]\nrun = "1"\nparams.n = []', "has no values"),

@@ -60,8 +60,7 @@ def run_bisect(suite: Suite, contest: Contest, metric: str | None, settings: Set
     commits = Commits(suite, contest, settings, observer)
     bisection = Bisection(line, [], ancestry)
     with commits.open([line[0], line[-1]]) as names:
-        apart = {(case.name, e.candidate.name) for case in commits.cases for e in case.entries if e.starts_processes}
-        bisection.findings = [Finding(name, metric or TIME, can_be_profiled=name not in apart) for name in names]
+        bisection.findings = [Finding(name, metric or TIME) for name in names]
         observer.say(f"measuring both ends of {plural(len(line) - 1, 'commit')}")
         began = time.monotonic()
         _compare_ends(bisection, commits, metric)
@@ -111,6 +110,7 @@ def _judge_ends(
     set_ups = {process.block if process.template is None else process.template for process in row.row.processes}
     threshold, needed = commits.threshold_for(row.row), math.ceil(_BLOCKS_SHARE * len(set_ups))
     finding.blocks = commits.settings.blocks or max(_FEWEST_BLOCKS, needed)
+    finding.can_be_profiled = row.row.can_be_profiled
     finding.needs_soak = any(note.code == "judged-on-totals" for note in row.judgement.notes)
     differing = [name for name in changes if verdicts[name] in (Verdict.SLOWER, Verdict.FASTER)]
     finding.metric = next(iter(differing or changes))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from perfkit.judge.policy import reference_of
 from perfkit.machine.cpus import choose_cpus
-from perfkit.machine.nvml import Watch, multi_process_service
+from perfkit.machine.nvml import Watch
 from perfkit.measure.pacing import Pace
 from perfkit.processes import kernel_caches
 from perfkit.processes.pool import Launch, Pool
@@ -53,11 +53,6 @@ class Arm:
     def label(self) -> str:
         side = self.side.result.side
         return f"{side}:{self.row.candidate}" if side else self.row.candidate
-
-    @property
-    def needs_freezing(self) -> bool:
-        """A process with one thread and no children is idle while it waits for its turn."""
-        return not (multi_process_service() if self.traits.accelerator else self.can_fork)
 
     def end(self, reason: RowEnded) -> None:
         self.vouch_for(reason.loaded)

@@ -132,7 +132,7 @@ class BlockRun:
         turns, pace = self._turns[arm], self._pace
         with self._contained(arm):
             worker, turns.process = self._visit.start(arm, self._heap_seed)
-            turns.worker, worker.may_freeze = worker, arm.needs_freezing
+            turns.worker = worker
             # A fork has yet to touch its pages, which its first call would pay for.
             batches = self._skipped_samples or int(turns.process.template is not None)
             seconds = pace.warmup_seconds if arm.cost < pace.warmup_seconds else 0

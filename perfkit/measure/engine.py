@@ -213,7 +213,7 @@ class Engine:
             self._budget_was_doubted = True
             set_up = format_seconds(max(arm.set_up_seconds for arm in run.live))
             self._observer.say(
-                f"the budget of {self._settings.budget:g} s cannot hold: every case gets a trial and one block, which "
+                f"the budget cannot hold: every case gets a trial and one block, which "
                 f"will take about {format_seconds(needed)} for {plural(len(self.runs), 'case')} ({run.case.name} needs "
                 f"{set_up} to set up); select fewer cases, or raise --budget"
             )

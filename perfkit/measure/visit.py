@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 from perfkit.judge.policy import Policy
+from perfkit.machine.nvml import multi_process_service
 from perfkit.measure.arms import Arm, CaseRun
 from perfkit.processes.forking import Forker
 from perfkit.processes.pool import Pool
@@ -48,6 +49,7 @@ class Visit:
         if arm not in self._forkers:
             worker = self._run.open(self.pool, arm, heap_seed=heap_seed)
             try:
+                worker.may_freeze = not (arm.traits.accelerator and multi_process_service())
                 start = time.perf_counter()
                 arm.set_up(worker)
                 cold = worker.ask(protocol.FirstCall())

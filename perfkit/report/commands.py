@@ -1,13 +1,15 @@
-"""The commands that a comparison's report suggests."""
+"""The commands that reports suggest."""
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from perfkit._quantities import format_percent
 from perfkit.judge.comparison import Comparison
 from perfkit.judge.verdict import Verdict
-from perfkit.results.model import Result
+from perfkit.results.model import Result, Settings
+
+Flags = dict[str, Iterable[object]]  # each flag is given once for each value that is set
 
 _MOST_ROWS = 3
 
@@ -19,8 +21,8 @@ def reproduction(comparison: Comparison) -> str | None:
     suite, settings = new.suite.source or new.suite.name, new.settings
     paired = comparison.paired and new.side
     words = ["ab", _base_name(base), _new_name(new), "--suite", suite] if paired else ["run", suite]
-    selection, threshold = settings.selection, comparison.policy.threshold or settings.threshold
-    flags: dict[str, Iterable[object]] = {
+    selection = settings.selection
+    flags: Flags = {
         "-k": selection.patterns,
         "--candidate": selection.candidates,
         "--tag": selection.tags,
@@ -29,9 +31,9 @@ def reproduction(comparison: Comparison) -> str | None:
         "--rounds": [settings.rounds],
         "--budget": [_duration(settings.budget)],
         "--soak": [_duration(settings.soak)],
-        "--threshold": [threshold and format_percent(threshold)],
+        "--threshold": [_threshold(comparison)],
     }
-    return _command(words, _conditions(new) | flags)
+    return command_line(words, _conditions(new) | flags)
 
 
 def next_steps(comparison: Comparison, *, every_row: bool) -> list[str]:
@@ -45,12 +47,17 @@ def next_steps(comparison: Comparison, *, every_row: bool) -> list[str]:
     for row in slower if every_row else slower[:_MOST_ROWS]:
         flags = {"-k": [row.case], "--candidate": [row.candidate] * (candidates[row.case] > 1)} | _conditions(new)
         if base.commit and new.commit and base.commit != new.commit:
-            metric = {"--metric": [None if row.is_timed else "memory"]}
-            steps.append(_command(["bisect", _base_name(base), _new_name(new), "--suite", suite], flags | metric))
-        if row.is_timed:
+            metric = {"--metric": [None if row.is_timed else "memory"], "--threshold": [_threshold(comparison)]}
+            steps.append(command_line(["bisect", _base_name(base), _new_name(new), "--suite", suite], flags | metric))
+        if row.can_be_profiled:
             sides = {"--against": [_base_name(base)], "--at": [_base_name(base) and _new_name(new)]}
-            steps.append(_command(["profile", suite], flags | sides))
+            steps.append(command_line(["profile", suite], flags | sides))
     return steps
+
+
+def _threshold(comparison: Comparison) -> str | None:
+    threshold = comparison.policy.threshold or comparison.new.settings.threshold
+    return format_percent(threshold) if threshold else None
 
 
 def _base_name(result: Result) -> str | None:
@@ -62,12 +69,15 @@ def _new_name(result: Result) -> str | None:
     return None if result.dirty or (result.label == "working tree" and not result.commit) else _base_name(result)
 
 
-def _conditions(result: Result) -> dict[str, Iterable[object]]:
+def _conditions(result: Result) -> Flags:
+    return conditions(result.settings, result.build, result.import_paths)
+
+
+def conditions(settings: Settings, build: str | None, import_paths: Sequence[str]) -> Flags:
     """The flags without which a case would not be the same one."""
-    settings = result.settings
     return {
-        "--build": [result.build],
-        "--import-path": result.import_paths,
+        "--build": [build],
+        "--import-path": import_paths,
         "--param": [f"{name}={','.join(values)}" for name, values in settings.selection.params.items()],
         "--threads": [settings.threads],
         "--warmups": [None if settings.warmups is None else str(settings.warmups)],
@@ -80,6 +90,6 @@ def _duration(seconds: float | None) -> str | None:
     return None if seconds is None else f"{seconds:g}s"
 
 
-def _command(words: Iterable[str | None], flags: dict[str, Iterable[object]]) -> str:
+def command_line(words: Iterable[str | None], flags: Flags) -> str:
     given = (word for flag, values in flags.items() for value in values if value for word in (flag, str(value)))
     return shlex.join(["perfkit", *filter(None, words), *given])

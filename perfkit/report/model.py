@@ -10,7 +10,7 @@ from perfkit.results.model import Note
 
 Tone = Literal["plain", "good", "bad", "doubt", "faint"]
 
-NEXT_STEPS = "To find the commit and the function"
+NEXT_STEPS = "To find the cause"
 MANY_LINES = 20
 _LEAST_PREFIX = 12
 _SEPARATOR = re.compile(r"::|/|\.")

@@ -1,13 +1,13 @@
 """What the reports of `bisect` and `history` say alike about a step, and the commands that follow it up."""
 
 import math
-import shlex
 from dataclasses import dataclass
 
-from perfkit._quantities import format_change
+from perfkit._quantities import format_change, format_percent
 from perfkit.commands.ab import Contest
 from perfkit.commands.commits import RowName
 from perfkit.judge.changes import TIME, Change
+from perfkit.report.commands import Flags, command_line, conditions
 from perfkit.report.model import Cell
 from perfkit.results.model import Settings
 
@@ -23,25 +23,19 @@ class Commands:
     settings: Settings
 
     def bisect(self, before: str, after: str, name: RowName, metric: str) -> str:
-        chosen = [] if metric == TIME else ["--metric", metric]
-        return self._line(["bisect", before[:10], after[:10], *chosen], name)
+        threshold = self.settings.threshold and format_percent(self.settings.threshold)
+        chosen: Flags = {"--metric": [None if metric == TIME else metric], "--threshold": [threshold]}
+        return command_line(["bisect", before[:10], after[:10]], chosen | self._flags(name))
 
     def profile(self, before: str, after: str, name: RowName) -> str:
-        return self._line(["profile", "--against", before[:10], "--at", after[:10]], name)
+        return command_line(["profile", "--against", before[:10], "--at", after[:10]], self._flags(name))
 
-    def _line(self, words: list[str], name: RowName) -> str:
+    def _flags(self, name: RowName) -> Flags:
         case, candidate = name
-        params = self.settings.selection.params
-        flags = [
-            ("-k", case),
-            ("--candidate", None if candidate == "python" else candidate),
-            ("--suite", self.suite),
-            ("--build", self.contest.build),
-            ("--threads", self.settings.threads),
-            *(("--import-path", path) for path in self.contest.import_paths),
-            *(("--param", f"{key}={','.join(values)}") for key, values in params.items()),
-        ]
-        return shlex.join(["perfkit", *words, *(str(word) for flag in flags if flag[1] for word in flag)])
+        row: Flags = {"-k": [case], "--candidate": [None if candidate == "python" else candidate]}
+        return (
+            row | {"--suite": [self.suite]} | conditions(self.settings, self.contest.build, self.contest.import_paths)
+        )
 
 
 def row_title(name: RowName, metric: str) -> str:

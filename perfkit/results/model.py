@@ -112,6 +112,11 @@ class Row:
         return bool(self.processes or self.reported)
 
     @property
+    def can_be_profiled(self) -> bool:
+        """No profiler sees calls that run in other processes."""
+        return self.is_timed and not self.runtime.get("starts_processes")
+
+    @property
     def on_gpu(self) -> bool:
         return self.device not in (None, "cpu")
 

@@ -42,6 +42,8 @@ def resolve(text: str | None) -> Revision:
         meanings = " and ".join(_KINDS[kind] for kind in found)
         raise PerfkitError(f"`{name}` is both {meanings}", "write " + " or ".join(f"{k}:{name}" for k in found))
     if not found:
+        if "git" in kinds and (refusal := git.refusal(root)):
+            raise PerfkitError(f"`{name}` cannot be looked up, since {refusal}")
         *others, last = (_KINDS[kind] for kind in kinds)
         wanted = f"{', '.join(others)} or {last}" if others else last
         raise PerfkitError(f"`{name}` is not {wanted}", _how_to_get(name, root) if "git" in kinds else None)
@@ -83,7 +85,7 @@ def _check_interpreter(revision: Revision) -> None:
 
 def _how_to_get(name: str, root: Path) -> str:
     if git.top_level(root) is None:
-        return git.refusal(root) or "this folder is not in a git repository"
+        return "this folder is not in a git repository"
     if ends := re.fullmatch(r"(.*[^./])\.\.\.?([^./].*)?", name):
         return f"it is a range, so name its ends one by one: {ends[1]} {ends[2] or 'HEAD'}"
     known, remotes = git.references(root), git.remotes(root)

@@ -122,7 +122,7 @@ def _read_config(file: Path) -> dict[str, Any]:
         config = json5.loads(read_text(file, _MAX_CONFIG))
     except (ValueError, RecursionError) as error:
         raise PerfkitError(f"{os.path.relpath(file)}: not valid as asv's configuration: {error}") from None
-    if not isinstance(config, dict) or "rows" in config or "results" in config:
+    if not isinstance(config, dict) or config.keys() & {"rows", "results", "benchmarks"}:
         raise PerfkitError(f"{os.path.relpath(file)}: is not a suite", "`perfkit show` reads results")
     config = {"benchmark_dir": "benchmarks"} | {key: value for key, value in config.items() if value is not None}
     for key, types in (("benchmark_dir", str), ("default_benchmark_timeout", (int, float))):

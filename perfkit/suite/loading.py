@@ -84,6 +84,8 @@ def _explain(source: Source, error: Any) -> str:
         if table is SuiteTable and key[-1] in WrittenTable.model_fields:
             hint = "it belongs under [defaults] or [benchmarks.NAME]"
         return str(source.error(key, "unknown key", hint))
+    if len(key) > 1 and key[-1] == "candidates" and isinstance(error["input"], dict):
+        return str(source.error(key, "should be a list of names", "declare a candidate under [candidates.NAME]"))
     if error["type"] == "literal_error":
         hint = suggest(str(error["input"]), re.findall(r"'(\w+)'", error["ctx"]["expected"]))
         return str(source.error(key, f"{error['input']!r} is not allowed", hint))

@@ -34,14 +34,6 @@ class Entry:
     candidate: Candidate
     program: Program
 
-    @property
-    def starts_processes(self) -> bool:
-        """Whether its calls run in other processes, where no profiler sees them."""
-        program = self.program
-        if program.kind == "asv":
-            return any(name.startswith(("timeraw_", "Timeraw")) for name in program.spec.found.address[-1:])
-        return program.kind in ("fresh", "command")
-
     def with_spec(self, **changes: Any) -> "Entry":
         return Entry(self.candidate, replace(self.program, spec=replace(self.program.spec, **changes)))
 

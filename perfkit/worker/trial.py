@@ -135,4 +135,5 @@ def _list_software(session: Session, _: protocol.ListSoftware) -> protocol.Softw
         session.notes["threads-not-as-asked"] = "the code moved itself to other CPUs than those that it was pinned to"
     runtime = session.backend.runtime() | {"garbage_collection": gc.isenabled()}
     runtime |= {"waits_for_result": True} if session.finish else {}
+    runtime |= {"starts_processes": True} if session.workload.starts_processes else {}
     return probes.software(runtime, may_preload=not session.environment.changed)
