@@ -10,6 +10,7 @@ from perfkit.commands.show import rank
 from perfkit.judge.comparison import compare
 from perfkit.judge.policy import ALPHA, Policy
 from perfkit.measure.pacing import Load, pace_for
+from perfkit.measure.visit import starting_order
 from perfkit.results.model import Settings
 from perfkit.stats import intervals, williams
 from perfkit.stats.summary import summarise
@@ -179,6 +180,16 @@ def test_williams_orders_balance_places_and_neighbours(arms):
     assert (len(places), len(set(places.values()))) == (arms * arms, 1)
     assert (len(neighbours), len(set(neighbours.values()))) == (arms * (arms - 1), 1)
     assert orders[1::2] == [order[::-1] for order in orders[::2]]
+
+
+@pytest.mark.parametrize("handed_on_in_reverse", [False, True])
+def test_slow_pages_that_pass_from_block_to_block_are_not_taken_for_a_change(handed_on_in_reverse):
+    for seed in range(40):
+        times = np.exp(np.random.default_rng(seed).normal(0, 0.005, (2, 12, ROUNDS)))
+        for visit in range(12):
+            times[starting_order(2, visit, str(seed))[visit % 2 * handed_on_in_reverse], visit] *= 1.3
+        for blocks in range(3, 13):
+            assert paired(row(times[0, :blocks]), row(times[1, :blocks])).verdict not in ("slower", "faster")
 
 
 def test_calibration_is_not_fooled_by_one_stall(monkeypatch):

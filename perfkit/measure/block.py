@@ -11,7 +11,7 @@ from perfkit.judge.policy import Policy
 from perfkit.machine.cpus import running_on
 from perfkit.measure.arms import UNREACHED, Arm, CaseRun
 from perfkit.measure.pacing import Pace
-from perfkit.measure.visit import Visit
+from perfkit.measure.visit import Visit, starting_order
 from perfkit.processes import interrupts
 from perfkit.processes.interrupts import shielded
 from perfkit.processes.workers import RowEnded, Worker
@@ -45,7 +45,7 @@ class BlockRun:
         self._index, self._start = run.blocks, start
         rng = random.Random(f"{seed}/{run.case.name}/{run.blocks}")
         self._heap_seed = rng.getrandbits(32)
-        self._arms = rng.sample(run.live, len(run.live))
+        self._arms = [run.live[i] for i in starting_order(len(run.live), run.visits, f"{seed}/{run.case.name}")]
         seats = rng.sample(range(len(self._arms)), len(self._arms))
         rounds = max(length * self._pace.rounds, self._pace.rounds_for(run.contest_rows, policy))
         orders = williams.schedule(len(seats), rounds)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 import time
 from collections.abc import Iterator
 
@@ -33,6 +34,17 @@ def blocks_in_visit(run: CaseRun, policy: Policy, import_seconds: float) -> int:
         return max(1, min(_MOST_FORKS, int(overhead / block / (4 if run.visits < 3 else 1))))
     limit = len(run.script) or policy.block_limit(judged=False)
     return min(limit - run.blocks, math.ceil(limit / (_SET_UPS_WHEN_JUDGED if run.contests else _SET_UPS_OTHERWISE)))
+
+
+def starting_order(arms: int, visit: int, seed: str) -> list[int]:
+    """The order in which the arms' processes start. It is random, but balanced over every four visits.
+
+    Some pages of memory are slower than others, and the kernel hands those of one block to the next, either in the same
+    order or in reverse. By chance alone, one arm would often get them four times in a row, which passes for a change.
+    """
+    rng = random.Random(f"{seed}/order/{visit // 4}")
+    order, shift = rng.sample(range(arms), arms), rng.choice([(0, 0, 1, 1), (0, 1, 1, 0)])[visit % 4]
+    return order[shift:] + order[:shift]
 
 
 class Visit:
