@@ -46,14 +46,12 @@ class BlockRun:
         rng = random.Random(f"{seed}/{run.case.name}/{run.blocks}")
         self._heap_seed = rng.getrandbits(32)
         self._arms = [run.live[i] for i in starting_order(len(run.live), run.visits, f"{seed}/{run.case.name}")]
-        seats = rng.sample(range(len(self._arms)), len(self._arms))
         rounds = max(length * self._pace.rounds, self._pace.rounds_for(run.contest_rows, policy))
-        orders = williams.schedule(len(seats), rounds)
         # Each block starts at another point of the cycle of rare costs, or it would always meet as many of them.
         self._skipped_samples = (
             rng.randrange(self._pace.rounds) if self._pace.soak_share and not self._pace.lead_in else 0
         )
-        self._schedule = [[seats[place] for place in order] for order in orders]
+        self._schedule = list(map(list, williams.schedule(len(self._arms), rounds)))
         if run.script:
             self._follow(run.script[run.blocks])
         self._turns = {arm: _Turns(Process(loops=arm.loops, block=run.blocks)) for arm in self._arms}
