@@ -1,5 +1,6 @@
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -92,14 +93,19 @@ def test_a_trend_that_every_process_shares_gets_a_note(slope, code):
 def test_all_checkpoints_together_keep_the_error_rates_and_use_most_of_them(comparisons, runs):
     policy, rng = Policy(comparisons=comparisons), np.random.default_rng(0)
     alarms, missed, sums, squares = np.zeros(runs, bool), np.zeros(runs, bool), 0, 0
+    ended, if_ended_here = replace(policy, has_ended=True), []
     for blocks in range(1, 81):
         values = rng.standard_normal(runs)
         sums, squares = sums + values, squares + values**2
+        if blocks < 2:
+            continue
+        t = sums / np.sqrt((squares - sums**2 / blocks) * blocks / (blocks - 1))
+        if_ended_here.append((alarms | (abs(t) > intervals.t_quantile(ended.last_alpha_at(blocks), blocks - 1))).mean())
         if policy.is_checkpoint(blocks):
-            t = sums / np.sqrt((squares - sums**2 / blocks) * blocks / (blocks - 1))
             alarms |= abs(t) > intervals.t_quantile(policy.alpha_at(blocks), blocks - 1)
             missed |= t > intervals.t_quantile(policy.alpha_for_same, blocks - 1)
     assert 0.6 * ALPHA < alarms.mean() * comparisons < 1.1 * ALPHA < 0.05
+    assert 0.6 * ALPHA < min(if_ended_here) * comparisons < max(if_ended_here) * comparisons < 0.05
     assert missed.mean() < 0.05
 
 
@@ -220,4 +226,4 @@ def test_blocks_lengthen_for_noise_between_rounds_but_not_for_processes_with_spe
     pace, base = pace_of(1e-3, 1e-3), steady(1e-3, noise=0, blocks=20)
     by_round = row([[0.8e-3, 1.25e-3] * (ROUNDS // 2)] * 20)
     by_process = row([[0.8e-3] * ROUNDS, [1.25e-3] * ROUNDS] * 10)
-    assert [pace.rounds_for([(base, new)], Policy()) for new in (base, by_round, by_process)] == [16, 32, 16]
+    assert [pace.rounds_for([(base, new)], Policy()) for new in (base, by_round, by_process)] == [16, 52, 16]

@@ -71,7 +71,7 @@ def _by_set_up(groups: list[list[Pair]], statistic: Callable[[list[float], list[
 
 
 def _typical_change(groups: list[list[Pair]], policy: Policy) -> Estimate:
-    if not policy.pools_rounds:
+    if policy.is_first_release:
         return trimmed_mean(_by_set_up(groups, typical_log_ratio))
     return trimmed_mean_of_groups([[value for pair in group for value in log_ratios(*pair)] for group in groups])
 
@@ -85,9 +85,10 @@ def _too_little(groups: list[list[Pair]]) -> Note:
 
 def _decide(estimate: Estimate, count: int, threshold: float, policy: Policy) -> Judgement:
     """`slower` and `faster` share the run's error rate. `same` raises no alarm, so it is a test of its own."""
-    judgement = Judgement.from_interval(estimate.interval(policy.alpha_at(count)), threshold)
-    if judgement.verdict in _CHANGED:
-        return judgement
+    for alpha in (policy.alpha_at(count), policy.last_alpha_at(count)):
+        judgement = Judgement.from_interval(estimate.interval(alpha), threshold)
+        if judgement.verdict in _CHANGED:
+            return judgement
     if classify(narrow := estimate.interval(policy.alpha_for_same), threshold) is Verdict.SAME:
         return Judgement.from_interval(narrow, threshold)
     size, limit = abs(narrow.centre), math.log1p(threshold)

@@ -34,7 +34,8 @@ class Policy:
     comparisons: int = 1  # how many share the error rate
     blocks: int | None = None  # a fixed number, which means a single test at the end
     budgeted: bool = False
-    pools_rounds: bool = True  # the first release took each block's median, and its results keep their verdicts
+    is_first_release: bool = False  # its results keep the verdicts that ended their runs
+    has_ended: bool = False  # no further test will follow
 
     @classmethod
     def for_run(cls, settings: Settings) -> Self:
@@ -43,7 +44,7 @@ class Policy:
     @classmethod
     def for_result(cls, result: Result, threshold: float | None, comparisons: int) -> Self:
         comparisons = max(1, result.comparisons, comparisons)
-        return cls(threshold, comparisons, result.settings.blocks, pools_rounds=result.method > 1)
+        return cls(threshold, comparisons, result.settings.blocks, is_first_release=result.method < 2, has_ended=True)
 
     def threshold_for(self, row: Row) -> float:
         return next(value for value in (self.threshold, row.threshold, DEFAULT_THRESHOLD) if value is not None)
@@ -52,6 +53,13 @@ class Policy:
         """None is for a test that has no part in stopping the run."""
         share = 1.0 if self.blocks or blocks is None else _CHECKPOINTS.get(blocks, _UNPLANNED_SHARE)
         return ALPHA * share / self.comparisons
+
+    def last_alpha_at(self, blocks: int) -> float:
+        """A row that was still unsettled when its run ended also gets the shares of the checkpoints that never came."""
+        if self.blocks or self.is_first_release or not self.has_ended:
+            return self.alpha_at(blocks)
+        unused = sum(share for count, share in _CHECKPOINTS.items() if count > blocks) / sum(_CHECKPOINTS.values())
+        return self.alpha_at(blocks) + ALPHA * unused / self.comparisons
 
     @property
     def alpha_for_same(self) -> float:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import fmean, median
 
-from perfkit.judge.policy import Policy
 from perfkit.machine.cpus import running_on
 from perfkit.measure.arms import UNREACHED, Arm, CaseRun
 from perfkit.measure.pacing import Pace
@@ -36,9 +35,8 @@ class _Turns:
 
 class BlockRun:
     def __init__(
-        self, run: CaseRun, visit: Visit, policy: Policy, controls: Worker | None, seed: int, start: float, length: int
+        self, run: CaseRun, visit: Visit, rounds: int, controls: Worker | None, seed: int, start: float
     ) -> None:
-        """`length` is a multiple of the usual number of rounds."""
         assert run.pace
         self._run, self._visit, self._controls = run, visit, controls
         self._pace: Pace = run.pace
@@ -46,7 +44,6 @@ class BlockRun:
         rng = random.Random(f"{seed}/{run.case.name}/{run.blocks}")
         self._heap_seed = rng.getrandbits(32)
         self._arms = [run.live[i] for i in starting_order(len(run.live), run.visits, f"{seed}/{run.case.name}")]
-        rounds = max(length * self._pace.rounds, self._pace.rounds_for(run.contest_rows, policy))
         # Each block starts at another point of the cycle of rare costs, or it would always meet as many of them.
         self._skipped_samples = (
             rng.randrange(self._pace.rounds) if self._pace.soak_share and not self._pace.lead_in else 0

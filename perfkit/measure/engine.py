@@ -33,6 +33,8 @@ from perfkit.suite.model import Case, Suite
 _ANNOUNCED_CALL = 0.25
 # Collecting, copying and building count towards the budget, but may take no more than this share of it.
 _PREPARATION_SHARE = 0.25
+# Under a budget, a case that has had this many visits gets at most that many times the median case's time.
+_VISITS_FOR_ALL, _LARGEST_SHARE = 5, 1.5
 
 
 class Engine:
@@ -147,6 +149,11 @@ class Engine:
     def _next_case(self) -> CaseRun | None:
         interrupts.check()
         with self._bookkeeping:
+            if self._budget and self._queue:
+                # A slow case sits out some rotations, so that it cannot use up the time that the others need.
+                share = _LARGEST_SHARE * median(run.seconds for run in self._queue)
+                while self._queue[0].seconds > share and self._queue[0].visits >= _VISITS_FOR_ALL:
+                    self._queue.rotate(-1)
             return self._queue.popleft() if self._queue else None
 
     def _elapsed(self) -> float:

@@ -55,14 +55,18 @@ class Lane:
         began, spent = time.perf_counter(), self.pool.start_up_seconds
         blocks = blocks_in_visit(run, policy, self.import_seconds(run) / siblings)
         forks = blocks > 1 and abilities().fork and all(a.can_fork and not a.traits.accelerator for a in run.live)
+        assert run.pace
+        if blocks == 1:
+            rounds = run.pace.rounds_for(run.contest_rows, policy)
+        else:  # what cannot be forked gets one longer block instead, unless the blocks were counted out
+            is_counted = policy.blocks or self._settings.rounds or not run.contests
+            rounds = run.pace.rounds * (1 if forks or is_counted else blocks)
         visit = Visit(run, self.pool, forks=forks)
         with visit.closing():
             for _ in range(blocks if forks else 1):
                 if run.live:
                     now = start + time.perf_counter() - began
-                    # What cannot be forked gets one longer block instead, unless the blocks were counted out.
-                    length = 1 if forks or policy.blocks or self._settings.rounds or not run.contests else blocks
-                    BlockRun(run, visit, policy, controls, self._settings.seed or 0, now, length).measure()
+                    BlockRun(run, visit, rounds, controls, self._settings.seed or 0, now).measure()
         run.visit_seconds = time.perf_counter() - began - (self.pool.start_up_seconds - spent)
         run.visits, run.seconds = run.visits + 1, run.seconds + run.visit_seconds
 

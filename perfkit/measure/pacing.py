@@ -20,7 +20,7 @@ _MOST = 120, 0.4
 # A block should know its own ratio to this share of the change, the threshold or the scatter between blocks.
 # Beyond that, more blocks buy more than longer ones.
 _PRECISION = 0.4
-_FEW_ROUNDS, _BLOCKS_TO_LENGTHEN = 4, 10
+_FEW_ROUNDS = 4
 # Arms whose speeds differ by up to this factor share a number of calls.
 _ALIKE, _ALIKE_ON_TOTALS = 8, 2.5
 # A block of a case with rare costs spans about this many of them, or else the whole soak.
@@ -53,7 +53,7 @@ class Pace:
         wanted = max((_rounds_wanted(base, new, policy) for base, new in contests if new.processes), default=0)
         # An interval from a few blocks is wide however long they are, so they lengthen only as they add up.
         blocks = max((len(new.processes) for _, new in contests), default=0)
-        wanted = min(wanted, max(_FEW_ROUNDS, self.rounds * blocks / _BLOCKS_TO_LENGTHEN))
+        wanted = min(wanted, max(_FEW_ROUNDS, self.rounds * math.sqrt(blocks / 2)))
         return max(self.rounds, min(self.most_rounds, math.ceil(wanted / self.round_step) * self.round_step))
 
     def loops_for(self, loads: Sequence[Load]) -> list[int]:

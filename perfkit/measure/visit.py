@@ -18,6 +18,7 @@ from perfkit.worker import protocol
 # Set-up that takes longer than this, for all arms together, serves several blocks.
 _SLOW_SET_UP = 0.3
 _MOST_FORKS = 8
+_PROCESS_SECONDS = 0.015  # to fork a process, warm it up and end it
 # With a fixed number of blocks, the set-ups that they are spread over. A verdict needs more than a lone figure does.
 _SET_UPS_WHEN_JUDGED, _SET_UPS_OTHERWISE = 5, 3
 
@@ -26,7 +27,7 @@ def blocks_in_visit(run: CaseRun, policy: Policy, import_seconds: float) -> int:
     """More than one where set-up is slow. `import_seconds` is each arm's share of the time to make a template."""
     assert run.pace
     overhead = sum(arm.set_up_seconds + import_seconds for arm in run.live)
-    block = sum(max(arm.cost * arm.loops, 0.001) for arm in run.live) * (run.pace.rounds + 1)
+    block = sum(_PROCESS_SECONDS + max(arm.cost * arm.loops, 0.001) * (run.pace.rounds + 2) for arm in run.live)
     if overhead < max(_SLOW_SET_UP, block):
         return 1
     if run.contests and not (policy.blocks or run.script):

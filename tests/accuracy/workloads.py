@@ -14,9 +14,13 @@ SIZES = {
     "torch_layer": [8, 32, 64],
 }
 CASES = [(kind, size) for kind, sizes in SIZES.items() for size in sizes]
-HELD_OUT = [
+CASES += [
     ("json_round_trip", 20), ("regex", 30), ("heap", 200), ("fractions", 8), ("compression", 8000), ("fft", 1024),
     ("solve", 48), ("gather", 8000), ("sparse_product", 2000), ("convolution", 24),
+]  # fmt: skip
+HELD_OUT = [
+    ("pickling", 60), ("parsing", 4), ("diffing", 12), ("decimals", 40), ("hashing", 40_000), ("sorting", 4000),
+    ("eigenvalues", 24), ("histogram", 10_000), ("filtering", 64), ("attention", 32),
 ]  # fmt: skip
 AWKWARD = [
     ("prefetched", 4000), ("rate_limited", 4000), ("one_in_eight", 100), ("flushing", 20), ("piling_up", 100),

@@ -8,6 +8,7 @@ import numpy as np
 from planted.amount import UNITS
 from planted.awkward import *  # noqa: F403
 from planted.held_out import *  # noqa: F403
+from planted.libraries import *  # noqa: F403
 
 
 def blas(size):

@@ -1,74 +1,68 @@
-"""Workloads that perfkit's engine was not tuned on. Keep it so: tune on the others, and only report on these."""
+"""Workloads that perfkit's engine was not tuned on. Once one has led to a change, move it out and write another."""
 
-import heapq
-import json
-import random
-import re
-import zlib
-from fractions import Fraction
+import ast
+import difflib
+import hashlib
+import pickle
+from decimal import Decimal
 
 import numpy as np
 
-from planted.amount import UNITS
+from planted.libraries import repeated
 
 
-def _repeated(step):
-    def call():
-        for _ in range(UNITS):
-            step()
-
-    return call
+def pickling(size):
+    rows = [(i, f"name {i}", [i / 3, None]) for i in range(size)]
+    return repeated(lambda: pickle.loads(pickle.dumps(rows)))
 
 
-def json_round_trip(size):
-    records = [{"id": i, "name": f"item {i}", "tags": ["a", "b"], "price": i / 7} for i in range(size)]
-    return _repeated(lambda: json.loads(json.dumps(records)))
+def parsing(size):
+    source = "\n".join(f"y{i} = f(x[{i}]) + {i}" for i in range(size))
+    return repeated(lambda: ast.parse(source))
 
 
-def regex(size):
-    text, pattern = " ".join(f"v{i}.{i % 9}rc{i % 3} and" for i in range(size)), re.compile(r"v(\d+)\.(\d+)(rc\d)?")
-    return _repeated(lambda: pattern.findall(text))
+def diffing(size):
+    old = [f"line {i}" for i in range(size)]
+    new = [line for i, line in enumerate(old) if i % 5]
+    return repeated(lambda: difflib.SequenceMatcher(None, old, new).get_opcodes())
 
 
-def heap(size):
-    numbers = random.Random(0).sample(range(10**6), size)
-    return _repeated(lambda: heapq.nsmallest(size // 4, numbers))
+def decimals(size):
+    prices = [Decimal(i) / 7 for i in range(size)]
+    return repeated(lambda: sum(round(price * price, 2) for price in prices))
 
 
-def fractions(size):
-    return _repeated(lambda: sum(Fraction(1, i) for i in range(1, size)))
+def hashing(size):
+    data = bytes(size)
+    return repeated(lambda: hashlib.sha256(data).digest())
 
 
-def compression(size):
-    data = bytes(random.Random(0).choices(range(16), k=size))
-    return _repeated(lambda: zlib.compress(data, 1))
-
-
-def fft(size):
+def sorting(size):
     x = np.random.default_rng(0).random(size)
-    return _repeated(lambda: np.fft.rfft(x))
+    return repeated(lambda: np.argsort(x))
 
 
-def solve(size):
-    a = np.random.default_rng(0).random((size, size)) + size * np.eye(size)
-    return _repeated(lambda: np.linalg.solve(a, a[0]))
+def eigenvalues(size):
+    a = np.random.default_rng(0).random((size, size))
+    return repeated(lambda: np.linalg.eigvalsh(a + a.T))
 
 
-def gather(size):
-    rng = np.random.default_rng(0)
-    table, places = rng.random(64 * size), rng.integers(0, 64 * size, size)
-    return _repeated(lambda: table[places])
+def histogram(size):
+    """It scatters into a table that is larger than a usual L1 cache."""
+    bins = np.random.default_rng(0).integers(0, 4 * size, size)
+    return repeated(lambda: np.bincount(bins))
 
 
-def sparse_product(size):
-    import scipy.sparse
+def filtering(size):
+    import scipy.ndimage
 
-    matrix, x = scipy.sparse.random(size, size, density=8 / size, format="csr", random_state=0), np.ones(size)
-    return _repeated(lambda: matrix @ x)
+    image = np.random.default_rng(0).random((size, size))
+    return repeated(lambda: scipy.ndimage.uniform_filter(image, 5))
 
 
-def convolution(size):
+def attention(size):
     import torch
 
-    image, kernel = torch.ones(1, 4, size, size), torch.ones(4, 4, 3, 3)
-    return _repeated(lambda: torch.conv2d(image, kernel))
+    torch.manual_seed(0)
+    q = torch.randn(1, 2, size, size)
+    return repeated(lambda: torch.nn.functional.scaled_dot_product_attention(q, q, q))
