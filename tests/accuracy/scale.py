@@ -95,7 +95,7 @@ def saving(folder):
         spent.append(time.perf_counter() - start)
 
     file.save, start = timed, time.perf_counter()
-    perfkit.run(suite, output=folder / "run.json", blocks=1)
+    perfkit.run(suite, output=folder / "run.json", blocks=1, soak=0)
     whole = time.perf_counter() - start
     print(f"a run of 1,000 rows took {whole:.0f} s, of which {len(spent)} saves took {sum(spent) / whole:.1%}")
 
