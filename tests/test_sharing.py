@@ -78,6 +78,14 @@ def test_a_budget_that_cannot_hold_is_said_before_the_other_cases_are_tried():
     assert codes(outcome.json) == ["budget-spent"]
 
 
+def test_under_a_budget_a_slow_case_lets_the_others_go_first():
+    setup = "import time; kept = open('perfkit.toml'); time.sleep(pause)"
+    suite = f'[benchmarks.a]\nparams.pause = [0.3, 0.001, 0]\nsetup = "{setup}"\nrun = "1"'
+    assert measure(suite, "--blocks", 7, "--rounds", 2, "--budget", "10min").code == 0
+    slow, quick, _ = json.loads(Path("result.json").read_text())["perfkit"]["blocks"].values()
+    assert slow[4]["start"] < quick[4]["start"] < quick[5]["start"] < slow[5]["start"]
+
+
 def test_jobs_measure_cases_side_by_side_each_on_its_own_cpu(two_cpus, clock):
     outcome = measure(
         '''

@@ -33,7 +33,7 @@ from perfkit.suite.model import Case, Suite
 _ANNOUNCED_CALL = 0.25
 # Collecting, copying and building count towards the budget, but may take no more than this share of it.
 _PREPARATION_SHARE = 0.25
-# Under a budget, a case that has had this many visits gets at most that many times the median case's time.
+# Under a budget, every case gets its first visits in turn. After those, its time is held to a multiple of the median.
 _VISITS_FOR_ALL, _LARGEST_SHARE = 5, 1.5
 
 
@@ -141,7 +141,8 @@ class Engine:
                 with self._gpu if uses_gpu else contextlib.nullcontext():
                     self._attend_to(run, lane)
                 if not run.done:
-                    self._queue.append(run)
+                    with self._bookkeeping:
+                        self._queue.append(run)
         finally:
             with shielded():
                 lane.close()
