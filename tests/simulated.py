@@ -50,11 +50,11 @@ def noisy_blocks(kind, rng, blocks):
     return arms
 
 
-def adaptive_run(kind, ratio, rows, threshold, rng):
-    """Both sides of a run that the real stopping rule ends."""
+def adaptive_run(kind, ratio, rows, threshold, rng, most_blocks=40):
+    """Both sides of a run that the real stopping rule ends, or else a budget."""
     sides = [], []
     for index in range(rows):
-        times = (1e-3 * np.exp(noisy_blocks(kind, rng, 40)) * np.array([1, ratio])[:, None]).tolist()
+        times = (1e-3 * np.exp(noisy_blocks(kind, rng, most_blocks)) * np.array([1, ratio])[:, None]).tolist()
         pair = [row([], f"case{index}", threshold=threshold) for _ in sides]
         for block, arms in enumerate(times):
             for side, values in zip(pair, arms, strict=True):
