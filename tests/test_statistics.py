@@ -26,16 +26,15 @@ def judged(*run):
     return [row.judgement for row in compare(*adaptive_run(*run)).rows]
 
 
-# So few runs of 200 rows cannot measure 5%. At that rate, one try in 50 has more than two alarms in twelve.
-@pytest.mark.parametrize(("rows", "runs", "most"), [(1, 600, 30), (10, 120, 6), (200, 12, 2)])
-def test_identical_code_raises_an_alarm_in_at_most_5_percent_of_runs(rows, runs, most):
+@pytest.mark.parametrize(("rows", "runs"), [(1, 600), (10, 120), (200, 20)])
+def test_identical_code_raises_an_alarm_in_at_most_5_percent_of_runs(rows, runs):
     # The threshold is tiny, so that it hides next to nothing and the interval alone keeps the promise.
     rng = np.random.default_rng(rows)
     alarms = sum(
         any(j.verdict in ("slower", "faster") for j in judged(NOISES[run % 4], 1.0, rows, 0.001, rng, 14))
         for run in range(runs)
     )
-    assert alarms <= most
+    assert alarms <= 0.05 * runs
 
 
 @pytest.mark.parametrize("kind", NOISES)
