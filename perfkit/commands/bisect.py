@@ -107,7 +107,7 @@ def _judge_ends(
     if not changes:
         finding.notes = [Note("no-figure", f"it has no figure for {metric or 'time or memory'}")]
         return True
-    set_ups = {process.block if process.template is None else process.template for process in row.row.processes}
+    set_ups = {process.set_up for process in row.row.processes}
     threshold, needed = commits.threshold_for(row.row), math.ceil(_BLOCKS_SHARE * len(set_ups))
     finding.blocks = commits.settings.blocks or max(_FEWEST_BLOCKS, needed)
     finding.can_be_profiled = row.row.can_be_profiled

@@ -82,6 +82,7 @@ class Commits:
         self._endings: list[Note] = []
         self._blank = blank_result(suite, settings, new_recording(settings))
         self._trees: dict[str, tuple[Place, contextlib.ExitStack]] = {}
+        self._open_trees = contextlib.ExitStack()
         self._build_times = BuildTimes()
         self._project: set[str] = set()
         self._began = time.monotonic()
@@ -103,8 +104,7 @@ class Commits:
     def open(self, ends: Sequence[str]) -> Iterator[list[RowName]]:
         """Gives the selected rows. From then on an interrupt only ends the block, so that what is known is reported."""
         # The workspace turns signals into interrupts between the measurements too.
-        with Workspace(), contextlib.ExitStack() as trees:
-            trees.callback(self._remove_trees)
+        with Workspace(), self._open_trees:
             # An asv or pytest suite is listed at the ends, since it may need their builds.
             sides = [Side(place, self._blank) for end in ends if (place := self._place(end))]
             if not sides:
@@ -120,10 +120,6 @@ class Commits:
             if self.seconds_left == 0 and not self.interrupted:
                 message = f"the budget of {self.settings.budget:g} s ended the run early"
                 self._endings.append(Note("budget-spent", message))
-
-    def _remove_trees(self) -> None:
-        for _, tree in self._trees.values():
-            tree.close()
 
     def threshold_for(self, row: Row) -> float:
         return Policy(self.settings.threshold).threshold_for(row)
@@ -193,7 +189,7 @@ class Commits:
                     self.unusable[commit] = str(error)
                     self._observer.say(f"{commit[:10]} cannot be tested: {str(error).splitlines()[0].rstrip(':')}")
                     return None
-                self._trees[commit] = side.place, tree.pop_all()
+                self._trees[commit] = side.place, self._open_trees.enter_context(tree.pop_all())
             self._project.update(side.place.project)
         self._trees[commit] = self._trees.pop(commit)  # last, as the most recently used
         return self._trees[commit][0]

@@ -61,8 +61,7 @@ def _pair_up(base: Row, new: Row) -> list[list[Pair]]:
     groups: dict[tuple[int, int], list[Pair]] = {}
     for process in new.processes:
         if partner := partners.get((process.recording, process.block)):
-            set_up = process.block if process.template is None else process.template
-            groups.setdefault((process.recording, set_up), []).append((partner, process.values))
+            groups.setdefault((process.recording, process.set_up), []).append((partner, process.values))
     return list(groups.values())
 
 

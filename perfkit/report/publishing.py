@@ -6,6 +6,7 @@ from pathlib import Path
 from perfkit._files import write_atomically
 from perfkit.report import markdown
 from perfkit.report.pages import Page
+from perfkit.results.loading import SIDE_FILES
 from perfkit.results.masking import mask
 
 _FILES = {"report.json": "json", "report.html": "html", "report.md": "markdown"}
@@ -14,7 +15,7 @@ _MAX_MESSAGE = 4000
 
 def withdraw(folder: Path) -> None:
     """A runner that keeps its workspace must not upload an earlier job's report as this one's."""
-    for name in (*_FILES, "base.json", "new.json"):
+    for name in (*_FILES, *SIDE_FILES):
         (folder / name).unlink(missing_ok=True)
 
 

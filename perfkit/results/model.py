@@ -50,6 +50,11 @@ class Process:
     metrics: dict[str, float] = field(default_factory=dict)  # those that each process measures
     gpu: GpuState | None = None
 
+    @property
+    def set_up(self) -> int:
+        """The block in which its set-up ran. Processes that agree on it count as one observation."""
+        return self.block if self.template is None else self.template
+
 
 @dataclass(frozen=True, slots=True)
 class ArrayShape:
