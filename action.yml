@@ -103,7 +103,7 @@ runs:
       continue-on-error: true
       uses: actions/cache/restore@v5
       with:
-        path: ${{ runner.temp }}/perfkit-cache/builds
+        path: ${{ runner.temp }}/perfkit-cache/perfkit-store
         key: perfkit-${{ runner.os }}-${{ runner.arch }}-${{ steps.project.outputs.version }}-${{ inputs.artifact }}-${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: perfkit-${{ runner.os }}-${{ runner.arch }}-${{ steps.project.outputs.version }}-${{ inputs.artifact }}-
 
@@ -153,7 +153,7 @@ runs:
         [ "$PERFKIT_BASELINE" != true ] || flags+=(--baseline)
         if [ "$PERFKIT_CACHE" = true ]; then
           export PERFKIT_CACHE_DIR="$RUNNER_TEMP/perfkit-cache" PERFKIT_CACHE_GIB="${PERFKIT_CACHE_GIB:-2}"
-          trap '[ ! -d "$PERFKIT_CACHE_DIR/builds" ] || echo built=true >> "$GITHUB_OUTPUT"' EXIT
+          trap '[ ! -d "$PERFKIT_CACHE_DIR/perfkit-store" ] || echo built=true >> "$GITHUB_OUTPUT"' EXIT
         fi
         "$PERFKIT_OWN_PYTHON" -P -m perfkit ci "${flags[@]}"
 
@@ -162,7 +162,7 @@ runs:
       continue-on-error: true
       uses: actions/cache/save@v5
       with:
-        path: ${{ runner.temp }}/perfkit-cache/builds
+        path: ${{ runner.temp }}/perfkit-cache/perfkit-store
         key: ${{ steps.restore.outputs.cache-primary-key }}
 
     - name: Comment

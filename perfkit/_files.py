@@ -78,12 +78,6 @@ def file_stem(name: str) -> str:
     return "".join(c if c.isalnum() or c in "-_" else "-" for c in name)[:60].strip("-") or "suite"
 
 
-def cache_folder() -> Path:
-    import platformdirs
-
-    return Path(os.environ.get("PERFKIT_CACHE_DIR") or platformdirs.user_cache_dir("perfkit"))
-
-
 def claim_output(path: Path, *, overwrite: bool) -> None:
     """Find out now, rather than after measuring, whether `path` may be written."""
     try:

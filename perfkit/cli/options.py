@@ -144,8 +144,11 @@ def _read_recipe(
     import_path: Annotated[
         list[str] | None, _building(metavar="DIR", help="Another folder of each tree to import from.")
     ] = None,
+    share: Annotated[
+        list[str] | None, _building(metavar="PATH", help="Link each side to this data of yours, instead of copying it.")
+    ] = None,
 ) -> Recipe:
-    return Recipe(build, import_path or (), no_build, isolated, rebuild)
+    return Recipe(build, import_path or (), no_build, isolated, rebuild, share or ())
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from perfkit._cache import Cache, key
 from perfkit._errors import PerfkitError
 from perfkit._quantities import plural
 from perfkit.measure.arms import CaseRun
@@ -20,7 +21,6 @@ from perfkit.sides import projects
 from perfkit.sides.affected.reach import MODULE_LEVEL, Dependencies, dependencies, differing
 from perfkit.sides.affected.store import Store
 from perfkit.sides.affected.versions import Commit, Version
-from perfkit.sides.cache import Cache, key
 from perfkit.sides.revisions import working_root
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Entry, Suite

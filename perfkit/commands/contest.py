@@ -40,7 +40,7 @@ def stage_sides(
         result.dirty = git.is_dirty(revision.path) if revision.kind == "working tree" else None
         result.notes += staged.notes
         result.build, result.import_paths = recipe.build and scrub(recipe.build), list(recipe.import_paths)
-        result.no_build, result.isolated = recipe.no_build, recipe.isolated
+        result.no_build, result.isolated, result.shared = recipe.no_build, recipe.isolated, list(recipe.shared)
         sides.append(Side(side.place, result, side.python, side.compiled))
     for note in staged.notes:
         observer.say(note.message)

@@ -96,7 +96,7 @@ def settle(comparison: Comparison, suite: Suite, observer: Observer, folder: Pat
         smoke=False,
         seed=None,
     )
-    recipe = Recipe(restore(new.build), new.import_paths, new.no_build, new.isolated)
+    recipe = Recipe(restore(new.build), new.import_paths, new.no_build, new.isolated, shared=new.shared)
     contest = Contest(f"git:{base.commit}", f"git:{new.commit}", recipe)
     again = compare(*run_ab(suite, contest, settings, observer, folder, hide_from_git=True), settings.threshold)
     measured = {row.row.key: row for row in again.rows if row.row.key in doubtful}

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pydantic import PositiveFloat, TypeAdapter
 
+from perfkit._cache import cache_folder, writable_store
 from perfkit._errors import PerfkitError
-from perfkit._files import cache_folder, write_atomically
+from perfkit._files import write_atomically
 
 # So many runs are remembered. The lower quartile of them outlasts a slow afternoon, and follows a lasting change.
 _KEPT_RUNS = 20
@@ -23,7 +24,7 @@ def usual_controls(fingerprint: str) -> dict[str, float]:
 
 def remember_controls(fingerprint: str, floors: dict[str, float]) -> None:
     with contextlib.suppress(PerfkitError, OSError):  # a cache that cannot be written must not fail a run
-        _path(fingerprint).parent.mkdir(parents=True, exist_ok=True)
+        writable_store("controls")
         write_atomically(_path(fingerprint), json.dumps([*_earlier_runs(fingerprint), floors][-_KEPT_RUNS:]))
 
 

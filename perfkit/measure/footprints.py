@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from perfkit._cache import key
 from perfkit.measure.arms import Arm, CaseRun
 from perfkit.measure.engine import Engine
 from perfkit.measure.job import Job
@@ -18,7 +19,6 @@ from perfkit.results.model import Status
 from perfkit.sides import contents
 from perfkit.sides.affected.reach import dependencies
 from perfkit.sides.affected.versions import Version
-from perfkit.sides.cache import key
 from perfkit.suite.model import Entry
 from perfkit.worker.footprint import Footprint
 

@@ -11,6 +11,7 @@ from typing import Self
 
 import psutil
 
+from perfkit._cache import mark_as_own
 from perfkit._errors import PerfkitError
 from perfkit.processes.interrupts import catch_signals
 
@@ -25,6 +26,8 @@ class DiskFull(PerfkitError):
 class Workspace:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="perfkit-")).resolve()
+        with contextlib.suppress(OSError):  # a full disk is reported once there is something to blame on it
+            mark_as_own(self.folder)  # TMPDIR may lie inside the project
         self.data = self.folder / "data"  # what the processes of a run hand to each other
         script = Path(__file__).with_name("reaper.py")
         self._reaper = subprocess.Popen(

@@ -73,6 +73,7 @@ class Commands:
             "--no-build": [recipe.no_build],
             "--isolated": [recipe.isolated],
             "--import-path": recipe.import_paths,
+            "--share": recipe.shared,
             "--param": [f"{name}={','.join(values)}" for name, values in settings.selection.params.items()],
             "--threads": [settings.threads],
             "--warmups": [None if settings.warmups is None else str(settings.warmups)],
@@ -84,7 +85,7 @@ class Commands:
 def commands_for(result: Result, threshold: float | None) -> Commands:
     """Those that measure as one of perfkit's results was measured."""
     settings = replace(result.settings, threshold=threshold or result.settings.threshold)
-    recipe = Recipe(result.build, result.import_paths, result.no_build, result.isolated)
+    recipe = Recipe(result.build, result.import_paths, result.no_build, result.isolated, shared=result.shared)
     return Commands(result.suite.source or result.suite.name, Contest("", None, recipe), settings)
 
 

@@ -281,6 +281,7 @@ class Result:
     import_paths: list[str] = field(default_factory=list)
     no_build: bool = False
     isolated: bool = False
+    shared: list[str] = field(default_factory=list)  # the paths of --share
     affected: str | None = None  # with --affected, a digest of the cases that were, on which shards must agree
     unbenchmarked: list[Changed] | None = None  # the changed functions that no row runs, if that is known
     settings: Settings = field(default_factory=Settings)

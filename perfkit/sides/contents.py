@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from perfkit._cache import OWN_MARK
 from perfkit._files import LOCK_SUFFIX
 from perfkit.sides import git
 from perfkit.sides.revisions import Revision
@@ -16,7 +17,7 @@ from perfkit.sides.revisions import Revision
 Contents = dict[str, str]
 
 LINK = "120000"
-LARGE = 32 << 20  # bytes, above which a file is neither read nor copied
+LARGE = 32 << 20  # bytes, above which a file is known by its size and date, and not read
 MODULE = re.compile(r"(\w+)(\.py|(\.[\w-]+)?\.(so|pyd))")
 _LEFT_OUT = {
     ".asv", ".git", ".hg", ".mypy_cache", ".nox", ".pytest_cache", ".ruff_cache", ".tox", "__pycache__",
@@ -77,12 +78,18 @@ def walk(root: Path, start: str = "") -> Iterator[str]:
 
 
 def is_left_out(folder: Path) -> bool:
-    return folder.name in _LEFT_OUT or any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    """Return whether a folder is a cache, an environment or perfkit's own, and so no part of any project."""
+    marks = ("pyvenv.cfg", "conda-meta", OWN_MARK)
+    return folder.name in _LEFT_OUT or any(os.path.exists(folder / mark) for mark in marks)
 
 
 def untracked(root: Path, *patterns: str) -> list[str]:
     """Those that git does not ignore. A repository inside this one counts as one file."""
     names = [name.rstrip("/") for name in git.list_files(root, "--others", "--exclude-standard", "--", *patterns)]
+    return _outside_left_out_folders(root, names)
+
+
+def _outside_left_out_folders(root: Path, names: list[str]) -> list[str]:
     folders = {name.rpartition("/")[0] for name in names}
     wanted = {f for f in folders if not any(is_left_out(root / above) for above in (Path(f), *Path(f).parents)[:-1])}
     return [name for name in names if name.rpartition("/")[0] in wanted]
@@ -103,7 +110,7 @@ def ignored(root: Path) -> list[str]:
     names = (
         name.rstrip("/") for name in git.list_files(root, "--others", "--ignored", "--exclude-standard", "--directory")
     )
-    return [name for name in names if not is_left_out(root / name)]
+    return _outside_left_out_folders(root, [name for name in names if not is_left_out(root / name)])
 
 
 def ignored_code(root: Path) -> Iterator[str]:

@@ -11,12 +11,12 @@ import uv
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from perfkit._cache import Cache
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
 from perfkit.machine.interpreters import Interpreter, examine, in_environment
 from perfkit.results import masking
 from perfkit.sides import projects
-from perfkit.sides.cache import Cache, key
 from perfkit.sides.tools import Tools
 from perfkit.suite.model import Suite
 from perfkit.worker.registry import BACKENDS
@@ -43,16 +43,16 @@ class Environments:
         return examine(in_environment(folder) or "")
 
     def having(self, requirements: Sequence[str]) -> Interpreter:
-        name = "environment-" + key(self.base.path, self.base.description, sorted(requirements))
-        if self._cache.use(name):
-            return examine(in_environment(self._cache.folder / name) or "")
-        made = self.create(self._cache.start(name))
-        if requirements:
-            self._tools.say(f"making an environment for {self._tools.label}: {masking.mask(listed(requirements))}")
-            # Copies, since damage to a hard link would reach uv's own cache, and so every repair.
-            self.uv("pip", "install", "--link-mode=copy", "--", *requirements, python=made.path)
-        self._cache.finish(name)
-        return made
+        with self._cache.entry("environment", self.base.path, self.base.description, sorted(requirements)) as entry:
+            if entry.use() is not None:
+                return examine(in_environment(entry.folder) or "")
+            made = self.create(entry.start())
+            if requirements:
+                self._tools.say(f"making an environment for {self._tools.label}: {masking.mask(listed(requirements))}")
+                # Copies, since damage to a hard link would reach uv's own cache, and so every repair.
+                self.uv("pip", "install", "--link-mode=copy", "--", *requirements, python=made.path)
+            entry.finish()
+            return made
 
     def lacking(self, requirements: Iterable[str]) -> list[str]:
         """Those that `base` does not satisfy."""

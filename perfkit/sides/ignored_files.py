@@ -1,9 +1,7 @@
 """Files that git ignores, which every side gets from the working tree: generated version files, and data."""
 
-import itertools
 import os
 import re
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -19,13 +17,11 @@ _GENERATED = re.compile(r"(_*(git_|scm_|build_)?version(_info|_meson)?_*|_+build
 _CODE = re.compile(r"\.(py[cod]?|so(\.\d+)*|dylib|dll|exe|[oa]|obj|lib|jar|class|wasm|ptx|cubin|whl|egg)$")
 _PROGRAM_HEADERS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"#!")
 _BUILD_FOLDER = re.compile(r"_?build(dir|[-_.].*)?|cmake-build.*|dist|target|.*\.(egg|dist)-info")
-# A folder of data with more files is linked as a whole.
-_MAX_COPIED = 500
 
 
 class IgnoredFiles:
-    def __init__(self, suite: Suite, root: Path) -> None:
-        self._suite, self._root = suite, root
+    def __init__(self, suite: Suite, root: Path, copier: trees.Copier) -> None:
+        self._suite, self._root, self._copier = suite, root, copier
         self._in_git = git.top_level(root) is not None
 
     @cached_property
@@ -39,24 +35,32 @@ class IgnoredFiles:
         """A directory is complete as it stands, and borrows nothing."""
         if revision.kind == "dir" or not self._in_git:
             return []
-        links = [tree / name for name, content in files.items() if content.startswith(contents.LINK)]
-        targets = {os.path.relpath(os.path.realpath(link), tree) for link in links if not os.path.exists(link)}
-        linked = [name for name in self._ignored if any(Path(target).is_relative_to(name) for target in targets)]
-        for name in (*self._data, *self._data_in(linked)):
-            self._copy(name, tree)
+        pending, done = set(self._data), set[str]()
+        links = [name for name, content in files.items() if content.startswith(contents.LINK)]
+        # What is copied may hold links to further ignored files.
+        while pending := (pending | self._targets_of(links, tree)) - done:
+            wanted = [name for name in pending if not any(map(_BUILD_FOLDER.fullmatch, self._folders_of(name)))]
+            self._copier.copy_data({name: self._root / name for name in wanted}, self._root, tree, _is_data)
+            done |= pending
+            links += [*pending, *(n for name in wanted if (tree / name).is_dir() for n in contents.walk(tree, name))]
         copied = [name for name in self.generated if (tree / name).parent.is_dir() and self._copy(name, tree)]
         message = f"{revision.label} has no {', '.join(copied)}, so it borrowed the working tree's generated copy"
         return [Note("generated-files", message)] if copied else []
+
+    def _targets_of(self, links: list[str], tree: Path) -> set[str]:
+        """Return the ignored paths to which these links lead, as far as the tree lacks them."""
+        dangling = [tree / name for name in links if not os.path.exists(tree / name) and (tree / name).is_symlink()]
+        targets = {Path(os.path.relpath(os.path.realpath(link), tree)) for link in dangling}
+        return {name for name in self._ignored if any(target.is_relative_to(name) for target in targets)}
+
+    def _folders_of(self, name: str) -> list[str]:
+        return name.split("/") if (self._root / name).is_dir() else []
 
     def _copy(self, name: str, tree: Path) -> bool:
         """Whether it did: what the side has, or its build made, stays."""
         if os.path.lexists(tree / name) or not trees.make_room(tree, name):
             return False
-        source = (self._root / name).resolve()
-        if source.is_dir():
-            (tree / name).symlink_to(source, target_is_directory=True)
-        else:
-            trees.copy_file(str(source), str(tree / name))
+        trees.copy_file(os.path.realpath(self._root / name), str(tree / name))
         return True
 
     @cached_property
@@ -71,7 +75,7 @@ class IgnoredFiles:
             return []
         sources = [(suite.folder / name).read_text(errors="replace") for name in suite.helpers if name.endswith(".py")]
         words = set(re.findall(r"""(?<=["'/ =])[\w.-]+(?=["'/ ])""", "\n".join([suite.source.text, *sources])))
-        return list(self._data_in([n for n in self._ignored if Path(n).name in words or self._is_beside_suite(n)]))
+        return [name for name in self._ignored if Path(name).name in words or self._is_beside_suite(name)]
 
     def _is_beside_suite(self, name: str) -> bool:
         """What is ignored inside a package was probably generated from that package's code."""
@@ -82,21 +86,11 @@ class IgnoredFiles:
             return False
         return not any((here / folder / "__init__.py").exists() for folder in path.relative_to(here).parents[:-1])
 
-    def _data_in(self, ignored: list[str]) -> Iterator[str]:
-        for name in ignored:
-            path = self._root / name
-            if not path.is_dir():
-                yield from [name] * self._is_data(name)
-            elif not any(map(_BUILD_FOLDER.fullmatch, name.split("/"))):
-                files = list(itertools.islice(contents.walk(self._root, name), _MAX_COPIED + 1))
-                data = list(filter(self._is_data, files))
-                yield from [name] if len(data) > _MAX_COPIED else data
 
-    def _is_data(self, name: str) -> bool:
-        path = self._root / name
-        if _CODE.search(name) or not os.access(path, os.R_OK):
-            return False
-        if path.is_file() and os.access(path, os.X_OK):  # on some file systems every file is executable
-            with open(path, "rb") as file:
-                return not file.read(4).startswith(_PROGRAM_HEADERS)
-        return path.is_file() or path.is_dir()
+def _is_data(path: Path) -> bool:
+    if _CODE.search(path.name):
+        return False
+    if path.is_file() and os.access(path, os.X_OK):  # on some file systems every file is executable
+        with open(path, "rb") as file:
+            return not file.read(4).startswith(_PROGRAM_HEADERS)
+    return True

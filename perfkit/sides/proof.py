@@ -89,7 +89,7 @@ def _refuse_unused_sources(base: Side, new: Side) -> None:
 def loaded_own_product(side: Side) -> bool:
     """A build may have recorded its path in the cache, from which its library is then loaded."""
     products = side.compiled.products
-    in_cache = (path for path in side.libraries if f"{os.sep}builds{os.sep}tree-" in path)
+    in_cache = (path for path in side.libraries if f"{os.sep}perfkit-store{os.sep}tree-" in path)
     return not products.isdisjoint(side.own_modules | side.own_files) or any(in_cache)
 
 
@@ -117,5 +117,5 @@ def _from_another_tree(side: Side, path: str) -> str | None:
     environment = Path(side.python).parents[1]
     foreign = [Path(root) for root in side.place.foreign_roots]
     is_installed = Path(path).is_relative_to(environment) and not any(f.is_relative_to(environment) for f in foreign)
-    is_own = within(Path(path), [Path(side.place.root or "")]) or f"{os.sep}builds{os.sep}" in path
+    is_own = within(Path(path), [Path(side.place.root or "")]) or f"{os.sep}perfkit-store{os.sep}" in path
     return path if within(Path(path), foreign) and not (is_installed or is_own or "-packages" in path) else None

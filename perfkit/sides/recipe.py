@@ -13,6 +13,7 @@ class Recipe:
     no_build: bool = False
     isolated: bool = False
     rebuild: bool = False
+    shared: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.no_build and (self.build or self.rebuild):
@@ -21,5 +22,5 @@ class Recipe:
     @property
     def flags(self) -> list[str]:
         """The names of those that were given."""
-        names = ("--build", "--import-path", "--no-build", "--isolated", "--rebuild")
+        names = ("--build", "--import-path", "--no-build", "--isolated", "--rebuild", "--share")
         return [name for name, value in zip(names, vars(self).values(), strict=True) if value]

@@ -1,6 +1,7 @@
 """Laying out the sides of a comparison: each its own tree, built if need be, with the working tree's helpers."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,8 +10,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from perfkit._cache import Cache
 from perfkit._errors import PerfkitError
-from perfkit._quantities import listed
+from perfkit._quantities import format_bytes, listed
 from perfkit.machine.interpreters import Interpreter, examine, project_python
 from perfkit.processes.workspace import Workspace
 from perfkit.results import masking
@@ -18,7 +20,6 @@ from perfkit.results.model import Note
 from perfkit.sides import binaries, contents, git, projects, trees
 from perfkit.sides.building.commands import CommandBuilder
 from perfkit.sides.building.wheels import BUILT, LEFT_OVER, WheelBuilder
-from perfkit.sides.cache import Cache
 from perfkit.sides.contents import Contents
 from perfkit.sides.environments import Environments, top_modules
 from perfkit.sides.ignored_files import IgnoredFiles
@@ -54,7 +55,8 @@ def stage(
     say: Callable[[str], None],
     times: BuildTimes | None = None,
 ) -> Stage:
-    return _Stager(suite, revisions, recipe, Tools("", workspace, say, times or BuildTimes())).stage()
+    tools = Tools("", workspace, say, times or BuildTimes(), Cache(workspace.folder, say))
+    return _Stager(suite, revisions, recipe, tools).stage()
 
 
 def note_requirements(first: set[str], last: set[str]) -> list[Note]:
@@ -78,8 +80,8 @@ class _Stager:
         above = [*suite.project.subfolders, *(folder for start in starts for folder in (start, *start.parents))]
         self._above = list(dict.fromkeys(above))
         self._folders = _import_folders(self._projects_in(root), self._cwd, recipe.import_paths)
-        self._ignored, self._copier = IgnoredFiles(suite, root), trees.Copier(self._originals, tools.say)
-        self._cache = Cache(tools.workspace.folder, tools.say)
+        self._copier = trees.Copier(self._originals, tools.say, [_shared_path(name, root) for name in recipe.shared])
+        self._ignored, self._cache = IgnoredFiles(suite, root, self._copier), tools.cache
         self._fresh: set[str] | None = set() if recipe.rebuild else None
         self._stage = Stage([], [], [])
         self._digests: list[str] = []
@@ -104,6 +106,13 @@ class _Stager:
             stage.sides.append(self._tree(revision, copies[number]) if revision.is_tree else self._installed(revision))
         if len(self._digests) == len(revisions) > 1 and len(set(self._digests)) == 1:
             stage.notes.append(Note("identical-sides", "both sides are identical: no file differs between them"))
+        if left_out := sorted(self._copier.left_out):
+            flags = shlex.join(word for name in left_out for word in ("--share", name))
+            message = (
+                f"the sides lack {listed(left_out)}, since at most {format_bytes(trees.DATA_LIMIT)} of data from "
+                f"outside a revision is copied; if the benchmarks need that data and only read it, add `{flags}`"
+            )
+            stage.notes.append(Note("data-left-out", message))
         if stage.requirements:
             stage.notes += note_requirements(stage.requirements[0], stage.requirements[-1])
         for name in self._recipe.import_paths:
@@ -125,8 +134,7 @@ class _Stager:
         if revision.kind == "python":
             return Staged(place, str(revision.path))
         environments = self._environments(revision, self._python)
-        with self._cache.locked():
-            python = environments.isolated([revision.label, *environments.needed_by(suite, ())])
+        python = environments.isolated([revision.label, *environments.needed_by(suite, ())])
         # Wherever pytest or a benchmark puts the checkout on the import path, these come from the release.
         own = top_modules(python.packages()[canonicalize_name(Requirement(revision.label).name)])
         return Staged(replace(place, project=(*sorted(own),), import_paths=(*python.package_folders,)), python.path)
@@ -152,6 +160,7 @@ class _Stager:
             binaries.lend(self._root, files, tree)
         compiled = binaries.account_for(revision, files, tree, needs_build=folder is not None, is_built=is_built)
         self._stage.notes += self._ignored.copy_into(revision, files, tree)
+        self._copier.link_shared(revision.path, tree)
         if inside:
             _copy_helpers(suite, tree, inside)
         place = Place(
@@ -177,17 +186,16 @@ class _Stager:
             if not (recipe.build or wheel_of):
                 return project_python(), folders
         python = self._python
-        with self._cache.locked():
-            if recipe.isolated:
-                environments = self._environments(revision, python)
-                needed = environments.needed_by(self._suite, self._names_in(tree, folders))
-                python = environments.isolated(needed, project)
-            if recipe.build:
-                CommandBuilder(recipe.build, python, self._cache, tools).build(revision, files, tree, self._fresh)
-            elif wheel_of:
-                environments = self._environments(revision, python)
-                builder = WheelBuilder(self._suite.project, self._root, self._cache, environments, tools)
-                folders = list(dict.fromkeys([builder.build(revision, files, tree, wheel_of, self._fresh), *folders]))
+        if recipe.isolated:
+            environments = self._environments(revision, python)
+            needed = environments.needed_by(self._suite, self._names_in(tree, folders))
+            python = environments.isolated(needed, project)
+        if recipe.build:
+            CommandBuilder(recipe.build, python, self._cache, tools).build(revision, files, tree, self._fresh)
+        elif wheel_of:
+            environments = self._environments(revision, python)
+            builder = WheelBuilder(self._suite.project, self._root, self._cache, environments, tools)
+            folders = list(dict.fromkeys([builder.build(revision, files, tree, wheel_of, self._fresh), *folders]))
         return python.path, folders
 
     def _names_in(self, tree: Path, folders: list[Path]) -> set[str]:
@@ -195,6 +203,19 @@ class _Stager:
         searched = [tree / folder for folder in (*folders, self._inside) if folder]
         names = set().union(*(trees.importable_names(f) | trees.namespace_packages(f) for f in searched))
         return names - {helper.removesuffix(".py") for helper in self._suite.helpers}
+
+
+def _shared_path(given: str, root: Path) -> str:
+    """Return a path of `--share` from the top of the tree. It may be given from there, or from the current folder."""
+    options = (Path(os.path.normpath(start / given)) for start in (root, Path.cwd().resolve()))
+    if not (path := next(filter(os.path.lexists, options), None)):
+        raise PerfkitError(f"--share {given}: no such file or folder")
+    if path == root or not path.is_relative_to(root):
+        raise PerfkitError(f"--share {given}: must lie inside the project", "paths outside it can be used as they are")
+    name = path.relative_to(root).as_posix()
+    if not path.is_symlink() and git.top_level(root) and git.list_files(root, "--", f":(literal){name}"):
+        raise PerfkitError(f"--share {given}: git tracks files there, so each side must have its own version of them")
+    return name
 
 
 def _copy_helpers(suite: Suite, tree: Path, inside: Path) -> None:

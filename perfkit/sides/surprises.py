@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from perfkit._quantities import listed
-from perfkit.results.model import Note
+from perfkit.results.model import Note, Status
 from perfkit.sides import contents, git, proof
 from perfkit.sides.revisions import working_root
 from perfkit.sides.side import Side
@@ -26,8 +26,16 @@ def note_surprises(suite: Suite, sides: Sequence[Side]) -> None:
         message = f"nothing that --build compiled was seen to be loaded; {proof.where_products_are(sides[-1])}"
         notes += [Note("products-unused", message)] * any(side.own_modules for side in trees)
     for side in sides:
+        _name_missing_data(side)
         for note in notes:
             side.result.add_note(note.code, note.message)
+
+
+def _name_missing_data(side: Side) -> None:
+    """Repeat on each failed row that data was left out, since that is the likely cause."""
+    for row in side.result.rows:
+        if row.status is Status.FAILED:
+            row.notes += [note for note in side.result.notes if note.code == "data-left-out"]
 
 
 def _unlisted_helpers(suite: Suite, sides: Sequence[Side]) -> Iterator[Note]:

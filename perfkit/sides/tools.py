@@ -10,13 +10,13 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from perfkit._cache import Cache
 from perfkit._errors import PerfkitError
-from perfkit._files import cache_folder, file_stem
 from perfkit.processes.workspace import Workspace
 from perfkit.results import masking
 
 _REPORT_EVERY = 10.0
-_SHOWN_LINES, _SHOWN_CHARACTERS, _KEPT_LOGS = 30, 3000, 20
+_SHOWN_LINES, _SHOWN_CHARACTERS = 30, 3000
 # The first error of a C compiler, of rustc, Cython, CMake or Meson. The backend's traceback comes long after it.
 _FIRST_ERROR = re.compile(r"\d: (fatal )?error|^error\[E\d+]|^Error compiling Cython|^CMake Error|: ERROR: ")
 
@@ -37,6 +37,7 @@ class Tools:
     workspace: Workspace
     say: Callable[[str], None]
     times: BuildTimes
+    cache: Cache
 
     def run(
         self,
@@ -84,12 +85,9 @@ class Tools:
     def _explain(self, output: str) -> str:
         if not (lines := output.strip().splitlines()):
             return ", and printed nothing"
-        (logs := cache_folder() / "logs").mkdir(parents=True, exist_ok=True)
-        for old in sorted(logs.iterdir(), key=os.path.getmtime)[:-_KEPT_LOGS]:
-            old.unlink()
-        descriptor, path = tempfile.mkstemp(".log", f"{file_stem(self.label)}-", logs)
-        with open(descriptor, "w", encoding="utf-8") as log:
-            log.write(output)
+        with self.cache.entry("log", self.label, os.getcwd()) as entry:
+            (path := entry.start() / "build.log").write_text(output, encoding="utf-8")
+            entry.finish()
         first = next((number for number, line in enumerate(lines) if _FIRST_ERROR.search(line)), None)
         if first is None:
             shown = "\n".join(lines[-_SHOWN_LINES:])[-_SHOWN_CHARACTERS:]

@@ -1,17 +1,21 @@
 """Private copies of the trees under test, so that nothing runs in the user's checkout or writes to it."""
 
+import contextlib
 import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from perfkit.sides import git
-from perfkit.sides.contents import LARGE, LINK, MODULE, Contents, is_left_out
+from perfkit.sides.contents import LINK, MODULE, Contents, walk
 from perfkit.sides.revisions import Revision
 
+# The bytes of data from outside the revision that a side is given. A small file counts for the time that it takes.
+DATA_LIMIT, _LEAST_FILE_SIZE = 512 << 20, 16 << 10
+_FICLONE = 0x40049409  # Linux's request for a copy that shares its blocks until one of the two files is written
 # From this many files on, a tree takes long enough to report on, and to be worth sharing with other sides.
 _MANY = 5000
 _REPORT_EVERY = 25_000
@@ -25,14 +29,18 @@ class Copier:
 
     originals: Sequence[Path]  # the user's folders that the sides stand in for
     say: Callable[[str], None]
+    shared: Sequence[str] = ()  # the paths of `--share`, from the top
+    left_out: set[str] = field(default_factory=set, init=False)  # the data that was too large, from the top
+    _admitted: dict[Path, int] = field(default_factory=dict, init=False)  # the size of the data that is copied
     _earlier: tuple[Path, Contents] | None = field(default=None, init=False)
 
     def copy(self, revision: Revision, contents: Contents, tree: Path, *, is_final: bool) -> None:
         """A tree that is going to be built is not final, and shares nothing."""
         tree.mkdir(parents=True)
-        for folder in {name.rpartition("/")[0] for name in contents}:
+        names = [name for name in contents if not self.is_shared(name)]
+        is_large = len(contents) >= _MANY
+        for folder in {name.rpartition("/")[0] for name in names}:
             (tree / folder).mkdir(parents=True, exist_ok=True)
-        names, is_large = list(contents), len(contents) >= _MANY
         for start in range(0, len(names), _REPORT_EVERY):
             if is_large:
                 self.say(f"copying {revision.label}: {start:,} of {len(names):,} files")
@@ -45,9 +53,12 @@ class Copier:
             else:
                 for name in batch:
                     copy_file(f"{revision.path}/{name}", f"{tree}/{name}")
-        for name, content in contents.items():
-            if content.startswith(LINK) and (tree / name).is_symlink():
-                self._redirect(name, revision, tree, is_final=is_final)
+        for name in names:
+            if (link := tree / name).is_symlink():
+                target = (revision.path / name).parent / os.readlink(link)
+                link.unlink()
+                if not self._link_inside(target, revision.path, tree, name):
+                    self.copy_data({name: target}, revision.path, tree)
         if is_final:
             self._earlier = tree, contents
 
@@ -61,19 +72,73 @@ class Copier:
             return False
         return True
 
-    def _redirect(self, name: str, revision: Revision, tree: Path, *, is_final: bool) -> None:
-        """A link into the project must lead into this copy, and any other to where it led from the original."""
-        root, link = revision.path, tree / name
-        target = Path(os.path.normpath((root / name).parent / os.readlink(link)))
-        inside = within(target, [root]) or within(target.resolve(), [root])
+    def is_shared(self, name: str) -> bool:
+        return any(name == path or name.startswith(f"{path}/") for path in self.shared)
+
+    def link_shared(self, root: Path, tree: Path) -> None:
+        for name in self.shared:
+            if (tree / name).is_dir() and not (tree / name).is_symlink():
+                shutil.rmtree(tree / name)
+            if make_room(tree, name):
+                (tree / name).symlink_to(root / name, target_is_directory=(root / name).is_dir())
+
+    def copy_data(
+        self, sources: dict[str, Path], root: Path, tree: Path, wanted: Callable[[Path], bool] = lambda _: True
+    ) -> None:
+        """Copy the user's files and folders to these names in the tree, smallest first, while they fit the limit.
+
+        What the tree already has stays as it is.
+        """
+        listings = {name: self._list(path, name, wanted) for name, path in sources.items() if not self.is_shared(name)}
+        for name, (size, files) in sorted(listings.items(), key=lambda pair: pair[1][0]):
+            admitted = self._admitted | {sources[name]: size}
+            if sum(admitted.values()) > DATA_LIMIT:
+                self.left_out.add(name)
+                continue
+            self._admitted = admitted
+            for inner, source in files.items():
+                if os.path.lexists(tree / inner) or not make_room(tree, inner):
+                    continue
+                if not source.is_symlink():
+                    copy_file(str(source), str(tree / inner))
+                else:
+                    self._link_inside(source.resolve(), root, tree, inner)
+
+    def _list(self, source: Path, name: str, wanted: Callable[[Path], bool]) -> tuple[int, dict[str, Path]]:
+        """Return the size of some data and its files by their names in the tree. Stop once it is beyond the limit."""
+        size, files = 0, {}
+        for inner, path in self._files_at(source, name, ()):
+            if wanted(path):
+                files[inner] = path
+                if (size := size + max(path.lstat().st_size, _LEAST_FILE_SIZE)) > DATA_LIMIT:
+                    break
+        return size, files
+
+    def _files_at(self, path: Path, name: str, followed: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+        """Follow the links that lead out of the project. Yield the other links as they are, and links to devices."""
+        real = Path(os.path.realpath(path))
+        if self.is_shared(name) or not os.access(real, os.R_OK):
+            return
+        if path.is_symlink() and (within(real, self.originals) or real.is_char_device()):
+            yield name, path
+        elif real.is_file():
+            yield name, real
+        elif any(folder.is_relative_to(real) for folder in self.originals):
+            self.left_out.add(name)  # it holds the whole project
+        elif real.is_dir() and real not in followed:
+            for inner in walk(real):
+                yield from self._files_at(real / inner, f"{name}/{inner}", (*followed, real))
+
+    def _link_inside(self, target: Path, root: Path, tree: Path, name: str) -> bool:
+        """Link to the tree's own copy of `target`, or to a device such as /dev/null. Return False for other targets."""
+        real = Path(os.path.realpath(target))
         # A directory that was copied from another side still has that side's absolute links.
-        if not inside and (other := within(target.resolve(), self.originals)) and (root / other).exists():
-            inside = other
-        if inside and not any(is_left_out(root / folder) for folder in (inside, *inside.parents)[:-1]):
-            is_own_product = is_final and revision.kind == "working tree" and not os.path.lexists(tree / inside)
-            target = target if is_own_product else Path(os.path.relpath(tree / inside, link.parent))
-        link.unlink()
-        link.symlink_to(target)
+        inside = within(Path(os.path.normpath(target)), [root]) or within(real, self.originals)
+        if inside:
+            (tree / name).symlink_to(os.path.relpath(tree / inside, (tree / name).parent.resolve()))
+        elif real.is_char_device():
+            (tree / name).symlink_to(real)
+        return bool(inside) or real.is_char_device()
 
 
 def within(path: Path, roots: Iterable[Path]) -> Path | None:
@@ -83,11 +148,15 @@ def within(path: Path, roots: Iterable[Path]) -> Path | None:
 
 
 def copy_file(source: str, target: str) -> None:
-    """Large data is linked instead. Compiled libraries never are: they find their peers by real path."""
-    if os.lstat(source).st_size > LARGE and ".so" not in Path(source).suffixes and sys.platform != "win32":
-        os.symlink(source, target)
-    else:
-        shutil.copy2(source, target, follow_symlinks=False)
+    """Copy a file or a link, as a reflink where the file system has them."""
+    if sys.platform == "linux" and not os.path.islink(source) and os.path.getsize(source) > _LEAST_FILE_SIZE:
+        import fcntl
+
+        with contextlib.suppress(OSError), open(source, "rb") as original, open(target, "wb") as clone:
+            fcntl.ioctl(clone, _FICLONE, original.fileno())
+            shutil.copystat(source, target)
+            return
+    shutil.copy2(source, target, follow_symlinks=False)
 
 
 def make_room(tree: Path, name: str | Path) -> bool:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+from perfkit._cache import OWN_MARK
 from perfkit._errors import suggest
 from perfkit.suite.source import Source
 
@@ -19,7 +20,7 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 
 def is_searched(folder: Path) -> bool:
-    is_environment = any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
+    is_environment = any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta", OWN_MARK))
     return not folder.name.startswith(".") and folder.name not in _NEVER_HELPERS and not is_environment
 
 

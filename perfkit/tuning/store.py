@@ -11,8 +11,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from perfkit._cache import cache_folder, writable_store
 from perfkit._errors import PerfkitError
-from perfkit._files import cache_folder, claim_output, read_text, write_atomically
+from perfkit._files import claim_output, read_text, write_atomically
 from perfkit.machine.identity import identify, unlike_hardware
 from perfkit.results.model import Roof
 from perfkit.tuning.model import Calibration, Key
@@ -50,6 +51,7 @@ def path_for(key: Key) -> Path:
 
 
 def claim(key: Key) -> None:
+    writable_store("calibrations")
     claim_output(path_for(key), overwrite=True)
 
 

@@ -163,7 +163,7 @@ def test_the_action_passes_on_its_inputs_keeps_builds_and_runs_the_project_witho
         assert f"{message} " in done["Measure"].stderr
     rows = json.loads(Path("perfkit-results/ci/report.json").read_text())["rows"]
     assert {row["case"]: row["new"]["status"] for row in rows} == {"work[n=a b]": "ok", "work[n=c]": "ok"}
-    assert list(Path("../runner-temp/perfkit-cache/builds").glob("tree-*/b"))
+    assert list(Path("../runner-temp/perfkit-cache/perfkit-store").glob("tree-*/b"))
 
 
 def test_the_action_leaves_out_unaffected_cases_and_keeps_their_footprints():
@@ -172,7 +172,7 @@ def test_the_action_leaves_out_unaffected_cases_and_keeps_their_footprints():
     done, summary, known = run_action({"before": git("rev-parse", "HEAD")}, affected="true", gate="true")
     assert (done["Measure"].returncode, "1 unaffected" in summary) == (0, True), done["Measure"].stderr
     assert known["steps.measure.outputs.built"] == "true"
-    assert list(Path("../runner-temp/perfkit-cache/builds").glob("footprints-*/*"))
+    assert list(Path("../runner-temp/perfkit-cache/perfkit-store").glob("footprints-*/*"))
 
 
 def test_the_second_workflow_keeps_one_comment_on_a_forks_pull_request(github):

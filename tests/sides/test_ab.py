@@ -257,7 +257,7 @@ def test_the_cache_stays_within_its_limit_but_for_what_is_in_use(monkeypatch):
         messages, sides = [], [resolve(f"main~{step}") for step in steps]
         with Workspace() as workspace:
             stage(load_suite(None), sides, Recipe("true"), workspace, messages.append)
-        kept = sum(path.is_dir() for path in Path("../cache/builds").iterdir())
+        kept = sum(path.is_dir() for path in Path("../cache/perfkit-store").iterdir())
         return sum(message.startswith("building") for message in messages), kept
 
     monkeypatch.setenv("PERFKIT_CACHE_GIB", str(500_000 / 2**30))

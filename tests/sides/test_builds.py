@@ -60,7 +60,7 @@ def test_each_side_is_built_with_no_flag_and_only_what_changed_is_built_again(co
     write("src/lib/__init__.py", WITH_FALLBACK + "from .added import FACTOR\nCOST *= FACTOR")
     write("src/lib/added.py", "FACTOR = 2"), write("README.md", "text"), write("tests/test_lib.py", "")
     assert (ratio("main"), compiled()) == (6, [])
-    damaged = next(Path("../cache/builds").glob("wheel-*/src/lib/*.so"))
+    damaged = next(Path("../cache/perfkit-store").glob("wheel-*/src/lib/*.so"))
     damaged.write_bytes(b"")
     assert (ratio("main"), compiled()) == (6, ["fast.c"])
 

@@ -43,7 +43,7 @@ def test_a_changed_pin_is_noted_and_with_isolated_measured(release, monkeypatch)
     first = ab("main", "--isolated")
     assert (first.rows["work"]["ratio"], first.err.count("making an environment")) == (pytest.approx(3), 2)
     assert "--isolated" in perfkit("compare", "../out/base.json", "../out/new.json", "--format", "markdown").out
-    next(Path("../cache/builds").glob("environment-*/lib/*/site-packages/engine/__init__.py")).unlink()
+    next(Path("../cache/perfkit-store").glob("environment-*/lib/*/site-packages/engine/__init__.py")).unlink()
     second = ab("main", "--isolated")
     assert (second.rows["work"]["ratio"], second.err.count("making an environment")) == (pytest.approx(3), 1)
 

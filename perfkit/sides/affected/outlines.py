@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from perfkit.sides.cache import key
+from perfkit._cache import key
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 # With these, code can reach a name that it does not spell out.

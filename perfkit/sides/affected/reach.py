@@ -13,11 +13,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
+from perfkit._cache import key
 from perfkit.sides import projects
 from perfkit.sides.affected.outlines import Outline, Part, Reads, reads_of
 from perfkit.sides.affected.versions import Version
 from perfkit.sides.building.toolchain import INCIDENTAL
-from perfkit.sides.cache import key
 from perfkit.worker.footprint import Footprint
 from perfkit.worker.protocol import Program, Snippet
 

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from perfkit._cache import key
 from perfkit._errors import PerfkitError
 from perfkit.sides import contents, git, projects
 from perfkit.sides.affected.outlines import Outline, outline_of
-from perfkit.sides.cache import key
 from perfkit.sides.side import Side
 
 

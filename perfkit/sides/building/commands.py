@@ -5,13 +5,13 @@ import shutil
 import time
 from pathlib import Path
 
+from perfkit._cache import Cache
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
 from perfkit.machine.interpreters import Interpreter
 from perfkit.results import masking
 from perfkit.sides import contents, git
 from perfkit.sides.building import toolchain
-from perfkit.sides.cache import Cache, key
 from perfkit.sides.environments import state_of
 from perfkit.sides.revisions import Revision
 from perfkit.sides.tools import Tools
@@ -28,18 +28,18 @@ class CommandBuilder:
     def build(self, revision: Revision, files: contents.Contents, tree: Path, fresh: set[str] | None) -> None:
         """If `fresh` is given, no other cached build may be used."""
         tools = toolchain.describe(self._command, self._variables, self._python)
-        name = "tree-" + key(revision.last_commit, contents.digest(files), tools)
-        if (fresh is None or name in fresh) and self._cache.use(name):
-            self._tools.say(f"using the cached build of {revision.label}")
-        else:
-            self._tools.say(masking.mask(f"building {revision.label}: {self._command}"))
-            began = time.monotonic()
-            self._run(revision, tree, self._cache.start(name))
-            self._cache.finish(name, seconds=time.monotonic() - began)
-            (set() if fresh is None else fresh).add(name)
-        self._tools.times.longest = max(self._tools.times.longest, self._cache.facts(name)["seconds"])
-        shutil.rmtree(tree)
-        shutil.copytree(self._cache.folder / name, tree, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        with self._cache.entry("tree", revision.last_commit, contents.digest(files), tools) as entry:
+            if (fresh is None or entry.folder.name in fresh) and (facts := entry.use()):
+                self._tools.say(f"using the cached build of {revision.label}")
+            else:
+                self._tools.say(masking.mask(f"building {revision.label}: {self._command}"))
+                began = time.monotonic()
+                self._run(revision, tree, entry.start())
+                facts = entry.finish(seconds=time.monotonic() - began)
+                (set() if fresh is None else fresh).add(entry.folder.name)
+            self._tools.times.longest = max(self._tools.times.longest, facts["seconds"])
+            shutil.rmtree(tree)
+            shutil.copytree(entry.folder, tree, symlinks=True, ignore=shutil.ignore_patterns(".git"))
 
     def _run(self, revision: Revision, tree: Path, folder: Path) -> None:
         """In the cache, since a build may record its own path."""

@@ -7,10 +7,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from perfkit._cache import Cache, Entry, key
 from perfkit.sides import contents, projects, trees
 from perfkit.sides.building import inputs, toolchain
 from perfkit.sides.building.workshop import Workshop
-from perfkit.sides.cache import Cache, key
 from perfkit.sides.contents import Contents
 from perfkit.sides.environments import Environments
 from perfkit.sides.revisions import Revision
@@ -34,39 +34,47 @@ class WheelBuilder:
         """Gives the folder of the tree to import from. If `fresh` is given, no other cached build may be used."""
         command = " ".join(self._project.build_commands)
         tools = toolchain.describe(command, dict(os.environ), self._environments.base)
-        family = "wheel-" + key(str(folder), self._project.name, tools)
-        names = (name for name in self._cache.names(family) if fresh is None or name in fresh)
-        if name := next((name for name in names if self._fits(name, files)), None):
-            self._tools.say(f"using the cached build of {revision.label}")
-        else:
-            self._tools.say(f"building {revision.label}" + (" with asv's build_command" if command else ""))
-            workshop = Workshop(f"workshop-{key(family, self._root)}", self._cache, self._environments, self._tools)
-            began = time.monotonic()
-            workshop.lay_out(revision, tree, files, afresh=fresh == set())
-            name = f"{family}-{contents.digest(files)[:12]}"
-            wheel = workshop.make_wheel(revision, folder, self._project, files)
-            self._keep(name, wheel, workshop, tree, files, time.monotonic() - began)
-            (set() if fresh is None else fresh).add(name)
-        facts, products = self._cache.facts(name), self._cache.folder / name
-        self._tools.times.longest = max(self._tools.times.longest, facts["seconds"])
-        for product in contents.walk(products):
-            if trees.make_room(tree, product):
-                shutil.copy2(products / product, tree / product)
+        family = str(folder), self._project.name, tools
+        with self._cache.entry("index", family) as index:
+            known = (index.use() or {}).get("builds", [])
+            name = next((one for one in known if (fresh is None or one in fresh) and self._fits(one, files)), None)
+            if name:
+                self._tools.say(f"using the cached build of {revision.label}")
+            else:
+                self._tools.say(f"building {revision.label}" + (" with asv's build_command" if command else ""))
+                name, began = key(family, contents.digest(files)), time.monotonic()
+                with self._cache.entry("workshop", family, self._root) as entry:
+                    workshop = Workshop(entry, self._environments, self._tools)
+                    workshop.lay_out(revision, tree, files, afresh=fresh == set())
+                    wheel = workshop.make_wheel(revision, folder, self._project, files)
+                    with self._cache.entry("wheel", name) as kept:
+                        self._keep(kept, wheel, workshop, tree, files, time.monotonic() - began)
+                (set() if fresh is None else fresh).add(name)
+                index.start()
+                index.finish(builds=[name, *known[:100]])
+        with self._cache.entry("wheel", name) as kept:
+            facts = kept.use()
+            assert facts
+            self._tools.times.longest = max(self._tools.times.longest, facts["seconds"])
+            for product in contents.walk(kept.folder):
+                if trees.make_room(tree, product):
+                    shutil.copy2(kept.folder / product, tree / product)
         return Path(facts["top"])
 
     def _fits(self, name: str, files: Contents) -> bool:
-        if not (facts := self._cache.facts(name)):
-            return False
+        with self._cache.entry("wheel", name) as kept:
+            if not (facts := kept.use()):
+                return False
         if facts["inputs"] != inputs.digest(files, set(facts["used"]), compiles_python=facts["compiles_python"]):
             return False
         # Otherwise the other side might be compiled by a later Cython than this one was.
-        return self._versions(facts["requirements"]) == facts["versions"] and self._cache.use(name)
+        return bool(self._versions(facts["requirements"]) == facts["versions"])
 
     def _versions(self, requirements: list[str]) -> list[str]:
         packages = self._environments.having(requirements).packages() if requirements else {}
         return sorted(f"{name} {package.version}" for name, package in packages.items())
 
-    def _keep(self, name: str, wheel: Path, workshop: Workshop, tree: Path, files: Contents, seconds: float) -> None:
+    def _keep(self, kept: Entry, wheel: Path, workshop: Workshop, tree: Path, files: Contents, seconds: float) -> None:
         """Files that were only copied are left out, so that each side has its own."""
         unpacked = self._tools.workspace.folder / "wheel"
         self._environments.uv("pip", "install", "--no-deps", "--no-cache", "--target", unpacked, wheel)
@@ -76,7 +84,7 @@ class WheelBuilder:
         places = {name: (top / name).as_posix() for name in shipped if name != ".lock"}
         places |= {name: (BUILT / name).as_posix() for name in places if name.startswith(("bin/", "Scripts/"))}
         made = {name: place for name, place in places.items() if own.get(place) != shipped[name]}
-        products = self._cache.start(name)
+        products = kept.start()
         for product, place in made.items():
             (products / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(unpacked / product, products / place)
@@ -90,8 +98,7 @@ class WheelBuilder:
         used |= inputs.mentioned(tree, files, set(places.values()))
         if self._project.build_commands and not any(name.endswith("setup.py") for name in workshop.used):
             used |= {name for name in files if name.endswith(".py")}  # pip may have hidden the build from the watch
-        self._cache.finish(
-            name,
+        kept.finish(
             inputs=inputs.digest(files, used, compiles_python=bool(compiled)),
             used=sorted(used),
             compiles_python=bool(compiled),

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import build
 
+from perfkit._cache import Entry
 from perfkit._errors import PerfkitError
 from perfkit.machine.interpreters import in_environment
 from perfkit.sides import git, projects, trees
 from perfkit.sides.building import inputs
-from perfkit.sides.cache import Cache
 from perfkit.sides.contents import Contents
 from perfkit.sides.environments import Environments
 from perfkit.sides.revisions import Revision
@@ -40,9 +40,9 @@ done"""
 
 
 class Workshop:
-    def __init__(self, name: str, cache: Cache, environments: Environments, tools: Tools) -> None:
-        self._name, self._cache, self._environments, self._tools = name, cache, environments, tools
-        self._folder = cache.folder / name
+    def __init__(self, entry: Entry, environments: Environments, tools: Tools) -> None:
+        self._entry, self._environments, self._tools = entry, environments, tools
+        self._folder = entry.folder
         self._source, self._wheels = self._folder / "source", self._folder / "wheels"
         self._written: dict[str, list[object]] = {}  # each source file's content, and the date that it got
         self._variables: dict[str, str] = {}
@@ -51,15 +51,15 @@ class Workshop:
 
     def lay_out(self, revision: Revision, tree: Path, files: Contents, *, afresh: bool) -> None:
         """Only files that changed get a new date, and nothing that an earlier build left among them stays."""
-        facts = self._cache.facts(self._name) if not afresh and self._cache.use(self._name) else {}
+        facts = {} if afresh else self._entry.use() or {}
         self._written, self.used = facts.get("written", {}), set(facts.get("used", ()))
         before = {name: content for name, (content, _) in self._written.items()}
         edited = {name for name in before.keys() | files.keys() if before.get(name) != files.get(name)}
         followed = {name for name in before.keys() & files.keys() if _FOLLOWED.search(name)}
         if not facts or any(name in self.used or not inputs.is_passive(name) for name in edited - followed):
-            self._cache.start(self._name)
+            self._entry.start()
             self._written, self.used = {}, set()
-        self._cache.reopen(self._name)
+        self._entry.reopen()
         for top, folders, names in os.walk(self._source, topdown=False):
             for path in (Path(top, name) for name in (*names, *folders)):
                 name = path.relative_to(self._source).as_posix()
@@ -91,7 +91,7 @@ class Workshop:
         except ToolFailed as error:  # what was compiled until then serves the next attempt
             failure = error
         self.used |= inputs.seen(os.fsdecode(listing.read_bytes()).splitlines(), files)
-        self._cache.finish(self._name, written=self._written, used=sorted(self.used))
+        self._entry.finish(written=self._written, used=sorted(self.used))
         if failure:
             raise PerfkitError(f"{failure}\nIf the project is built in another way, give that command to --build")
         if len(wheels := list(self._wheels.glob("*.whl"))) != 1:

@@ -1,0 +1,103 @@
+"""No path in a side's copy leads to a file of the user's, and the cache touches only what it made."""
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+
+from perfkit._cache import Cache
+from perfkit._errors import PerfkitError
+from perfkit.processes.workspace import Workspace
+from perfkit.sides.recipe import Recipe
+from perfkit.sides.revisions import resolve
+from perfkit.sides.staging import stage
+from perfkit.suite.loading import load_suite
+
+from helpers.cli import commit_all, git, said, write
+from helpers.projects import SUITE, ab, project
+
+
+@pytest.mark.parametrize("recipe", [Recipe(), Recipe(build="true")])
+def test_every_file_that_a_copy_reaches_is_its_own(recipe):
+    here = Path.cwd()
+    write("../outside/inner", "outside"), write("runs/7", "ignored"), write("lib/__init__.py", "")
+    write("large", "").write_bytes(bytes(33 << 20))
+    for number in range(501):
+        write(f"many/{number}", "")
+    links = {
+        "relative": "runs/7",
+        "absolute": here / "runs/7",
+        "roundabout": "../work/runs",
+        "repository": ".git",
+        "out": "../outside",
+        "above": "..",
+        "../outside/back": here / "lib",
+        "runs/ignored-link": here / "large",
+        "runs/circle": ".",
+    }
+    for name, target in links.items():
+        os.symlink(target, name)
+    write(".gitignore", "runs\nlarge\nmany")
+    commit_all()
+    write("perfkit.toml", '[benchmarks.work]\nrun = "pass"')
+    with Workspace() as workspace:
+        sides = [resolve("main"), resolve(None), resolve("dir:.")]
+        for side in stage(load_suite(None), sides, recipe, workspace, print).sides:
+            tree = Path(side.place.root)
+            for path in tree.rglob("*"):
+                assert Path(os.path.realpath(path)).is_relative_to(tree)
+                assert not path.is_file() or path.stat().st_nlink == 1
+            reached = ("relative", "absolute", "roundabout/7", "out/inner", "out/back/__init__.py", "many/500")
+            assert [(tree / name).read_text() for name in reached] == [*["ignored"] * 3, "outside", "", ""]
+            assert (tree / "runs/ignored-link").stat().st_size == 33 << 20
+
+
+def test_data_beyond_the_limit_is_left_out_and_the_row_names_a_flag_that_works(monkeypatch):
+    monkeypatch.setattr("perfkit.sides.trees.DATA_LIMIT", 100_000)
+    project(suite=SUITE.replace("import lib", "import lib; open('small.so.txt'); open('my data/big')"))
+    write(".git/info/exclude", "my data\n*.txt"), write("my data/big", "x" * 200_000), write("small.so.txt", "")
+    flags = shlex.split(said(ab("main").rows["work"]).rpartition("add `")[2].partition("`")[0])
+    assert (flags, ab("main", *flags).rows["work"]["verdict"]) == (["--share", "my data"], "same")
+    for path, problem in (("lib", "git tracks files there"), ("..", "must lie inside"), ("absent", "no such file")):
+        assert problem in ab("main", "--share", path).err
+
+
+def test_a_cache_inside_the_checkout_is_no_source_and_spares_the_users_files(monkeypatch):
+    mine = [write(f"kept/{name}/mine", "mine") for name in ("builds", "logs")]
+    project()
+    commit_all()
+    monkeypatch.setenv("PERFKIT_CACHE_DIR", "kept")
+
+    def builds():
+        messages = []
+        with Workspace() as workspace:
+            (side,) = stage(load_suite(None), [resolve(None)], Recipe("true"), workspace, messages.append).sides
+            assert sorted(os.listdir(Path(side.place.root, "kept"))) == ["builds", "logs"]
+        return sum(message.startswith("building") for message in messages)
+
+    assert [builds(), builds()] == [1, 0]
+    mine.append(write("kept/perfkit-store/notes/mine", "mine"))
+    monkeypatch.setenv("PERFKIT_CACHE_GIB", "0")
+    with Workspace() as workspace, pytest.raises(PerfkitError, match="status 1"):
+        stage(load_suite(None), [resolve(None)], Recipe("echo failed; false"), workspace, print)
+    assert ([path.read_text() for path in mine], git("status", "--porcelain")) == (["mine"] * 3, "")
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(monkeypatch):
+    monkeypatch.setenv("PERFKIT_CACHE_DIR", str(write("file", "") / "cache"))
+    messages = []
+    with Cache(Path.cwd(), messages.append).entry("tree", 1) as entry:
+        entry.start(), entry.finish(seconds=1)
+        assert entry.use() == {"seconds": 1}
+    assert "set PERFKIT_CACHE_DIR" in messages[0]
+
+
+def test_an_entry_that_is_being_made_survives_the_work_on_another():
+    cache = Cache(Path.cwd(), print)
+    with cache.entry("tree", 1) as unfinished:
+        folder = unfinished.start()
+        with cache.entry("tree", 2):
+            pass
+        assert folder.is_dir()
+    assert not folder.exists()
