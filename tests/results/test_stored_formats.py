@@ -15,7 +15,7 @@ from helpers.cli import REPOSITORY, perfkit
 FIXTURES = REPOSITORY / "tests/fixtures"
 
 
-@pytest.fixture(params=["format-1", "format-1-method-2"])
+@pytest.fixture(params=["format-1", "format-1-method-2", "format-1-method-3"])
 def stored(request):
     return FIXTURES / request.param
 
