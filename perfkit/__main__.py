@@ -8,14 +8,21 @@ from typing import Any
 _EXIT_INTERRUPTED = 130
 
 
-class _Log(io.FileIO):
-    """Messages that nobody can read are dropped, since they are no reason to fail a run."""
+class _Stream(io.FileIO):
+    """A standard stream that drops its output after one of the `harmless` errors, so that the job goes on."""
+
+    def __init__(self, descriptor: int, harmless: type[OSError]) -> None:
+        super().__init__(descriptor, "w", closefd=False)
+        self._harmless = harmless
 
     def write(self, data: Any) -> int:
         try:
             return super().write(data) or len(data)
-        except OSError:
+        except self._harmless:
             return len(data)
+        except OSError:
+            self._harmless = OSError  # it is reported once, and not again as Python exits
+            raise
 
 
 def _secure_streams() -> None:
@@ -23,10 +30,11 @@ def _secure_streams() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.open(os.devnull, os.O_RDWR), mode, closefd=False))  # noqa: SIM115
-    if not sys.stderr.isatty():
-        sys.stderr = io.TextIOWrapper(
-            io.BufferedWriter(_Log(sys.stderr.fileno(), "w", closefd=False)), line_buffering=True
-        )
+    # A reader that has gone, as after `| head`, has not made the job fail. Nor has a log that cannot be written.
+    for name, harmless in (("stdout", BrokenPipeError), ("stderr", OSError)):
+        if not (stream := getattr(sys, name)).isatty():
+            buffer = io.BufferedWriter(_Stream(stream.fileno(), harmless))
+            setattr(sys, name, io.TextIOWrapper(buffer, line_buffering=True))
 
 
 def main() -> None:

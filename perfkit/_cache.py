@@ -12,10 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from perfkit._errors import PerfkitError
-from perfkit._files import write_atomically
-
-# A folder that holds this file was made by perfkit, and never counts as part of a project.
-OWN_MARK = ".perfkit-output"
+from perfkit._files import OWN_MARK, mark_as_own, write_atomically
 
 _DEFAULT_GIB = 10
 _ENTRY_NAME = re.compile(r"[a-z]+-[0-9a-f]{20}")
@@ -40,13 +37,6 @@ def writable_store(name: str) -> Path:
         problem = f"the cache {cache_folder()} cannot be written: {error.strerror}"
         raise PerfkitError(problem, "set PERFKIT_CACHE_DIR to a folder that can be written") from None
     return folder
-
-
-def mark_as_own(folder: Path) -> None:
-    """Hide a folder that perfkit made from git, and from the copies of a project that holds it."""
-    (folder / OWN_MARK).touch()
-    if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:
-        ignore.write_text("*\n")
 
 
 def key(*parts: object) -> str:

@@ -15,6 +15,8 @@ from perfkit._errors import PerfkitError
 from perfkit._quantities import format_bytes
 
 LOCK_SUFFIX = ".perfkit-lock"
+# A folder that holds this file was made by perfkit, and never counts as part of a project.
+OWN_MARK = ".perfkit-output"
 
 
 def read_text(path: str | Path, limit: int) -> str:
@@ -78,6 +80,13 @@ def file_stem(name: str) -> str:
     return "".join(c if c.isalnum() or c in "-_" else "-" for c in name)[:60].strip("-") or "suite"
 
 
+def mark_as_own(folder: Path) -> None:
+    """Hide a folder that perfkit made from git, and from the copies of a project that holds it."""
+    (folder / OWN_MARK).touch()
+    if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:
+        ignore.write_text("*\n")
+
+
 def claim_output(path: Path, *, overwrite: bool) -> None:
     """Find out now, rather than after measuring, whether `path` may be written."""
     try:
@@ -111,9 +120,10 @@ def reserved_output(path: Path, *, overwrite: bool) -> Iterator[None]:
         claim_output(path, overwrite=overwrite)
         yield
     finally:
-        lock.release()
+        # The file goes while the lock is held. A run that had opened it sees that it is gone, and makes a new one.
         with contextlib.suppress(OSError):
             marker.unlink()
+        lock.release()
 
 
 def _partial(target: Path) -> Path:

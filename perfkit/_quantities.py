@@ -1,8 +1,10 @@
-"""Durations and percentages, as people type them and as they read them."""
+"""Durations, percentages and other values, as people type them and as they read them."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 _NUMBER = r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)"
 _SECONDS_IN = {
@@ -42,6 +44,27 @@ def parse_percent(value: object) -> float:
     if 0 < percent < 1 and not match[2]:
         raise ValueError(f"{value} is ambiguous; write {percent * 100:g}% or {percent:g}%")
     return percent / 100
+
+
+def parse_cpu_list(text: str) -> tuple[int, ...]:
+    cpus: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,5})(?:-(\d{1,5}))?\s*", part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ValueError(f"{text!r} is not a list of CPUs; write it like 3 or 0,2-5")
+        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return tuple(sorted(cpus))
+
+
+def spell(value: Any) -> str:
+    """Return a parameter's value as it stands in a case's name, always on one line."""
+    if isinstance(value, str):
+        return value if value.isprintable() else json.dumps(value)[1:-1]
+    if isinstance(value, list):
+        return f"[{','.join(map(spell, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{spell(name)}={spell(item)}" for name, item in value.items()) + "}"
+    return str(value).lower()
 
 
 def scale_for(value: float, scales: Sequence[Scale]) -> Scale:

@@ -1,23 +1,19 @@
 """The Python API. It hands out the data of `--format json`, and none of the internal model."""
 
-import dataclasses
-import operator
 import os
 import shutil
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit._files import claim_output
-from perfkit._quantities import parse_duration, parse_limit, parse_percent
 from perfkit.commands.show import rank
 from perfkit.judge import comparison
 from perfkit.results import file, loading, model
-from perfkit.suite.model import spell
+from perfkit.settings import Settings, read
 
 if TYPE_CHECKING:
     from perfkit.report.pages import Page
@@ -139,7 +135,7 @@ def run(
     solutions: _Path | Iterable[_Path] = (),
 ) -> Result:
     """Measure a suite, as `perfkit run` does. Nothing is written unless `output` is given."""
-    settings = _settings(SimpleNamespace(**locals()))
+    settings = read(Settings, locals())
     from perfkit.commands.run import run_suite
     from perfkit.measure.progress import Observer
     from perfkit.suite.loading import load_suite
@@ -182,12 +178,12 @@ def timeit(
     if number is not None and (not isinstance(number, int) or number < 1):
         raise PerfkitError(f"number: must be a whole number of at least 1, not {number!r}")
     keys = {name: keywords.pop(name) for name in list(keywords) if name not in flags or name in ("params", "threads")}
-    given = SimpleNamespace(**flags | keywords)
+    settings, output, force = read(Settings, keywords), keywords.get("output"), keywords.get("force", False)
     listed: Any = candidates[0] if len(candidates) == 1 and isinstance(candidates[0], Mapping) else candidates
     question = Question(listed, keys, args, kwargs or {}, globals or {})
-    output = None if given.output is None else Path(given.output)
+    output = None if output is None else Path(output)
     with showing_progress(logs=False) as observer:
-        return Result(answer(question, _settings(given), observer, output, overwrite=given.force, number=number))
+        return Result(answer(question, settings, observer, output, overwrite=force, number=number))
 
 
 def load(path: _Path) -> Result:
@@ -204,48 +200,5 @@ def compare(
 ) -> Comparison:
     """Judge two results or result files, as `perfkit compare` does."""
     old, now = (side._model if isinstance(side, Result) else load(side)._model for side in (base, new))
-    limit = _parsed("threshold", threshold, parse_percent)
+    limit = read(Settings, {"threshold": threshold}).threshold
     return Comparison(comparison.compare(old, now, limit, across_machines=across_machines))
-
-
-def _settings(given: SimpleNamespace) -> model.Settings:
-    """From the keywords of `run`."""
-    for name, least in (("threads", 1), ("warmups", 0), ("blocks", 1), ("rounds", 1), ("jobs", 1)):
-        if (count := getattr(given, name)) is not None and (not isinstance(count, int) or count < least):
-            raise PerfkitError(f"{name}: must be a whole number of at least {least}, not {count!r}")
-    overrides = {
-        name: [spell(value) for value in (values if isinstance(values, list | tuple | range) else [values])]
-        for name, values in (given.params or {}).items()
-    }
-    names = {field.name for field in dataclasses.fields(model.Settings)}
-    return dataclasses.replace(
-        model.Settings(**{name: value for name, value in vars(given).items() if name in names}),
-        selection=model.Selection(_names(given.patterns), _names(given.candidates), _names(given.tags), overrides),
-        cpus=None if given.cpus is None else _cpu_numbers(given.cpus),
-        budget=_parsed("budget", given.budget, parse_limit),
-        timeout=_parsed("timeout", given.timeout, parse_limit),
-        threshold=_parsed("threshold", given.threshold, parse_percent),
-        soak=_parsed("soak", given.soak, parse_duration),
-    )
-
-
-def _names(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
-
-
-def _cpu_numbers(given: int | str | Iterable[int]) -> tuple[int, ...]:
-    from perfkit.machine.cpus import parse_cpu_list
-
-    try:
-        if isinstance(given, str) and given:
-            return parse_cpu_list(given)
-        return tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        raise PerfkitError(f"cpus: {given!r} is not a list of CPUs", 'write it like 3, [0, 2] or "0,2-5"') from None
-
-
-def _parsed(name: str, value: object, parse: Any) -> float | None:
-    try:
-        return None if value is None else float(parse(value))
-    except ValueError as error:
-        raise PerfkitError(f"{name}: {error}") from None

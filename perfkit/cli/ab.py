@@ -5,8 +5,8 @@ import typer
 
 from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
-from perfkit.results.model import Settings, Status
-from perfkit.sides.recipe import Recipe
+from perfkit.results.model import Status
+from perfkit.settings import Recipe, Settings
 
 
 @options.with_settings
@@ -43,7 +43,7 @@ def ab(
     if list_only:
         output.print_listing(as_seen_by(loaded, contest, settings, Observer()), settings, format)
         return
-    unasked, folder = not folder, folder or fresh_path(loaded.name, "")
+    folder = folder or fresh_path(loaded.name, "")
     with output.measuring(format, folder) as observer:
         results = run_ab(
             loaded,
@@ -52,7 +52,6 @@ def ab(
             observer,
             folder,
             overwrite=force,
-            hide_from_git=unasked,
             gated=bool(failing),
             affected=affected,
         )

@@ -30,7 +30,8 @@ from perfkit.cli import (
 )
 from perfkit.cli.help import Group
 from perfkit.cli.output import EXIT_UNABLE, say
-from perfkit.results.masking import mask
+from perfkit.processes.interrupts import ending_as_on_ctrl_c
+from perfkit.results.masking import mask_message
 
 app = typer.Typer(
     cls=Group,
@@ -73,11 +74,15 @@ def main() -> None:
             # A redirected report is UTF-8 on every platform; a terminal shows what it can.
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     try:
-        _command()(prog_name="perfkit")
+        with ending_as_on_ctrl_c():
+            try:
+                _command()(prog_name="perfkit")
+            finally:
+                sys.stdout.flush()  # so that a report that cannot be written is an error like any other
     except (PerfkitError, OSError) as error:
         say(f"error: {error}")
         sys.exit(EXIT_UNABLE)
     except Exception:  # Python would exit 1, which means a failed gate
-        print(mask(traceback.format_exc()), file=sys.stderr)
+        print(mask_message(traceback.format_exc()), file=sys.stderr)
         say("error: this is a fault in perfkit; please report it with the lines above")
         sys.exit(EXIT_UNABLE)

@@ -6,7 +6,7 @@ import typer
 from perfkit.cli import options, output
 from perfkit.cli.help import Group
 from perfkit.cli.settling import settle_and_print
-from perfkit.results.model import Settings
+from perfkit.settings import Settings
 
 app = typer.Typer(
     cls=Group, help="Keep results under version control, one folder for each machine.", no_args_is_help=True

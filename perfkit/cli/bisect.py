@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perfkit.cli import options, output
-from perfkit.results.model import Settings
-from perfkit.sides.recipe import Recipe
+from perfkit.settings import Recipe, Settings
 from perfkit.worker.metrics import JUDGED, TIME
 
 if TYPE_CHECKING:
@@ -42,5 +41,5 @@ def bisect(
     contest = Contest(good, bad, recipe)
     with showing_progress() as observer:
         bisection = run_bisect(loaded, contest, metric and metric.value, settings, observer)
-    output.print_page(bisection_page(bisection, Commands(suite, contest, settings)), format)
+    output.print_page(bisection_page(bisection, Commands(suite, recipe, settings)), format)
     raise typer.Exit(output.EXIT_INTERRUPTED if bisection.interrupted else 0)

@@ -5,11 +5,10 @@ from typing import Annotated
 import typer
 
 from perfkit._errors import PerfkitError
-from perfkit._files import reserved_output
 from perfkit.cli import options, output
 from perfkit.cli.baseline import DEFAULT_FOLDER, Folder
-from perfkit.results.model import Settings, Status
-from perfkit.sides.recipe import Recipe
+from perfkit.results.model import Status
+from perfkit.settings import Recipe, Settings, changed_flags
 
 
 @options.with_settings
@@ -24,6 +23,7 @@ def ci(
     folder: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="For results and reports, which replace earlier ones.")
     ] = Path("perfkit-results/ci"),
+    force: Annotated[bool, typer.Option("--force", help="Replace files there that no earlier job wrote.")] = False,
     affected: options.Affected = False,
     gate: options.Gate = False,
     gate_on: options.GateOn = None,
@@ -40,13 +40,16 @@ def ci(
     failing = output.read_gate(gate, gate_on)
     reserved, owns_folder = contextlib.ExitStack(), False
     try:
-        reserved.enter_context(reserved_output(folder / "report.json", overwrite=True))
+        reserved.enter_context(publishing.report_folder(folder, overwrite=force))
         owns_folder = True
-        publishing.withdraw(folder)
         loaded = output.open_suite(suite)
         with output.measuring(options.Format.TABLE, folder) as observer:
             if baseline:
-                if unused := ", ".join(["--base"] * bool(base) + ["--affected"] * affected + recipe.flags):
+                if unused := ", ".join(
+                    ["--base"] * bool(base)
+                    + ["--affected"] * affected
+                    + [flag.name for flag, _ in changed_flags(recipe)]
+                ):
                     output.say(f"warning: --baseline measures the project as it stands, and ignores {unused}")
                 path = folder / "new.json"
                 comparison = check(loaded, settings, observer, baselines_folder, path, overwrite=True)
@@ -62,8 +65,10 @@ def ci(
                     return
                 comparison = compare(*results)
         page = comparison_page(comparison)
-        output.print_page(page, options.Format.TABLE)
         publishing.publish(page, folder)
+        output.print_page(page, options.Format.TABLE)
+    except publishing.FolderInUse:
+        raise  # a mistake in the flags, which no job should pass in silence
     except (PerfkitError, OSError) as error:
         output.say(f"error: {error}")
         publishing.publish_failure(str(error), folder if owns_folder else None)

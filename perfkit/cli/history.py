@@ -6,8 +6,7 @@ import typer
 from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
 from perfkit.cli.bisect import Metric
-from perfkit.results.model import Settings
-from perfkit.sides.recipe import Recipe
+from perfkit.settings import Recipe, Settings
 
 
 @options.with_settings
@@ -49,7 +48,7 @@ def history(
         loaded = output.open_suite(suite)
         with showing_progress() as observer:
             found = measure_history(loaded, targets, steps, contest, name, settings, observer)
-    commands = Commands(suite, contest, settings)
+    commands = Commands(suite, recipe, settings)
     if found.latest and found.latest.tool == "perfkit" and not suite:
         commands = commands_for(found.latest, settings.threshold)
     output.print_page(history_page(found, commands), format)

@@ -8,6 +8,7 @@ import typer
 from perfkit._errors import PerfkitError
 from perfkit._files import write_atomically
 from perfkit.cli import output
+from perfkit.settings import command_line
 
 _STARTER = """\
 # Measure this suite:                     perfkit run
@@ -42,4 +43,4 @@ def init(
     with contextlib.suppress(OSError):  # writing the file then fails, and names the cause
         path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, _STARTER)
-    output.say(f"wrote {path}; measure it with `perfkit run{'' if str(path) == 'perfkit.toml' else f' {path}'}`")
+    output.say(f"wrote {path}; measure it with `{command_line('run', None if path == Path('perfkit.toml') else path)}`")

@@ -11,19 +11,21 @@ import typer
 
 from perfkit.cli.options import Format, parsed
 from perfkit.report.model import printable
+from perfkit.results.masking import mask_message
 
 if TYPE_CHECKING:
     from perfkit.judge.comparison import Comparison
     from perfkit.measure.progress import Observer
     from perfkit.report.pages import Page
-    from perfkit.results.model import Result, Settings
+    from perfkit.results.model import Result
+    from perfkit.settings import Settings
     from perfkit.suite.model import Suite
 
 EXIT_FAILED, EXIT_UNABLE, EXIT_INTERRUPTED = 1, 2, 130
 
 
 def say(message: str) -> None:
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print("\n".join(map(printable, mask_message(message).split("\n"))), file=sys.stderr)
 
 
 def print_page(page: "Page", format: Format) -> None:
@@ -57,7 +59,7 @@ def print_results(results: "Sequence[Result]", format: Format, *, details: bool 
 
 
 @contextlib.contextmanager
-def measuring(format: Format, path: Path | None) -> "Iterator[Observer]":
+def measuring(format: Format, path: Path | None, resuming: str | None = None) -> "Iterator[Observer]":
     """Show progress, and if the run cannot end as it should, what it measured."""
     from perfkit.commands.saving import Interrupted, Unsaved
     from perfkit.report.progress import showing_progress
@@ -70,7 +72,7 @@ def measuring(format: Format, path: Path | None) -> "Iterator[Observer]":
         raise
     except Interrupted as interrupt:
         print_results(interrupt.results, format)
-        say(f"interrupted; what was measured is in {path}")
+        say(f"interrupted; what was measured is in {path}" + (f", and `{resuming}` finishes it" if resuming else ""))
         raise typer.Exit(EXIT_INTERRUPTED) from None
 
 

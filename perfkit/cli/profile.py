@@ -4,8 +4,7 @@ import typer
 
 from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
-from perfkit.results.model import Settings
-from perfkit.sides.recipe import Recipe
+from perfkit.settings import Recipe, Settings, changed_flags
 
 
 @options.with_settings
@@ -37,7 +36,7 @@ def profile(
     from perfkit.report.of_tools import profile_page
     from perfkit.report.progress import showing_progress
 
-    if not against and (given := ["--at"] * bool(at) + recipe.flags):
+    if not against and (given := ["--at"] * bool(at) + [flag.name for flag, _ in changed_flags(recipe)]):
         raise PerfkitError(f"these flags need --against: {', '.join(given)}")
     if against and path:
         raise PerfkitError("--against saves no profile", "keep its report with `--format html > FILE`")

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from perfkit.cli import options, output
-from perfkit.results.model import Settings
+from perfkit.settings import Settings, command_line
 
 
 @options.with_settings
@@ -35,7 +35,8 @@ def run(
         output.print_listing(loaded, settings, format)
         return
     path = path or fresh_path(loaded.name, ".json")
-    with output.measuring(format, path) as observer:
+    solutions = [word for one in solution or () for word in ("--solution", one)]
+    with output.measuring(format, path, command_line("run", suite, *solutions, "--resume", "-o", path)) as observer:
         if earlier:
             result = rerunning.resume(loaded, settings, observer, path, earlier)
         else:

@@ -3,19 +3,20 @@ from typing import Annotated
 import typer
 
 from perfkit.cli import options, output
+from perfkit.settings import Settings
 
 
+@options.with_flags("settings", Settings, "threshold")
 def show(
+    settings: Settings,
     file: Annotated[str, typer.Argument(help="A result of perfkit or another tool, or - for standard input.")],
     format: options.FormatOption = options.Format.TABLE,
     details: options.Details = False,
-    threshold: options.Threshold = None,
 ) -> None:
     """Report a saved result."""
     from perfkit.results.loading import load
     from perfkit.tuning.store import roofs_for
 
-    limit = options.read_threshold(threshold)
     result = load(file)
     result.roofs = result.roofs or roofs_for(result.machine, {row.threads for row in result.rows if row.threads})
-    output.print_result(result, format, limit, details=details)
+    output.print_result(result, format, settings.threshold, details=details)

@@ -7,7 +7,8 @@ import typer
 
 from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
-from perfkit.results.model import Result, Settings
+from perfkit.results.model import Result
+from perfkit.settings import Settings
 
 _KEY_HELP = "Any key of a benchmark in a suite, as in --key 'columns = \"p99\"'."
 _GIVEN_BY = {"setup": "-s", "params": "--param", "run": "the statements"}

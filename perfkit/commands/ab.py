@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
-from perfkit._files import write_atomically
 from perfkit.commands.affected import Change
 from perfkit.commands.contest import Contest, blank_results, stage_sides
 from perfkit.commands.recording import cases_for, complete_settings, thread_counts
@@ -13,7 +12,8 @@ from perfkit.commands.saving import Saver
 from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Result, Settings, Status
+from perfkit.results.model import Result, Status
+from perfkit.settings import Settings
 from perfkit.sides import proof
 from perfkit.sides.side import Side
 from perfkit.sides.surprises import note_surprises
@@ -29,7 +29,6 @@ def run_ab(
     folder: Path,
     *,
     overwrite: bool = False,
-    hide_from_git: bool = False,
     gated: bool = False,
     affected: bool = False,
 ) -> tuple[Result, Result]:
@@ -39,8 +38,6 @@ def run_ab(
     base, new = results = blank_results(suite, settings)
     saver = Saver({folder / f"{result.side}.json": result for result in results}, observer)
     with saver.reserving(overwrite=overwrite), Workspace() as workspace:
-        if hide_from_git:
-            write_atomically(folder / ".gitignore", "*\n")
         suite, sides = stage_sides(suite, contest, results, workspace, observer)
         change = Change(suite, sides, settings, observer)
         if affected:

@@ -16,7 +16,8 @@ from perfkit.measure.arms import CaseRun
 from perfkit.measure.footprints import Survey, footprints_of, identity, record_digest
 from perfkit.measure.progress import Observer
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Changed, Result, Settings
+from perfkit.results.model import Changed, Result
+from perfkit.settings import Settings
 from perfkit.sides import projects
 from perfkit.sides.affected.reach import MODULE_LEVEL, Dependencies, dependencies, differing
 from perfkit.sides.affected.store import Store

@@ -13,7 +13,8 @@ from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
 from perfkit.results import file
 from perfkit.results.loading import load
-from perfkit.results.model import FLOOR, Block, Process, Recording, Result, Row, Selection, Settings, Status
+from perfkit.results.model import FLOOR, Block, Process, Recording, Result, Row, Status
+from perfkit.settings import Selection, Settings, as_arguments, command_line
 from perfkit.suite.model import Suite
 from perfkit.worker.metrics import METRICS
 
@@ -83,13 +84,13 @@ def check(
     overwrite: bool = False,
 ) -> Comparison:
     """`machine` is the fingerprint of another machine, whose baseline is then used."""
-    baseline = _find(suite, folder, machine)
+    baseline = _find(suite, settings, folder, machine)
     result = _measure(suite, settings, observer, output, overwrite)
     if settings.selection != Selection():  # what was not asked for has not been removed
         selected = {row.key for row in result.rows}
         baseline.rows = [row for row in baseline.rows if row.key in selected]
         if not baseline.rows:
-            hint = f"add them with `perfkit baseline update {suite.origin}`"
+            hint = f"add them with `{_update_command(suite, settings, folder)}`"
             raise PerfkitError("the baseline has none of the selected rows", hint)
     if machine:
         baseline.add_note("machine-differs", f"the baseline is that of another machine, {machine}")
@@ -103,7 +104,7 @@ def stand_in_machine(suite: Suite, folder: Path) -> str | None:
     return others[0] if len(others) == 1 and not own.exists() else None
 
 
-def _find(suite: Suite, folder: Path, machine: str | None) -> Result:
+def _find(suite: Suite, settings: Settings, folder: Path, machine: str | None) -> Result:
     own = own_path(suite, folder)
     others = {path.parent.name: path for path in sorted(folder.glob(f"*/{own.name}"))}
     if machine:
@@ -111,15 +112,21 @@ def _find(suite: Suite, folder: Path, machine: str | None) -> Result:
             raise PerfkitError(f"--machine {machine}: it has no baseline of {suite.name}", suggest(machine, others))
         return load(others[machine])
     if not own.exists():
-        hint = f"record one with `perfkit baseline update {suite.origin}`"
+        hint = f"record one with `{_update_command(suite, settings, folder)}`"
         hint += f", or use another machine's with --machine ({', '.join(others)})" if others else ""
         raise PerfkitError(f"this machine has no baseline of {suite.name} at {own}", hint)
     baseline = load(own)
     if baseline.machine.get("fingerprint") != own.parent.name:
-        raise PerfkitError(
-            f"{own} was recorded on another machine", "replace it with `perfkit baseline update --force`"
-        )
+        hint = f"replace it with `{_update_command(suite, settings, folder)} --force`"
+        raise PerfkitError(f"{own} was recorded on another machine", hint)
     return baseline
+
+
+def _update_command(suite: Suite, settings: Settings, folder: Path) -> str:
+    """A baseline holds the whole suite, so of the selection only the values of parameters are kept."""
+    whole = replace(settings, selection=Selection(params=settings.selection.params), threshold=None)
+    place = [] if folder == Path("baselines") else ["--dir", folder]
+    return command_line("baseline", "update", suite.origin, *place, *as_arguments(whole))
 
 
 def thinned(result: Result) -> Result:

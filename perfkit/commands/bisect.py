@@ -13,7 +13,8 @@ from perfkit.judge.bisection import MOST_EFFORT, Lead, Search
 from perfkit.judge.verdict import CHANGED, Verdict
 from perfkit.measure.arms import DEFAULT_TIMEOUT
 from perfkit.measure.progress import Observer
-from perfkit.results.model import Note, Settings
+from perfkit.results.model import Note
+from perfkit.settings import Settings
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
 from perfkit.stats.intervals import Interval

@@ -7,7 +7,8 @@ from dataclasses import replace
 from perfkit._errors import PerfkitError
 from perfkit.machine.cpus import cache_sizes
 from perfkit.measure.progress import Observer
-from perfkit.results.model import Result, Selection, Status
+from perfkit.results.model import Result, Status
+from perfkit.settings import Selection
 from perfkit.suite.loading import bundled_suites, load_suite
 from perfkit.suite.model import Suite
 from perfkit.suite.selection import select

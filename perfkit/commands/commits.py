@@ -15,7 +15,8 @@ from perfkit.measure.engine import Engine
 from perfkit.measure.footprints import footprints_of
 from perfkit.measure.progress import Observer
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Note, Result, Row, Settings, Status
+from perfkit.results.model import Note, Result, Row, Status
+from perfkit.settings import Settings
 from perfkit.sides import proof
 from perfkit.sides.affected.suspects import Suspects
 from perfkit.sides.revisions import Revision, working_root

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from perfkit.commands.recording import blank_result, new_recording
 from perfkit.measure.progress import Observer
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Result, Settings
+from perfkit.results.model import Result
 from perfkit.results.privacy import Scrubber
+from perfkit.settings import Recipe, Settings
 from perfkit.sides import git, revisions
-from perfkit.sides.recipe import Recipe
 from perfkit.sides.side import Side
 from perfkit.sides.staging import stage
 from perfkit.suite.model import Site, Suite

@@ -14,7 +14,8 @@ from perfkit.judge.policy import DEFAULT_THRESHOLD
 from perfkit.judge.trends import creep
 from perfkit.judge.verdict import has_changed
 from perfkit.measure.progress import Observer
-from perfkit.results.model import Note, Result, Settings
+from perfkit.results.model import Note, Result
+from perfkit.settings import Settings
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
 from perfkit.stats.intervals import NO_CHANGE, Interval

@@ -15,8 +15,9 @@ from perfkit.measure.one_side import only_side
 from perfkit.measure.profiling import LEAST_OPERATION, Statistics, find_py_spy, note_missing_symbols, profiling
 from perfkit.measure.progress import Observer
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Result, Settings
+from perfkit.results.model import Result
 from perfkit.results.privacy import Scrubber
+from perfkit.settings import Settings
 from perfkit.suite.model import Case, Suite
 from perfkit.worker.protocol import Profile, Spent
 

@@ -24,7 +24,8 @@ from perfkit.measure.profiling import (
 )
 from perfkit.measure.progress import Observer, Position
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Note, Settings
+from perfkit.results.model import Note
+from perfkit.settings import Settings
 from perfkit.sides import proof
 from perfkit.sides.side import Side
 from perfkit.sides.sources import Sources

@@ -1,17 +1,18 @@
 """What `run` and `ab` do alike before they measure."""
 
+import contextlib
 import datetime
-import os
 import secrets
 from dataclasses import replace
 from pathlib import Path
 
 from perfkit import __version__
-from perfkit._files import file_stem
+from perfkit._files import file_stem, mark_as_own
 from perfkit.machine.identity import identify
-from perfkit.results.model import METHOD, Recording, Result, Settings, SuiteRecord
-from perfkit.results.privacy import Scrubber
-from perfkit.suite import existing
+from perfkit.results.model import METHOD, Recording, Result, SuiteRecord
+from perfkit.results.privacy import Scrubber, public_path
+from perfkit.settings import Settings
+from perfkit.suite import existing, kernelbench
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Case, Suite
 from perfkit.suite.selection import case_at, select
@@ -56,18 +57,16 @@ def blank_result(suite: Suite, settings: Settings, recording: Recording) -> Resu
 
 
 def _public_source(suite: Suite) -> str:
-    """A path outside this folder may name its user, so only the file's name is kept."""
-    if suite.origin in bundled_suites():
+    if suite.origin in (*bundled_suites(), "-") or suite.origin.startswith(kernelbench.PREFIX):
         return suite.origin
     kind, name = existing.split(suite.origin)
-    path = Path(os.path.abspath(name))
-    if kind and Path.cwd().is_relative_to(suite.folder):
-        return f"{kind}:{Path(os.path.relpath(path)).as_posix()}"
-    shown = path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
-    return f"{kind}:{shown}" if kind else shown
+    return f"{kind}:{public_path(Path(name))}" if kind else public_path(Path(name))
 
 
 def fresh_path(name: str, suffix: str) -> Path:
-    """A name under perfkit-results/ that nothing has yet."""
+    """Return a name under perfkit-results/ that nothing has yet."""
+    with contextlib.suppress(OSError):  # claiming the path then fails, and names the cause
+        RESULTS_FOLDER.mkdir(exist_ok=True)
+        mark_as_own(RESULTS_FOLDER)
     stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
     return RESULTS_FOLDER / f"{file_stem(name)}-{stamp}-{secrets.token_hex(2)}{suffix}"

@@ -12,8 +12,9 @@ from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
 from perfkit.results import file
 from perfkit.results.loading import load
-from perfkit.results.masking import learn, mask, mask_document, restore
-from perfkit.results.model import Result, Settings
+from perfkit.results.masking import mask, mask_document, restore
+from perfkit.results.model import Result
+from perfkit.settings import Settings
 from perfkit.suite.loading import bundled_suites, parse_suite
 from perfkit.suite.model import Suite
 
@@ -39,7 +40,6 @@ def resume(suite: Suite, asked: Settings, observer: Observer, path: Path, earlie
     def refuse(reason: str) -> PerfkitError:
         return PerfkitError(f"{path}: cannot be resumed, since {reason}", "start again with --force instead")
 
-    learn(suite.source.text)
     if earlier.side or len(earlier.recordings) != 1:
         raise refuse("it comes from `ab` or `merge`")
     if (mask(earlier.suite.text or ""), earlier.suite.helpers) != (mask(suite.source.text), suite.helpers):

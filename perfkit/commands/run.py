@@ -17,7 +17,8 @@ from perfkit.measure.footprints import record_digests
 from perfkit.measure.one_side import only_side
 from perfkit.measure.progress import Observer
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Result, Settings
+from perfkit.results.model import Result
+from perfkit.settings import Settings
 from perfkit.sides import git
 from perfkit.sides.binaries import note_stale
 from perfkit.sides.edits import record_code

@@ -17,8 +17,9 @@ from perfkit.judge.policy import Policy
 from perfkit.judge.trends import between_ends, find_steps
 from perfkit.machine.identity import hardware
 from perfkit.results.loading import load
-from perfkit.results.model import Note, Result, Row, Settings, Status
+from perfkit.results.model import Note, Result, Row, Status
 from perfkit.results.patterns import matching_names
+from perfkit.settings import Settings
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
 from perfkit.stats.intervals import Interval

@@ -16,7 +16,6 @@ from perfkit.measure.progress import Observer
 from perfkit.results.masking import restore
 from perfkit.results.model import Note, Result, Status
 from perfkit.sides import git
-from perfkit.sides.recipe import Recipe
 from perfkit.sides.revisions import working_root
 from perfkit.sides.trees import importable_names
 from perfkit.suite import existing
@@ -96,9 +95,9 @@ def settle(comparison: Comparison, suite: Suite, observer: Observer, folder: Pat
         smoke=False,
         seed=None,
     )
-    recipe = Recipe(restore(new.build), new.import_paths, new.no_build, new.isolated, shared=new.shared)
+    recipe = replace(new.recipe, build=restore(new.build))
     contest = Contest(f"git:{base.commit}", f"git:{new.commit}", recipe)
-    again = compare(*run_ab(suite, contest, settings, observer, folder, hide_from_git=True), settings.threshold)
+    again = compare(*run_ab(suite, contest, settings, observer, folder), settings.threshold)
     measured = {row.row.key: row for row in again.rows if row.row.key in doubtful}
     rows = [_better(row, measured.get(row.row.key)) for row in comparison.rows]
     paired = all(row.paired for row in rows if row.judgement.ratio)

@@ -8,7 +8,8 @@ from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
 from perfkit.processes.standby import lasting_workspace
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Result, Settings
+from perfkit.results.model import Result
+from perfkit.settings import Settings
 from perfkit.suite.ad_hoc import Question, suite_for
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from perfkit.judge import earlier
-from perfkit.results.model import METHOD, Result, Row, Settings, Status
+from perfkit.results.model import METHOD, Result, Row, Status
+from perfkit.settings import Settings
 
 # Smaller changes often come from the layout of code and data alone.
 DEFAULT_THRESHOLD = 0.05

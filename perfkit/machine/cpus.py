@@ -28,16 +28,6 @@ def allowed_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def parse_cpu_list(text: str) -> tuple[int, ...]:
-    cpus: set[int] = set()
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d{1,5})(?:-(\d{1,5}))?\s*", part)
-        if not match or int(match[2] or match[1]) < int(match[1]):
-            raise ValueError(f"{text!r} is not a list of CPUs; write it like 3 or 0,2-5")
-        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return tuple(sorted(cpus))
-
-
 def choose_cpus(threads: int, requested: Sequence[int] | None) -> tuple[int, ...]:
     """One CPU a thread, on separate cores, from the top: CPU 0 takes the most interrupts."""
     if not abilities().pin:

@@ -12,9 +12,10 @@ from perfkit.measure.plan import Observation, plan
 from perfkit.processes import kernel_caches
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
-from perfkit.results.masking import mask_name
-from perfkit.results.model import Block, Note, Row, Settings, Status
+from perfkit.results.masking import mask_message, mask_name
+from perfkit.results.model import Block, Note, Row, Status
 from perfkit.results.plan import Plan
+from perfkit.settings import Settings
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Entry, Suite, definition_hash, portable_hash
 from perfkit.suite.selection import resolve_conditions
@@ -72,7 +73,7 @@ class Arm:
         self.helpers.update(loaded.helpers)
 
     def note(self, code: str, message: str) -> None:
-        self.row.add_note(code, self.side.scrub(message))
+        self.row.add_note(code, self.side.scrub(mask_message(message)))
 
     def add_notes(self, notes: dict[str, str]) -> None:
         for code, message in notes.items():

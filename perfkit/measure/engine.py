@@ -25,7 +25,8 @@ from perfkit.measure.throttle import PROGRESS_SHARE, SAVING_SHARE, Throttle
 from perfkit.processes import interrupts
 from perfkit.processes.interrupts import shielded
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Result, Settings, Status
+from perfkit.results.model import Result, Status
+from perfkit.settings import Settings
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
 

@@ -14,7 +14,7 @@ from perfkit.measure.visit import Visit
 from perfkit.processes.standby import pools_for
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Settings
+from perfkit.settings import Settings
 from perfkit.suite.model import Suite
 from perfkit.worker.protocol import TimeControls
 

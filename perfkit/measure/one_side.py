@@ -4,7 +4,8 @@ from perfkit.machine.identity import identify
 from perfkit.measure.engine import Engine
 from perfkit.measure.progress import Observer
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Recording, Result, Settings
+from perfkit.results.model import Recording, Result
+from perfkit.settings import Settings
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
 

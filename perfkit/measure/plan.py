@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from perfkit.results.model import Settings
 from perfkit.results.plan import Plan, Reason
+from perfkit.settings import Settings
 from perfkit.stats import williams
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.worker.draws import Draw, Outcome

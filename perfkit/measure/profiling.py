@@ -20,7 +20,8 @@ from perfkit.measure.visit import Visit
 from perfkit.processes.pool import Pool
 from perfkit.processes.workers import WORKER_FOLDER
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Note, Settings, Status
+from perfkit.results.model import Note, Status
+from perfkit.settings import Settings
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
 from perfkit.worker.protocol import Profile, Spent

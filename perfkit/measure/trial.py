@@ -20,7 +20,8 @@ from perfkit.measure.plan import Observation, soak_for
 from perfkit.processes import kernel_caches
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
-from perfkit.results.model import ArrayShape, Note, Reading, Settings, Status
+from perfkit.results.model import ArrayShape, Note, Reading, Status
+from perfkit.settings import Settings
 from perfkit.suite.model import Suite, definition_hash
 from perfkit.worker import protocol
 from perfkit.worker.footprint import Trace

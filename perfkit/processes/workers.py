@@ -12,8 +12,10 @@ from typing import Any
 
 import psutil
 
+from perfkit._errors import PerfkitError
 from perfkit.machine.platforms import abilities
 from perfkit.processes import interrupts
+from perfkit.results import masking
 from perfkit.results.model import Note, Status
 from perfkit.worker import protocol
 from perfkit.worker.channel import Channel
@@ -36,8 +38,9 @@ class RowEnded(Exception):
     def __init__(
         self, status: Status, code: str, message: str, traceback: str | None = None, loaded: Loaded | None = None
     ) -> None:
-        super().__init__(message)
-        self.status, self.code, self.traceback, self.loaded = status, code, traceback, loaded or Loaded()
+        super().__init__(masking.mask_message(message))
+        self.status, self.code, self.loaded = status, code, loaded or Loaded()
+        self.traceback = traceback and masking.mask_message(traceback)
         self.remedy: Note | None = None
 
 
@@ -93,6 +96,10 @@ class Worker:
             else:
                 if not isinstance(reply, Failure):
                     return reply
+                if reply.code == protocol.OWN_WRITE_FAILED:
+                    self.close()
+                    raise PerfkitError(reply.message, "free some space there, or set TMPDIR to another folder")
+                masking.learn_variables(reply.environment)
                 status = Status(reply.status)
                 code = {Status.SKIPPED: "absent", Status.WRONG: "wrong-result"}.get(status, "exception")
                 self.abandon()

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import signal
 import subprocess
 import sys
 import tempfile
@@ -11,9 +10,9 @@ from typing import Self
 
 import psutil
 
-from perfkit._cache import mark_as_own
 from perfkit._errors import PerfkitError
-from perfkit.processes.interrupts import catch_signals
+from perfkit._files import mark_as_own
+from perfkit.processes.interrupts import postponing_handlers
 
 _ROOM = 1 << 20
 _CLEANUP_SECONDS = 5
@@ -57,17 +56,15 @@ class Workspace:
             self._reaper.stdin.write(line.encode())
 
     def __enter__(self) -> Self:
-        self._handlers = catch_signals()
+        self._handlers = contextlib.ExitStack()
+        self._handlers.enter_context(postponing_handlers())
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         is_cause = type(error) is PerfkitError or isinstance(error, OSError)
         full = self._if_full(error) if is_cause else None
-        try:
+        with self._handlers:
             self.after_run(error)
-        finally:
-            for number, handler in self._handlers.items():
-                signal.signal(number, handler)
         if full:
             raise full from None
 

@@ -1,92 +1,71 @@
-"""The commands that reports suggest."""
+"""The commands that reports suggest. A command that would not run as it is printed is left out."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from perfkit._quantities import format_percent
 from perfkit.commands.commits import RowName
-from perfkit.commands.contest import Contest
 from perfkit.judge.comparison import Comparison
 from perfkit.judge.verdict import Verdict
-from perfkit.results.model import Result, Settings
-from perfkit.sides.recipe import Recipe
+from perfkit.results.model import Result
+from perfkit.results.privacy import has_placeholder
+from perfkit.settings import Recipe, Selection, Settings, as_arguments, command_line
+from perfkit.suite import ad_hoc, kernelbench
 from perfkit.worker.metrics import TIME
-
-Flags = dict[str, Iterable[object]]  # each flag is given once for each value that is set
 
 # More suggestions than this would push the report itself out of view.
 MOST_COMMANDS = 3
+# No file holds these suites: they came from `timeit`, or from standard input.
+_UNNAMED_SUITES = (ad_hoc.NAME, "-")
 
 
 @dataclass(frozen=True)
 class Commands:
-    """They keep the flags that decide what a case is."""
-
     suite: str | None
-    contest: Contest
+    recipe: Recipe
     settings: Settings
+    solutions: Sequence[str] = ()
+    affected: bool = False
 
-    def bisect(self, before: str | None, after: str | None, name: RowName, metric: str) -> str:
-        chosen: Flags = {"--metric": [None if metric == TIME else metric], "--threshold": [self._threshold]}
-        return _command_line(
-            ["bisect", _short(before), _short(after)], {"--suite": [self.suite]} | self._flags(name) | chosen
-        )
+    def bisect(self, before: str | None, after: str | None, name: RowName, metric: str) -> str | None:
+        chosen = [] if metric == TIME else ["--metric", metric]
+        return self._line(["bisect", _short(before), _short(after), *self._suite_flag], self._only(name), chosen)
 
-    def profile(self, before: str | None, after: str | None, name: RowName) -> str:
-        sides: Flags = {"--against": [_short(before)], "--at": [before and _short(after)]}
-        return _command_line(["profile", self.suite], self._flags(name) | sides)
+    def profile(self, before: str | None, after: str | None, name: RowName) -> str | None:
+        sides = ["--against", _short(before), *(["--at", _short(after)] if after else [])] if before else []
+        return self._line(["profile", self.suite], replace(self._only(name), threshold=None), sides)
 
-    def again(self, sides: Sequence[str | None]) -> str:
-        """The whole measurement: `ab` of these sides, or `run` if there are none."""
-        settings, selection = self.settings, self.settings.selection
-        flags: Flags = {
-            "-k": selection.patterns,
-            "--candidate": selection.candidates,
-            "--tag": selection.tags,
-            "--shard": [selection.shard and "{}/{}".format(*selection.shard)],
-            "--blocks": [settings.blocks],
-            "--rounds": [settings.rounds],
-            "--budget": [_duration(settings.budget)],
-            "--soak": [_duration(settings.soak)],
-            "--threshold": [self._threshold],
-        }
-        words = ["ab", *map(_short, sides), "--suite", self.suite] if sides else ["run", self.suite]
-        return _command_line(words, self._conditions | flags)
+    def ab(self, base: str | None, new: str | None) -> str | None:
+        words = ["ab", _short(base), _short(new), *self._suite_flag]
+        return self._line(words, self.settings, ["--affected"] * self.affected)
 
-    def _flags(self, name: RowName) -> Flags:
+    @property
+    def _suite_flag(self) -> list[str]:
+        return ["--suite", self.suite] if self.suite else []
+
+    def _only(self, name: RowName) -> Settings:
+        """Return the settings for one row, without those that say only how long to measure."""
         case, candidate = name
-        return {"-k": [case], "--candidate": [None if candidate == "python" else candidate], **self._conditions}
+        candidates = () if candidate in ("", "python") else (candidate,)
+        selection = Selection((case,), candidates, params=self.settings.selection.params)
+        return replace(self.settings, selection=selection, blocks=None, rounds=None, budget=None, smoke=False, jobs=1)
 
-    @property
-    def _threshold(self) -> str | None:
-        return format_percent(self.settings.threshold) if self.settings.threshold else None
+    def _line(self, words: Iterable[str | None], settings: Settings, more: Iterable[str | None] = ()) -> str | None:
+        def spelt(own: Settings) -> str:
+            return command_line(*words, *as_arguments(own), *as_arguments(self.recipe), *more)
 
-    @property
-    def _conditions(self) -> Flags:
-        """The flags without which a case would not be the same one."""
-        settings, recipe = self.settings, self.contest.recipe
-        return {
-            "--build": [recipe.build],
-            "--no-build": [recipe.no_build],
-            "--isolated": [recipe.isolated],
-            "--import-path": recipe.import_paths,
-            "--share": recipe.shared,
-            "--param": [f"{name}={','.join(values)}" for name, values in settings.selection.params.items()],
-            "--threads": [settings.threads],
-            "--warmups": [None if settings.warmups is None else str(settings.warmups)],
-            "--warmup-time": [_duration(settings.warmup_time)],
-            "--timeout": [_duration(settings.timeout)],
-        }
+        # -k takes a masked name as it stands. Anything else has lost what was masked. Only `run` takes solutions.
+        others = spelt(replace(settings, selection=replace(settings.selection, patterns=())))
+        return None if has_placeholder(others) or self.suite in _UNNAMED_SUITES or self.solutions else spelt(settings)
 
 
 def commands_for(result: Result, threshold: float | None) -> Commands:
-    """Those that measure as one of perfkit's results was measured."""
-    settings = replace(result.settings, threshold=threshold or result.settings.threshold)
-    recipe = Recipe(result.build, result.import_paths, result.no_build, result.isolated, shared=result.shared)
-    return Commands(result.suite.source or result.suite.name, Contest("", None, recipe), settings)
+    """Return the commands that measure as one of perfkit's results was measured."""
+    settings = replace(result.settings, threshold=result.settings.threshold if threshold is None else threshold)
+    text = result.suite.text or ""
+    solutions = text.split("\n")[1:] if text.startswith(kernelbench.PREFIX) else []
+    return Commands(result.suite.source or result.suite.name, result.recipe, settings, solutions, bool(result.affected))
 
 
 def _commands_for(comparison: Comparison) -> Commands | None:
@@ -95,8 +74,9 @@ def _commands_for(comparison: Comparison) -> Commands | None:
 
 
 def reproduction(comparison: Comparison) -> str | None:
-    commands, sides = _commands_for(comparison), [_base_name(comparison.base), _new_name(comparison.new)]
-    return commands.again(sides if comparison.paired and comparison.new.side else []) if commands else None
+    """Return the command that makes the same comparison, which only sides that took turns have."""
+    commands, base, new = _commands_for(comparison), comparison.base, comparison.new
+    return commands.ab(_base_name(base), _new_name(new)) if commands and comparison.paired and new.side else None
 
 
 def next_steps(comparison: Comparison, *, every_row: bool) -> list[str]:
@@ -112,7 +92,7 @@ def next_steps(comparison: Comparison, *, every_row: bool) -> list[str]:
             steps.append(commands.bisect(_base_name(base), _new_name(new), name, row.main_metric))
         if row.can_be_profiled:
             steps.append(commands.profile(_base_name(base), _new_name(new), name))
-    return steps
+    return list(filter(None, steps))
 
 
 def _short(side: str | None) -> str | None:
@@ -126,13 +106,3 @@ def _base_name(result: Result) -> str | None:
 def _new_name(result: Result) -> str | None:
     """A working tree with changes has no name, and is the default."""
     return None if result.dirty or (result.label == "working tree" and not result.commit) else _base_name(result)
-
-
-def _duration(seconds: float | None) -> str | None:
-    return None if seconds is None else f"{seconds:g}s"
-
-
-def _command_line(words: Iterable[str | None], flags: Flags) -> str:
-    pairs = ((flag, value) for flag, values in flags.items() for value in values if value)
-    given = (word for flag, value in pairs for word in ([flag] if value is True else [flag, str(value)]))
-    return shlex.join(["perfkit", *filter(None, words), *given])

@@ -138,7 +138,7 @@ def _report(bisection: Bisection, commands: Commands) -> Report:
         ["a commit's change is against its parent, with a confidence interval; shares are of the change in log time"],
         [note.message for note in bisection.notes],
         summary=_summary(bisection),
-        next_steps=unfinished or profiles[:MOST_COMMANDS],
+        next_steps=list(filter(None, unfinished or profiles[:MOST_COMMANDS])),
     )
 
 

@@ -71,7 +71,7 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
         if metric.legend and any(_main_cell(ranked, [name]).text for ranked in timed):
             report.legend.append(metric.legend)
     if not result.complete:
-        report.caveats.append("the run was interrupted; `perfkit run --resume` finishes it")
+        report.caveats.append("the run was interrupted, so some rows have few blocks or none")
     if result.settings.smoke:
         report.caveats.append("a smoke run checks that every row works; its times mean little")
     if details:

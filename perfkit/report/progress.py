@@ -14,6 +14,7 @@ from rich.text import Text
 
 from perfkit.measure.progress import Observer, Position
 from perfkit.report.model import printable
+from perfkit.results.masking import mask_message
 
 _LOG_EVERY = 10.0
 
@@ -48,7 +49,7 @@ def _time_left(position: Position) -> str:
 
 class _Messages(Observer):
     def say(self, message: str) -> None:
-        print(printable(message), file=sys.stderr, flush=True)
+        print(printable(mask_message(message)), file=sys.stderr, flush=True)
 
 
 class _NotebookBar(_Messages):
@@ -87,7 +88,7 @@ class _Bar(Observer):
         self._done = 0.0
 
     def say(self, message: str) -> None:
-        self._bar.console.print(Text(printable(message)))
+        self._bar.console.print(Text(printable(mask_message(message))))
 
     def advance(self, position: Position) -> None:
         if position.remaining:

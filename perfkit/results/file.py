@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from perfkit._files import write_atomically
-from perfkit.results.masking import mask, mask_document
+from perfkit.results.masking import mask_document
 from perfkit.results.model import Result, Status
 from perfkit.results.plan import Plan
 from perfkit.results.validation import Malformed, check_times
@@ -50,7 +50,7 @@ def to_document(result: Result) -> dict[str, Any]:
             if warmups := process.pop("warmups"):
                 run["warmups"] = [[loops, value] for value in warmups]
             runs.append(run)
-        benchmarks.append({"metadata": {"name": mask(row.name)}, "runs": runs})
+        benchmarks.append({"metadata": {"name": f"{stored['case']}/{stored['candidate']}"}, "runs": runs})
     return {
         "version": "1.0",
         "metadata": metadata | {"unit": "second"},

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from perfkit._errors import PerfkitError
 from perfkit._files import read_text
 from perfkit.results import file, unsupported
+from perfkit.results.masking import mask_name
 from perfkit.results.model import Result
 from perfkit.results.parsing import documents
 from perfkit.results.readers import (
@@ -85,11 +86,20 @@ def collection_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _mask_names(result: Result) -> None:
+    """Give the rows the names that a new run gives them, so that they match and stay apart in a report."""
+    for row in result.rows:
+        row.case, row.candidate, row.benchmark = mask_name((row.case, row.candidate, row.benchmark))
+        row.params = mask_name(row.params)
+    result.blocks = {mask_name(case): blocks for case, blocks in result.blocks.items()}
+
+
 def _read(tool: str, document: dict[str, Any], path: str) -> Result:
     try:
         result: Result = _READERS[tool].read(document)
         if tool != "perfkit":
             common.tell_twins_apart(result.rows)
+        _mask_names(result)
     except Malformed as error:
         raise PerfkitError(f"{path}: {error}") from None
     except ValidationError as error:

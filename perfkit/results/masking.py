@@ -1,109 +1,126 @@
 """Masking secrets in text that leaves perfkit, and taking them from the environment when that text is run again.
 
-A secret is found by what stands before it, such as `API_TOKEN=` or `https://user:`, or by its value, if the
-environment or the suite has shown that value to be a secret. Masking a text twice changes nothing more.
+`mask` is for text that is stored or that names something. It hides what a name such as `API_TOKEN` marks as a secret.
+`mask_message` is for errors and logs, which may quote anything. It also hides the value of every other variable.
+Masking a text twice changes nothing more.
 """
 
-import contextlib
 import functools
 import hashlib
 import json
 import os
 import re
-import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
+from urllib.parse import quote, unquote
 
 from perfkit._errors import PerfkitError
+from perfkit.results.secret_names import MASK, find_secrets, is_placeholder, is_secret_variable, looks_random
 
 T = TypeVar("T")
 
-_SECRET_NAME = re.compile(
-    r"(?i:(^|[_.-])(token|secrets?|[a-z]*passw(or)?d|passphrase|credentials?|authorization"
-    r"|(api|access|private)[_-]?key)([_.-]|$))"
-    r"|[a-z](Token|Secret|Password)$"
-    r"|_(KEY|PASS|PWD|PAT|AUTH)$"  # in lower case these are ordinary words, as in `sort_key` and `one_pass`
-)
-_NAMES_A_FILE = re.compile(r"(?i)[_-](file|path|dir)$")
-_NO_SECRET = re.compile(
-    r"<[^<>]*>"  # a mask, or a tokeniser's marker such as <pad>
-    r"|\$\w+|\$?\{\w+\S*|\$\(.*|%\w+%"  # a variable that a shell or a template fills in
-    r"|os\.\w+[(\[].*|\[\w+\]| .*"  # code, or a marker such as [CLS]
-    r"|(?i:true|false|none|yes|no|on|off|\d{1,3})"  # a switch
+_LEAST_LENGTH = 8
+# These variables describe the terminal, the tools or the job, and messages need their values.
+_HARMLESS = re.compile(
+    r"LANG(UAGE)?|LC_\w+|(COLOR)?TERM|TZ|CC|CXX|(C|CPP|CXX|LD)FLAGS|PYTEST_CURRENT_TEST|ASV_PROJECT"
+    r"|CONDA_DEFAULT_ENV|VIRTUAL_ENV_PROMPT|PERFKIT_(SUITE|BASE|K|TAGS|FLAGS|BUILD|IMPORT_PATH)"
+    r"|GITHUB_(SHA|REF|REF_NAME|(HEAD|BASE)_REF|REPOSITORY|WORKFLOW|JOB)|CI_(PROJECT|JOB)_NAME|CI_\w+_(SHA|BRANCH|REF_NAME)"
 )
 # Masking every `true`, `512` or `postgres` would garble a report. These are masked only beside their names.
 _COMMONPLACE = re.compile(r".{0,5}|[A-Za-z]{0,8}|[\d.]{0,8}", re.DOTALL)
-
-_QUOTED = r"""(?P<quote>(?P<long>"{3}|'{3})|\\?["'])(?P<quoted>(?:(?s:\\.)|(?(long)[^\\]|[^\\\n]))*?)(?P=quote)"""
-_WORD = r"""(?P<word>[^\s"'&;|]*[^\s"'&;|,)\]}\\])"""
-_VALUE = f"(?:{_QUOTED}|{_WORD})"
-_OPTIONS = (
-    re.compile(rf"(?<![\w-])--(?P<name>[\w-]+)(?:=| +(?!-)){_VALUE}"),  # --password x
-    re.compile(rf"[?&](?P<name>[\w-]+)={_VALUE}"),  # ?access_token=x
-    re.compile(rf"(?P<name>(?i:authorization)): *(?:Bearer|Basic|token) +{_VALUE}"),
-)
-_VARIABLES = (  # in the shell, and in TOML or Python
-    re.compile(rf"\b(?P<name>\w+)=(?!=){_VALUE}"),
-    re.compile(rf"""\b(?P<name>\w+)(?:\\?["']?]? *=|\\?["']:) *(?:{_QUOTED}|(?P<word>\d{{6,}}))"""),
-)
-_WORTH_A_LOOK = re.compile("(?i)token|secret|pass|credential|key|pwd|_pat|auth")
+_PATH = re.compile(r"(~|\.{0,2})/(?!/)[^=?]*|[A-Za-z]:[\\/].*")
 _URL = re.compile(r"""(?<![\w+])(?P<scheme>[\w+]+://)(?P<credentials>[^\s/"']+)@(?P<host>[\w.-]*)""")
+_LONG_WORD = re.compile(rf"{MASK.pattern}|[\w-]{{{_LEAST_LENGTH},}}")
 _CREDENTIALS = "<credentials>"
 _MASKED_VALUE = re.compile(r'("?)<secret:(\w+)>')
+# The keys of a result or a report whose values name a row, or a part of one.
+_NAMING_KEYS = ("case", "candidate", "benchmark", "params", "arms", "reference")
 
-# The name of each secret, by its value.
-_in_environment: dict[str, str] = {}
-_declared: dict[str, str] = {}
-
-
-def is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _NAMES_A_FILE.search(name)
+# The label of each value: those that a name marks as secrets, and those of all other variables.
+_secrets: dict[str, str] = {}
+_variables: dict[str, str] = {}
+_originals: dict[str, str] = {}  # of each masked name
 
 
 def learn(text: str = "") -> None:
-    """Remember the secrets of the environment, and those in a suite or a command, for wherever they turn up."""
-    _in_environment.clear()
-    _in_environment.update({value: name for name, value in os.environ.items() if is_secret(name)})
-    with contextlib.suppress(tomllib.TOMLDecodeError, AttributeError):
-        for candidate in tomllib.loads(text).get("candidates", {}).values():
-            _declared.update({str(value): name for name, value in candidate.get("env", {}).items() if is_secret(name)})
-    _declared.update(_mask_assignments(text)[1])
-    for url in _URL.finditer("\n".join([text, *os.environ.values()])):
-        if password := _password(url):
-            _declared.setdefault(password, "PASSWORD")
+    """Remember the values of the environment, and the secrets in a suite or a command, for wherever they turn up."""
+    learn_variables(os.environ)
+    _learn_from(text)
+
+
+def learn_variables(variables: Mapping[str, str]) -> None:
+    for name, value in variables.items():
+        label = re.sub(r"\W", "_", name)
+        if is_secret_variable(name, value):
+            _secrets[value] = label
+        elif len(value) >= _LEAST_LENGTH and value not in _variables:
+            _learn_from(value)
+            if not _HARMLESS.fullmatch(name) and not _is_path(value):
+                _variables[value] = label
+
+
+def _learn_from(text: str) -> None:
+    for value, label in _mask_by_name(text)[1].items():
+        _secrets.setdefault(value, label)
+    for password in filter(None, map(_password, _URL.finditer(text))):
+        _secrets.setdefault(password, "PASSWORD")
+
+
+def _is_path(value: str) -> bool:
+    return all(_PATH.fullmatch(part) or os.path.exists(part) for part in value.split(os.pathsep) if part)
 
 
 def mask(text: str) -> str:
-    text = _mask_values(_mask_assignments(text)[0], _in_environment)
-    return _mask_values(_mask_urls(text) if "@" in text else text, _declared)
+    text = _mask_by_name(text)[0]
+    return _mask_values(_mask_urls(text) if "@" in text else text, _secrets, is_skipped=_COMMONPLACE.fullmatch)
 
 
-def mask_document(document: Any) -> Any:
-    """The same for every string in JSON data."""
-    return _map_strings(document, functools.cache(mask))
+def mask_message(text: str) -> str:
+    labels = _variables | _secrets
+
+    def part_of_a_value(word: re.Match[str]) -> str:
+        """A library may quote only the path of a URL, and a long message is cut short."""
+        owners = (label for value, label in labels.items() if word[0] in value)
+        label = next(owners, None) if not MASK.fullmatch(word[0]) and looks_random(word[0]) else None
+        return f"<secret:{label}>" if label else word[0]
+
+    text = _mask_values(text, labels, is_skipped=lambda spelling: len(spelling) < _LEAST_LENGTH)
+    return _LONG_WORD.sub(part_of_a_value, mask(text))
 
 
 def mask_name(name: T) -> T:
-    """For a case's name or parameters. A short tag keeps apart those that differ only in what is masked."""
+    """Mask a row's name or parameters. A short tag keeps apart those that differ only in what is masked."""
+    return cast(T, _map_strings(name, _tagged, _tagged))
 
-    def tagged(text: str) -> str:
-        masked = mask(text)
-        return text if masked == text else f"{masked} #{hashlib.sha256(ascii(text).encode()).hexdigest()[:4]}"
 
-    return cast(T, _map_strings(name, tagged))
+def _tagged(name: str) -> str:
+    if (masked := mask(name)) == name:
+        return name
+    digest = hashlib.sha256(ascii(name).encode()).hexdigest()
+    options = (f"{masked} #{digest[:length]}" for length in (4, 8, 64))
+    return next(option for option in options if _originals.setdefault(option, name) == name)
+
+
+def mask_document(document: Any) -> Any:
+    """Mask every string in JSON data."""
+    return _map_strings(document, functools.cache(mask), functools.cache(_tagged))
+
+
+def is_masked(text: str) -> bool:
+    return bool(MASK.search(mask(text)))
 
 
 def restore(masked: Any) -> Any:
-    """A stored command, suite text or other JSON data with its secrets, or an error that says which to provide."""
+    """Return a stored command, suite text or other JSON data with its secrets, or say which ones to provide."""
     lacking: dict[str, None] = {}
     urls = {url["host"]: url for url in _URL.finditer("\n".join(os.environ.values())) if _password(url)}
 
     def value(match: re.Match[str]) -> str:
-        quote, name = match.groups()
+        opening_quote, name = match.groups()
         if name not in os.environ:
             lacking[name] = None
             return match[0]
-        return json.dumps(os.environ[name], ensure_ascii=False)[:-1] if quote else os.environ[name]
+        return json.dumps(os.environ[name], ensure_ascii=False)[:-1] if opening_quote else os.environ[name]
 
     def credentials(url: re.Match[str]) -> str:
         if url["credentials"] != _CREDENTIALS:
@@ -113,7 +130,10 @@ def restore(masked: Any) -> Any:
             return url[0]
         return f"{url['scheme']}{urls[url['host']]['credentials']}@{url['host']}"
 
-    restored = _map_strings(masked, lambda text: _MASKED_VALUE.sub(value, _URL.sub(credentials, text)))
+    def unmask(text: str) -> str:
+        return _MASKED_VALUE.sub(value, _URL.sub(credentials, text))
+
+    restored = _map_strings(masked, unmask, unmask)
     if lacking:
         raise PerfkitError(
             "the result was stored without its secrets, and the environment lacks them", f"set {' and '.join(lacking)}"
@@ -125,7 +145,7 @@ def _password(url: re.Match[str]) -> str | None:
     """Over HTTP a user name alone is often a token. Elsewhere, as in ssh://git@host, it is only a name."""
     user, colon, password = url["credentials"].partition(":")
     secret = password or (user if colon or "http" in url["scheme"] else "")
-    return secret if secret and not any(map(_NO_SECRET.fullmatch, (secret, url["credentials"]))) else None
+    return secret if secret and not any(map(is_placeholder, (secret, url["credentials"]))) else None
 
 
 def _mask_urls(text: str) -> str:
@@ -144,46 +164,53 @@ def _mask_urls(text: str) -> str:
     return _URL.sub(masked, text)
 
 
-def _mask_assignments(text: str) -> tuple[str, dict[str, str]]:
-    """The masked text, and the name that each value got. A second value of one name is NAME_2."""
-    found: dict[str, str] = {}
-    for pattern in (*_OPTIONS, *_VARIABLES) if _WORTH_A_LOOK.search(text) else ():
-        position = 0
-        while match := pattern.search(text, position):
-            name, part = match["name"], "quoted" if match["quote"] else "word"
-            value, position = match[part], match.end("name")
-            # In a snippet, `token` or `password` is more likely what the benchmark works on.
-            counts = pattern in _OPTIONS or name.isupper() or name in _declared.values()
-            if counts and is_secret(name) and value and not _NO_SECRET.fullmatch(value):
-                name = name.upper().replace("-", "_") if pattern in _OPTIONS else name
-                taken = sum(other == name or other.rpartition("_")[0] == name for other in found.values())
-                label = found.setdefault(value, f"{name}_{taken + 1}" if taken else name)
-                text = f"{text[: match.start(part)]}<secret:{label}>{text[match.end(part) :]}"
-    return text, found
+def _mask_by_name(text: str) -> tuple[str, dict[str, str]]:
+    """Return the masked text, and the label that each value got. A second value of one name is NAME_2."""
+    labels: dict[str, str] = {}
+    parts, position = [], 0
+    for name, value, start in find_secrets(text):
+        name = name if name in _secrets.values() else name.upper().replace("-", "_")
+        taken = sum(other == name or other.rpartition("_")[0] == name for other in labels.values())
+        label = labels.setdefault(value, f"{name}_{taken + 1}" if taken else name)
+        parts += [text[position:start], f"<secret:{label}>"]
+        position = start + len(value)
+    return "".join([*parts, text[position:]]), labels
 
 
-def _mask_values(text: str, names: dict[str, str]) -> str:
-    """Logs are written a line at a time, so each line of a key counts. Longer values go first."""
-    for value in sorted(names, key=len, reverse=True):
-        for piece in _pieces(value):
-            text = text.replace(piece, f"<secret:{names[value]}>")
-    return text
+def _mask_values(text: str, labels: Mapping[str, str], is_skipped: Callable[[str], object]) -> str:
+    found = {
+        spelling: label
+        for value, label in labels.items()
+        for spelling in _spellings(value)
+        if spelling in text and not is_skipped(spelling)
+    }
+    if not found:
+        return text
+    # One pass, with the longest first, so that no mask is put inside another.
+    pattern = "|".join([MASK.pattern, *map(re.escape, sorted(found, key=len, reverse=True))])
+    return re.sub(pattern, lambda match: f"<secret:{found[match[0]]}>" if match[0] in found else match[0], text)
 
 
 @functools.cache
-def _pieces(value: str) -> list[str]:
-    spellings = dict.fromkeys([value, repr(value)[1:-1], *value.splitlines()])
-    return [piece for piece in spellings if not _COMMONPLACE.fullmatch(piece.strip())]
+def _spellings(value: str) -> set[str]:
+    """Return the forms in which a message may quote `value`. Logs are written a line at a time, so each line counts."""
+    encoded = value.encode(errors="replace")
+    escaped = repr(value)[1:-1], repr(encoded)[2:-1], json.dumps(value)[1:-1], quote(encoded, safe=""), unquote(value)
+    return {spelling.strip() for spelling in (value, *escaped, " ".join(value.split()), *value.splitlines())}
 
 
-def _map_strings(data: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(data: Any, change: Callable[[str], str], change_name: Callable[[str], str]) -> Any:
     if isinstance(data, str):
         return change(data) if type(data) is str else data  # not an enum
-    if isinstance(data, dict):  # a key that is a plain word belongs to the format
-        keys = (change(key) if isinstance(key, str) and not key.isidentifier() else key for key in data)
-        return {key: _map_strings(value, change) for key, value in zip(keys, data.values(), strict=True)}
+    if isinstance(data, dict):
+        # A key that is a plain word belongs to the format.
+        keys = (change_name(key) if isinstance(key, str) and not key.isidentifier() else key for key in data)
+        return {
+            key: _map_strings(value, change_name if key in _NAMING_KEYS else change, change_name)
+            for key, value in zip(keys, data.values(), strict=True)
+        }
     if isinstance(data, list | tuple) and data and not isinstance(data[0], float):  # samples are many
-        return type(data)(_map_strings(item, change) for item in data)
+        return type(data)(_map_strings(item, change, change_name) for item in data)
     return data
 
 

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 from perfkit.results.plan import Plan
+from perfkit.settings import Recipe, Settings
 from perfkit.stats.summary import Summary, summarise
 from perfkit.worker.metrics import METRICS, TIME
 
@@ -196,36 +197,6 @@ class Block:
     control_floors: dict[str, float] = field(default_factory=dict)  # the seconds of each one's fastest sample
 
 
-@dataclass(frozen=True, slots=True)
-class Selection:
-    patterns: tuple[str, ...] = ()
-    candidates: tuple[str, ...] = ()
-    tags: tuple[str, ...] = ()
-    params: dict[str, list[str]] = field(default_factory=dict)
-    shard: tuple[int, int] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Settings:
-    """What the command line asked for. None leaves the choice to the suite, and then to perfkit."""
-
-    selection: Selection = field(default_factory=Selection)
-    cpus: tuple[int, ...] | None = None
-    threads: int | None = None
-    warmups: int | None = None
-    warmup_time: float | None = None
-    blocks: int | None = None
-    rounds: int | None = None
-    budget: float | None = None
-    timeout: float | None = None
-    threshold: float | None = None
-    smoke: bool = False
-    seed: int | None = None  # of the schedule, and of the inputs of an audit
-    soak: float | None = None
-    jobs: int = 1
-    audit: bool = False
-
-
 @dataclass(slots=True)
 class SuiteRecord:
     name: str = ""
@@ -294,6 +265,10 @@ class Result:
     usual_controls: dict[str, float] = field(default_factory=dict)  # their floors in earlier runs on this machine
     roofs: list[Roof] = field(default_factory=list)
     pyperf_metadata: dict[str, int | float | str] = field(default_factory=dict)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.build, self.no_build, False, self.isolated, self.import_paths, self.shared)
 
     def add_note(self, code: str, message: str) -> None:
         if (note := Note(code, message)) not in self.notes:

@@ -46,5 +46,20 @@ class Scrubber:
         return text.encode(errors="replace").decode()
 
 
+def has_placeholder(text: str) -> bool:
+    """Return whether a secret or a name was taken out of `text`, or would be when it is shown."""
+    return masking.is_masked(text) or bool(re.search("<(python|host|user)>", text))
+
+
+def public_path(path: Path) -> str:
+    """Return a name for `path` that opens it from the current folder, and does not say who the user is."""
+    scrub, absolute = Scrubber(), os.path.abspath(path)
+    with contextlib.suppress(ValueError):  # on Windows it may lie on another drive
+        relative = Path(os.path.relpath(absolute)).as_posix()
+        if not relative.startswith("../") or scrub(relative) == relative:
+            return relative
+    return scrub(absolute)
+
+
 def public_pyperf_metadata(metadata: dict[str, int | float | str]) -> dict[str, int | float | str]:
     return {key: metadata[key] for key in _PYPERF_KEYS if key in metadata}

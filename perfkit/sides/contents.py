@@ -8,8 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from perfkit._cache import OWN_MARK
-from perfkit._files import LOCK_SUFFIX
+from perfkit._files import LOCK_SUFFIX, OWN_MARK
 from perfkit.sides import git
 from perfkit.sides.revisions import Revision
 

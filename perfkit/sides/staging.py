@@ -17,13 +17,13 @@ from perfkit.machine.interpreters import Interpreter, examine, project_python
 from perfkit.processes.workspace import Workspace
 from perfkit.results import masking
 from perfkit.results.model import Note
+from perfkit.settings import Recipe
 from perfkit.sides import binaries, contents, git, projects, trees
 from perfkit.sides.building.commands import CommandBuilder
 from perfkit.sides.building.wheels import BUILT, LEFT_OVER, WheelBuilder
 from perfkit.sides.contents import Contents
 from perfkit.sides.environments import Environments, top_modules
 from perfkit.sides.ignored_files import IgnoredFiles
-from perfkit.sides.recipe import Recipe
 from perfkit.sides.revisions import Revision, working_root
 from perfkit.sides.side import Compiled
 from perfkit.sides.tools import BuildTimes, Tools

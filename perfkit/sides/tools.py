@@ -102,4 +102,4 @@ class ToolFailed(PerfkitError):
 
 def _read(log: Path) -> str:
     """Masked before anything is cut from it, since a cut may split a secret."""
-    return masking.mask(log.read_text(errors="replace"))
+    return masking.mask_message(log.read_text(errors="replace"))

@@ -14,6 +14,7 @@ from typing import Any
 import tomli_w
 
 from perfkit._errors import PerfkitError
+from perfkit.results.masking import mask_name
 from perfkit.suite import sending
 from perfkit.suite.loading import read_suite
 from perfkit.suite.model import Site, Suite
@@ -152,6 +153,7 @@ def _named(candidates: Sequence[Code] | Mapping[str, Code]) -> dict[str, Code]:
     for code in candidates:
         label = code if isinstance(code, str) else getattr(code, "__name__", type(code).__name__).strip("<>")
         label = " ".join(label.strip().replace("\n", "; ").split()) or "(empty)"
+        label = mask_name("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in label))
         named[_unused(label, named)] = code
     return named
 

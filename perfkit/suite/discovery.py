@@ -14,6 +14,7 @@ from pathlib import Path
 
 from perfkit._errors import PerfkitError
 from perfkit.processes.workspace import Workspace
+from perfkit.results.masking import mask_message
 from perfkit.suite.model import Benchmark, Candidate, Entry, Site
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.worker import protocol
@@ -76,7 +77,7 @@ def _benchmark(kind: str, target: str, timeout: float | None, env: dict[str, str
         update={"params": [found.params], "timeout": found.timeout or timeout, "tags": list(found.tags)}
     )
     program = protocol.Program(kind, Discovered(target, found), shared=f"{kind}: {found.module}")
-    title = f"cannot be imported: {found.error}" if found.error else found.title
+    title = f"cannot be imported: {mask_message(found.error)}" if found.error else found.title
     candidate = Candidate("python", env=_HASH_SEED | env if found.needs_hash_seed else env)
     return Benchmark(found.name, table, None, None, (Entry(candidate, program),), title, bool(found.error))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit._files import read_text
+from perfkit.results import masking
 from perfkit.suite.asv_project import project_of
 from perfkit.suite.discovery import Variables, discover
 from perfkit.suite.helpers import files_under, hashes, is_searched
@@ -93,6 +94,9 @@ def load(origin: str, start: Path) -> Suite:
         top = top.parent
     target = path.relative_to(top).as_posix()
     variables = _variables(config)
+    for variable, values in variables.items():
+        for value in values:
+            masking.learn_variables({variable: str(value)})
     if kind == "asv":  # the worker adds those that differ from side to side
         folder = os.path.relpath(project.config_folder or top, top)
         variables |= {"ASV_PROJECT": [config.get("project") or path.stem], "ASV_CONF_DIR": [folder]}

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from perfkit._cache import OWN_MARK
 from perfkit._errors import suggest
+from perfkit._files import OWN_MARK
 from perfkit.suite.source import Source
 
 _NEVER_HELPERS = ("__pycache__", "perfkit-results", "node_modules")

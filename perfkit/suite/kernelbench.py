@@ -13,6 +13,7 @@ import psutil
 from perfkit._errors import PerfkitError
 from perfkit._files import read_text
 from perfkit.machine.nvml import list_gpus
+from perfkit.results.privacy import public_path
 from perfkit.suite.model import Benchmark, Candidate, Entry, Suite
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.source import Source
@@ -38,16 +39,10 @@ def load(origin: str, solutions: Sequence[str]) -> Suite:
         matched = {target: [file for path in given for file in _files(path)]}
     device = "cuda" if list_gpus() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") else "cpu"
     benchmarks = tuple(_benchmark(task, files, device, is_wanted=not given) for task, files in matched.items())
-    text = PREFIX + "\n".join(map(_public, [target, *given]))
+    text = PREFIX + "\n".join(map(public_path, [target, *given]))
     source = Source(PREFIX + target.name, text)
     name = target.resolve().stem
     return Suite(name, text.partition("\n")[0], source, Path.cwd(), {}, None, collect=lambda *_: benchmarks)
-
-
-def _public(path: Path) -> str:
-    """A result stores this, and a path outside this folder may name its user."""
-    path = Path(os.path.abspath(path))
-    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name
 
 
 def _files(path: Path) -> list[Path]:

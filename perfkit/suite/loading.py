@@ -1,5 +1,6 @@
 """Finding a suite, and turning its text into benchmarks. Nothing here runs the suite's code."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit._files import read_text
+from perfkit.results import masking
 from perfkit.suite import existing, kernelbench
 from perfkit.suite.benchmarks import BenchmarkResolver
 from perfkit.suite.candidates import Candidates
@@ -30,7 +32,9 @@ def bundled_suites() -> dict[str, Path]:
 
 def load_suite(name: str | Path | None, solutions: Sequence[str] = ()) -> Suite:
     """By path, by bundled name, or by default `perfkit.toml`, or else the project's asv benchmarks."""
+    masking.learn()
     origin = DEFAULT_SUITE if name is None else str(name)
+    origin = re.sub(r"^(\w+:)?(~/.*)", lambda path: (path[1] or "") + os.path.expanduser(path[2]), origin)
     if origin.startswith(kernelbench.PREFIX):
         return kernelbench.load(origin, solutions)
     if solutions:
@@ -63,12 +67,15 @@ def parse_suite(text: str, filename: str, folder: Path, origin: str) -> Suite:
 
 def read_suite(source: Source, folder: Path, origin: str) -> Suite:
     filename = source.name
+    masking.learn(source.text)
     try:
         table = SuiteTable.model_validate(source.parse())
     except ValidationError as error:
         raise PerfkitError("\n".join(_explain(source, e) for e in error.errors()[:_MAX_REPORTED])) from None
     if not table.benchmarks:
         raise PerfkitError(f"{filename}: has no benchmarks", "add a [benchmarks.NAME] table with a `run` key")
+    for candidate in table.candidates.values():
+        masking.learn_variables(candidate.env)
     candidates = Candidates(table, source)
     tables = (table.defaults, *table.benchmarks.values())
     run_keys = {name for benchmark in tables for name in (*benchmark.run, *benchmark.command)}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from perfkit._quantities import spell
 from perfkit.machine.interpreters import project_python
 from perfkit.results.masking import mask_name
 from perfkit.suite.schema import BenchmarkTable
@@ -119,17 +120,6 @@ class Case:
     def name(self) -> str:
         listed = ",".join(f"{name}={spell(value)}" for name, value in self.params.items())
         return mask_name(f"{self.benchmark.name}[{listed}]" if listed else self.benchmark.name)
-
-
-def spell(value: Any) -> str:
-    """A parameter's value as it stands in a case's name, always on one line."""
-    if isinstance(value, str):
-        return value if value.isprintable() else json.dumps(value)[1:-1]
-    if isinstance(value, list):
-        return f"[{','.join(map(spell, value))}]"
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{spell(name)}={spell(item)}" for name, item in value.items()) + "}"
-    return str(value).lower()
 
 
 _SET_BY_PERFKIT = ("PYTHONHASHSEED", "ASV_PROJECT", "ASV_CONF_DIR")

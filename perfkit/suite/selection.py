@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from perfkit._errors import PerfkitError, suggest
-from perfkit.results.model import Selection
+from perfkit._quantities import spell
 from perfkit.results.patterns import matching_names
+from perfkit.settings import Selection
 from perfkit.suite.benchmarks import CONDITION_NAMES
-from perfkit.suite.model import Benchmark, Case, Entry, Suite, spell
+from perfkit.suite.model import Benchmark, Case, Entry, Suite
 from perfkit.worker.protocol import Snippet
 
 MAX_CASES = 20_000

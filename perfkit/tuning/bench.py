@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from perfkit._errors import PerfkitError
 from perfkit.measure.one_side import measure_unsaved
 from perfkit.measure.progress import Observer
-from perfkit.results.model import Result, Row, Selection, Settings
+from perfkit.results.model import Result, Row
+from perfkit.settings import Selection, Settings
 from perfkit.suite.model import Case, Suite
 from perfkit.suite.selection import case_at, select
 from perfkit.tuning.operations import Params

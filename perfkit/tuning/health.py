@@ -5,7 +5,8 @@ from pathlib import Path
 
 from perfkit.measure.one_side import measure_unsaved
 from perfkit.measure.progress import Observer
-from perfkit.results.model import Result, Row, Selection, Settings, Status
+from perfkit.results.model import Result, Row, Status
+from perfkit.settings import Selection, Settings
 from perfkit.suite.loading import parse_suite
 from perfkit.suite.selection import select
 from perfkit.tuning.model import ABSENT, HEALTHY

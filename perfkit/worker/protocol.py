@@ -150,6 +150,9 @@ class Loaded(Message):
     not_found: Sequence[str] = ()  # the project's modules and libraries that could not be loaded
 
 
+OWN_WRITE_FAILED = "own-write-failed"  # a failure's code that ends the run, since no benchmark is to blame
+
+
 class Failure(Message):
     """Any request may be answered with this, which ends the row."""
 
@@ -157,7 +160,8 @@ class Failure(Message):
     message: str
     traceback: str | None
     loaded: Loaded
-    code: str | None = None  # of its note, if the status does not say enough
+    code: str | None  # of its note, if the status does not say enough
+    environment: dict[str, str]  # the message may quote a variable that the benchmark set, as from a .env file
 
 
 class Inputs(Message):

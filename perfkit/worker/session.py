@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,11 @@ from .channel import Channel
 from .observing import probes
 from .observing.first_call import FirstCall
 from .observing.looking import look
-from .protocol import Failure, Loaded, Open, Place, R, Request, Reset, SetUp, Share, TearDown
+from .protocol import OWN_WRITE_FAILED, Failure, Loaded, Open, Place, R, Request, Reset, SetUp, Share, TearDown
 from .timing import clock, heap
 from .timing.pyperf_runner import Abandoned, Sampler
 from .timing.timers import AWAIT, Finish, WallTimer, events, make_timer
+from .tracebacks import CannotWrite
 from .tracing import imports
 from .tracing.footprints import Tracer
 from .workloads import Workload, Wrong, loop_over, open_workload
@@ -73,7 +75,10 @@ class Session:
         else:
             cause = error.__cause__ if isinstance(error, Wrong) else None
             message, traceback = tracebacks.describe(cause or error, self.place.suite_name)
-        return Failure(status, message, traceback, self.loaded(), error.code if isinstance(error, Absent) else None)
+        code = error.code if isinstance(error, Absent) else None
+        if isinstance(error, CannotWrite):
+            code, message = OWN_WRITE_FAILED, str(error)
+        return Failure(status, message, traceback, self.loaded(), code, dict(os.environ))
 
     def loaded(self) -> Loaded:
         return imports.loaded(self.place, self.files)

@@ -1,8 +1,10 @@
 """Pointing an error back at the suite."""
 
+import contextlib
 import linecache
 import os
 import traceback
+from collections.abc import Iterator
 
 from .protocol import Snippet
 
@@ -11,6 +13,18 @@ WORKER_FOLDER = os.path.dirname(__file__)
 _by_filename: dict[str, Snippet] = {}
 # The files of an asv or pytest suite, and the name under which each is shown.
 benchmark_files: dict[str, str] = {}
+
+
+class CannotWrite(BaseException):
+    """perfkit could not write a file of its own. No handler that is meant for a benchmark's errors catches this."""
+
+
+@contextlib.contextmanager
+def writing(path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CannotWrite(f"perfkit cannot write its own file {path}: {error.strerror or error}") from None
 
 
 def filename_for(snippet: Snippet) -> str:

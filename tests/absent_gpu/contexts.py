@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from perfkit.results.model import Selection
+from perfkit.settings import Selection
 from perfkit.suite.loading import bundled_suites, load_suite
 from perfkit.suite.selection import resolve_conditions, select
 

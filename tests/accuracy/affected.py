@@ -28,7 +28,7 @@ from perfkit.commands.recording import cases_for
 from perfkit.measure.arms import prepare_case
 from perfkit.measure.progress import Observer
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Settings
+from perfkit.settings import Settings
 from perfkit.suite.loading import load_suite
 
 from helpers.cli import commit_all, git, write

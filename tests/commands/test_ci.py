@@ -12,7 +12,8 @@ from perfkit import _files
 from perfkit.commands.ci import find_base
 from perfkit.results import file
 from perfkit.results.loading import load
-from perfkit.results.model import Recording, Selection, Settings
+from perfkit.results.model import Recording
+from perfkit.settings import Selection, Settings
 
 from helpers.cli import REPOSITORY, codes, commit_all, git, measure, perfkit, said, start_perfkit, wait_until, write
 from helpers.projects import SUITE, project

@@ -15,7 +15,8 @@ from perfkit.judge.comparison import compare
 from perfkit.report.pages import comparison_page, result_page
 from perfkit.results import file
 from perfkit.results.loading import load
-from perfkit.results.model import Note, Selection, Status
+from perfkit.results.model import Note, Status
+from perfkit.settings import Selection
 from perfkit.suite.loading import parse_suite
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.selection import select

@@ -22,7 +22,7 @@ HERE = Path(__file__).resolve().parent
 REPOSITORY = HERE.parents[1]
 sys.path.insert(0, str(REPOSITORY))
 
-from perfkit.results.model import Selection  # noqa: E402
+from perfkit.settings import Selection  # noqa: E402
 from perfkit.suite.loading import bundled_suites, load_suite  # noqa: E402
 from perfkit.suite.selection import resolve_conditions, select  # noqa: E402
 

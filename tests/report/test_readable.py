@@ -7,7 +7,8 @@ import pytest
 from rich.cells import cell_len
 
 from perfkit.results import file
-from perfkit.results.model import Note, Reading, Settings
+from perfkit.results.model import Note, Reading
+from perfkit.settings import Settings
 
 from helpers.cli import codes, perfkit
 from helpers.files import QUIET, compared

@@ -295,7 +295,7 @@ def test_ordinary_variety_reads_like_a_clean_result(variant, monkeypatch):
 
 @pytest.mark.parametrize("variant", VARIETY)
 def test_ordinary_variety_reads_like_a_clean_suite(variant):
-    from perfkit.results.model import Selection
+    from perfkit.settings import Selection
     from perfkit.suite.loading import load_suite
     from perfkit.suite.selection import select
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import random
+import string
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from perfkit import PerfkitError
 from perfkit.results import file, masking
 from perfkit.results.loading import load
-from perfkit.results.model import Selection
+from perfkit.settings import Selection
 from perfkit.suite.loading import load_suite
 from perfkit.suite.model import definition_hash
 from perfkit.suite.selection import select
@@ -37,8 +39,8 @@ run = "raise OSError(os.environ['hf_token'], os.environ['DB'], os.environ.get('J
 
 @pytest.fixture(autouse=True)
 def fresh_memory(monkeypatch):
-    monkeypatch.setattr(masking, "_declared", {})
-    monkeypatch.setattr(masking, "_in_environment", {})
+    for table in ("_secrets", "_variables", "_originals"):
+        monkeypatch.setattr(masking, table, {})
 
 
 @pytest.mark.parametrize(
@@ -55,6 +57,15 @@ def fresh_memory(monkeypatch):
         ("setup = \"os.environ['DB_PASS'] = 'x'\"", "setup = \"os.environ['DB_PASS'] = '<secret:DB_PASS>'\""),
         ('"SSH_PRIVATE_KEY" = """a\nb"""', '"SSH_PRIVATE_KEY" = """<secret:SSH_PRIVATE_KEY>"""'),
         ('setup = "env[\\"A_TOKEN\\"] = \\"x\\"; f(B_TOKEN=abc)"', 'setup = "env[\\"A_TOKEN\\"] = \\"<secret:A_TOKEN>\\"; f(B_TOKEN=<secret:B_TOKEN>)"'),
+        ('get(headers={"Authorization": "Bearer abc"})', 'get(headers={"Authorization": "Bearer <secret:AUTHORIZATION>"})'),
+        ('command = ["up", "--token", "abc", "--verbose"]', 'command = ["up", "--token", "<secret:TOKEN>", "--verbose"]'),
+        ("host=db user=me password=swordfish", "host=db user=me password=<secret:PASSWORD>"),
+        ("Server=db;Pwd=swordfish;AccountKey=a+b/c==", "Server=db;Pwd=<secret:PWD>;AccountKey=<secret:ACCOUNTKEY>"),
+        ('Client(api_key="abc", clientSecret=b"def")', 'Client(api_key="<secret:API_KEY>", clientSecret=b"<secret:CLIENTSECRET>")'),
+        ('params.openai_key = ["sk-4f9a1c77", "sk-5a0b2d88"]', 'params.openai_key = ["<secret:OPENAI_KEY>", "<secret:OPENAI_KEY_2>"]'),
+        ('add_header("X-Auth-Token", "4f9a1c77e2")', 'add_header("X-Auth-Token", "<secret:X_AUTH_TOKEN>")'),
+        ('login(user, password=typed)\nlex(token="number", sort_key="created_at")\ncolumns = ["password", "username"]', None),
+        ("invalid password: please try again; the token expired", None),
         ('f(API_KEY=os.environ["X"], EOS_TOKEN=2)\nUSE_AUTH = "true"', None),
         ('TOKENIZERS_PARALLELISM = "false"\nMAX_TOKENS=5 KEYBOARD=us PWD=/a TOKEN_FILE=/b', None),
         ('inputs.token = "lexer.next()"\nrun.two_pass = "f(key=\'a\')"\nPAD_TOKEN = 0\nCLS_TOKEN = "[CLS]"', None),
@@ -85,7 +96,7 @@ def test_a_suites_secrets_reach_its_rows_and_nothing_else(monkeypatch):
     interrupted = load("result.json")
     interrupted.complete = False
     file.save(interrupted, Path("cut.json"))
-    masking._declared.clear()
+    masking._secrets.clear()
     assert perfkit("run", "--resume", "-o", "cut.json").code == 1
     assert (load("cut.json").complete, load("cut.json").rows[0].processes) == (True, works.processes)
 
@@ -110,7 +121,7 @@ def test_a_build_commands_secrets_stay_out_of_every_file_and_log(monkeypatch):
     outcomes = [perfkit("ci", "--base", "main", "--smoke", "-o", "../ok", "--build", build)]
     outcomes.append(perfkit("ci", "--base", "main", "--build", f"{build}; echo got $A_TOKEN; false"))
     assert "got <secret:A_TOKEN>" in outcomes[1].err
-    texts = [path.read_text() for path in (summary, *Path("../ok").iterdir())] + [o.out + o.err for o in outcomes]
+    texts = [path.read_text() for path in (summary, *Path("../ok").glob("[!.]*"))] + [o.out + o.err for o in outcomes]
     assert (len(texts), [text for text in texts if "s3cr3t" in text]) == (8, [])
     stored = load("../ok/new.json").build
     with pytest.raises(PerfkitError, match=r"set .*@example\.org and A_TOKEN"):
@@ -131,3 +142,76 @@ def test_an_older_result_that_holds_a_secret_is_shown_and_merged_without_it():
     assert [("example.org" in text, "s3cr3t" in text) for text in (*shown, Path("new.json").read_text())] == [
         (True, False)
     ] * 5
+
+
+@pytest.mark.parametrize(
+    ("message", "masked"),
+    [
+        ("cannot post to https://chat.invalid/hooks/T01/x7Kq2mZp9LwB", "cannot post to <secret:NOTIFY>"),
+        ("too many retries with url: /hooks/T01/x7Kq2mZp9LwB", "too many retries with url: /hooks/T01/<secret:NOTIFY>"),
+        ("cut short at /x7Kq2mZp9", "cut short at /<secret:NOTIFY>"),
+        ("b'open sesame' was refused", "b'<secret:GREETING>' was refused"),
+        ("no file /data/sets/large in en_GB.UTF-8 on seven", None),
+    ],
+)  # fmt: skip
+def test_a_message_loses_every_long_variable_but_for_paths_and_harmless_ones(message, masked):
+    masking.learn_variables({"NOTIFY": "https://chat.invalid/hooks/T01/x7Kq2mZp9LwB", "GREETING": "open sesame"})
+    masking.learn_variables({"DATA": "/data/sets/large", "LANG": "en_GB.UTF-8", "SHORT": "seven"})
+    assert masking.mask_message(message) == masking.mask_message(masked or message) == (masked or message)
+
+
+def test_masked_names_stay_apart_however_many_there_are():
+    names = [masking.mask_name(f"get[API_KEY=key-{number}]") for number in range(2000)]
+    assert (len(set(names)), [name for name in names if "key-" in name]) == (2000, [])
+
+
+def test_statements_that_differ_only_in_a_secret_are_saved_as_two_rows():
+    statements = [f'dict(CACHE_KEY="{value}")' for value in ("aaaaaa1", "bbbbbb2")]
+    assert perfkit("timeit", *statements, "--smoke", "-o", "saved.json").code == 0
+    assert len({row.candidate for row in load("saved.json").rows}) == 2
+    assert "aaaaaa1" not in Path("saved.json").read_text()
+
+
+NAMES = ["api key", "password", "auth token", "client secret", "token", "db pass", "service key"]
+SPELLINGS = ["_".join, lambda words: "_".join(words).upper(), lambda words: words[0] + "".join(words[1:]).title()]
+SYNTAXES = [
+    "f({name}='{value}')", '{{"{name}": "{value}"}}', "{{'{name}': 'Bearer {value}'}}", '["--{name}", "{value}"]',
+    "x --{name} {value}", "x --{name}={value} y", "host=db {name}={value} port=1", "a=1;{name}={value};b=2",
+    "https://example.org/?{name}={value}&a=1", "{name}: {value}", 'self.{name} = "{value}"', '{name}: str = "{value}"',
+    'env["{name}"] = "{value}"', 'set("{name}", "{value}")', "scheme://me:{value}@example.org",
+]  # fmt: skip
+QUOTINGS = ["value", "repr(value.encode())", "value.split('/')[-1]", "'-' * 460 + value", "{'url': value}"]
+
+
+def test_generated_secrets_in_generated_places_reach_no_file_and_no_output(monkeypatch):
+    rng, secrets = random.Random(20), []
+
+    def secret():
+        secrets.append("".join(rng.choices(string.ascii_letters, k=rng.randint(9, 30))) + str(rng.randrange(10)))
+        return secrets[-1]
+
+    def written():
+        name = rng.choice(SPELLINGS)(rng.choice(NAMES).split())
+        return rng.choice(SYNTAXES).format(name=name, value=secret())
+
+    suite = [f"# {written()}" for _ in range(300)]
+    suite += ["[benchmarks.works]", f"params.text = {json.dumps([written(), written()])}", "run = 'len(text)'"]
+    for number, quoting in enumerate(QUOTINGS):
+        name, value, setup = f"SETTING_{number}", f"https://example.org/{secret()}", "import os"
+        if number % 2:
+            monkeypatch.setenv(name, value)
+        else:  # as a library for .env files would
+            setup += f"; os.environ[{name!r}] = open({str(write(f'../{name}', value).resolve())!r}).read()"
+        setup += f"; value = os.environ[{name!r}]"
+        suite += [f"[benchmarks.fails_{number}]", f"setup = {json.dumps(setup)}", f'run = "raise OSError({quoting})"']
+    write("perfkit.toml", "\n".join(suite))
+    commit_all()
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := write("../summary.md", "")))
+    outcome = perfkit("ci", "--base", "HEAD", "--smoke", "-o", "../out")
+    statuses = [row.status for row in load("../out/new.json").rows]
+    assert statuses == ["ok"] * 2 + ["failed"] * len(QUOTINGS)
+    shown = perfkit("show", "../out/new.json", "--details")
+    everything = "".join(
+        [outcome.out, outcome.err, shown.out, *map(Path.read_text, [summary, *Path("../out").iterdir()])]
+    )
+    assert [secret for secret in secrets if secret[:9] in everything] == []

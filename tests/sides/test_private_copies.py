@@ -9,7 +9,7 @@ import pytest
 from perfkit._cache import Cache
 from perfkit._errors import PerfkitError
 from perfkit.processes.workspace import Workspace
-from perfkit.sides.recipe import Recipe
+from perfkit.settings import Recipe
 from perfkit.sides.revisions import resolve
 from perfkit.sides.staging import stage
 from perfkit.suite.loading import load_suite

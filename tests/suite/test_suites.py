@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from perfkit.results.model import Selection
+from perfkit.settings import Selection
 from perfkit.suite.loading import load_suite
 from perfkit.suite.model import definition_hash
 from perfkit.suite.selection import select

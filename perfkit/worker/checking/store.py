@@ -15,6 +15,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from ..tracebacks import writing
+
 # Objects of other packages may be the code under test, which differs from one side to the other.
 _PORTABLE_PACKAGES = {
     "numpy",
@@ -109,7 +111,10 @@ class Folder:
 
     def save(self, name: str, value: Any, *, shared: bool = False) -> None:
         """A value that is not plain data is not saved. `shared` arrays are stored once for all cases."""
-        path = os.path.join(self._path, name)
+        with writing(path := os.path.join(self._path, name)):
+            self._save(path, value, shared)
+
+    def _save(self, path: str, value: Any, shared: bool) -> None:
         arrays = os.path.join(os.path.dirname(self._path) if shared else self._path, "arrays")
         for folder in (self._path, arrays):
             os.makedirs(folder, exist_ok=True)

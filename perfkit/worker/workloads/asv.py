@@ -29,6 +29,7 @@ from ..protocol import Description, Figure, Figures, Manner, Open, Place
 from ..specs import Discovered, Found
 from ..timing import clock
 from ..timing.timers import Finish, Loop
+from ..tracebacks import writing
 from ..tracing import imports
 from ..tracing.own_code import OwnCode
 from . import Workload, if_data, loop_over, seed_generators
@@ -213,10 +214,12 @@ class Implementation(Workload):
             seed_generators(0)
             partial = Path(f"{folder}.pickle")
             try:
-                partial.write_bytes(pickle.dumps((folder, benchmark.do_setup_cache())))
+                pickled = pickle.dumps((folder, benchmark.do_setup_cache()))
             except NotImplementedError as reason:
                 raise Absent(f"`setup_cache` skips this case: {reason}") from None
-            partial.replace(stored)
+            with writing(stored):
+                partial.write_bytes(pickled)
+                partial.replace(stored)
             memory.resident_growth(gc.collect)  # forgets the peak, which is not the benchmark's
         folder, cache = pickle.loads(stored.read_bytes())
         os.chdir(folder)
