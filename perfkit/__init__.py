@@ -19,7 +19,7 @@ __all__ = ["Comparison", "PerfkitError", "Plan", "Result", "compare", "load", "r
 
 def load_ipython_extension(shell: object) -> None:
     """What `%load_ext perfkit` calls, to add the magic `%%perfkit`."""
-    _import_module("perfkit.cli.magic").register(shell)
+    _import_module("perfkit.magic").register(shell)
 
 
 def __getattr__(name: str) -> object:

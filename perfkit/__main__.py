@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-_EXIT_INTERRUPTED = 130
+from perfkit._errors import EXIT_INTERRUPTED
 
 
 class _Stream(io.FileIO):
@@ -44,7 +44,7 @@ def main() -> None:
 
         app.main()
     except KeyboardInterrupt:
-        sys.exit(_EXIT_INTERRUPTED)
+        sys.exit(EXIT_INTERRUPTED)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""The one error that perfkit reports to people."""
+"""The one error that perfkit reports to people, and the exit codes."""
 
 from collections.abc import Iterable
+
+EXIT_FAILED, EXIT_UNABLE, EXIT_INTERRUPTED = 1, 2, 130
 
 
 class PerfkitError(Exception):

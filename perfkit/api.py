@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit._files import claim_output
-from perfkit.commands.show import rank
 from perfkit.judge import comparison
+from perfkit.report.ranking import rank
 from perfkit.results import file, loading, model
 from perfkit.settings import Settings, read
 
@@ -136,8 +136,8 @@ def run(
 ) -> Result:
     """Measure a suite, as `perfkit run` does. Nothing is written unless `output` is given."""
     settings = read(Settings, locals())
-    from perfkit.commands.run import run_suite
-    from perfkit.measure.progress import Observer
+    from perfkit.cli.run import run_suite
+    from perfkit.engine.progress import Observer
     from perfkit.suite.loading import load_suite
 
     paths = [solutions] if isinstance(solutions, str | os.PathLike) else solutions
@@ -161,7 +161,7 @@ def timeit(
     Statements see what `setup` defines, and the variables in `globals`. `number` fixes the calls in a sample.
     The other keywords are those of `run`, and the keys of a benchmark in a suite, such as `setup` and `params`.
     """
-    from perfkit.commands.timeit import answer
+    from perfkit.cli.timeit import time_candidates
     from perfkit.report.progress import showing_progress
     from perfkit.suite.ad_hoc import Question
     from perfkit.suite.schema import WrittenTable
@@ -183,7 +183,7 @@ def timeit(
     question = Question(listed, keys, args, kwargs or {}, globals or {})
     output = None if output is None else Path(output)
     with showing_progress(logs=False) as observer:
-        return Result(answer(question, settings, observer, output, overwrite=force, number=number))
+        return Result(time_candidates(question, settings, observer, output, overwrite=force, number=number))
 
 
 def load(path: _Path) -> Result:

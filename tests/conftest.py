@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFKIT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
-    monkeypatch.setattr("perfkit.measure.plan.DEFAULT_SOAK", 0.005)  # tests of the soak ask for a longer one
+    monkeypatch.setattr("perfkit.engine.plan.DEFAULT_SOAK", 0.005)  # tests of the soak ask for a longer one
     monkeypatch.setenv("COLUMNS", "160")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # real hardware has its own checks, in gpu/
     for name in ("FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):

@@ -1,6 +1,7 @@
-"""The `perfkit` command."""
+"""The `perfkit` command. Only the file of the command that is asked for is imported, so that `--help` is quick."""
 
 import functools
+import importlib
 import io
 import sys
 import traceback
@@ -9,42 +10,31 @@ from typing import Annotated, Any
 import typer
 
 from perfkit import __version__
-from perfkit._errors import PerfkitError
-from perfkit.cli import (
-    ab,
-    baseline,
-    bisect,
-    calibrate,
-    ci,
-    compare,
-    doctor,
-    explain,
-    history,
-    init,
-    merge,
-    profile,
-    replay,
-    run,
-    show,
-    timeit,
-)
-from perfkit.cli.help import Group
-from perfkit.cli.output import EXIT_UNABLE, say
+from perfkit._errors import EXIT_UNABLE, PerfkitError
+from perfkit.cli.options import Group
 from perfkit.processes.interrupts import ending_as_on_ctrl_c
+from perfkit.report.model import say
 from perfkit.results.masking import mask_message
 
-app = typer.Typer(
-    cls=Group,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _module in (
-    timeit, init, run, show, compare, ab, ci, merge, replay, bisect, history, profile, calibrate, explain, doctor
-):  # fmt: skip
-    app.command()(getattr(_module, _module.__name__.rpartition(".")[2]))
-app.add_typer(baseline.app, name="baseline")
+# Each is a function or a group of that name, in the file of that name.
+COMMANDS = {
+    "timeit": "Say which of several Python statements is quicker.",
+    "init": "Write a starter suite.",
+    "run": "Measure a suite.",
+    "show": "Report a saved result.",
+    "compare": "Judge two saved results.",
+    "ab": "Measure two revisions in turns, and judge them.",
+    "ci": "Judge a CI job's change, and write every report.",
+    "merge": "Join the shards of a run, or several runs of one suite.",
+    "replay": "Run the suite stored in a result again, with the same seeds and schedule.",
+    "bisect": "Find the commits that changed each case, for better or worse.",
+    "history": "Show each case's trend and steps over revisions that take turns, or over saved results.",
+    "profile": "Show the hot spots of one case and save its profile, or show which functions changed since a revision.",
+    "calibrate": "Measure this machine: noise, roofs, cost models and crossovers.",
+    "explain": "Say which backend wins at a size, and why.",
+    "doctor": "Check each backend, and list this machine's sources of noise. It changes nothing.",
+    "baseline": "Keep results under version control, one folder for each machine.",
+}
 
 
 def _print_version(wanted: bool) -> None:
@@ -53,7 +43,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _perfkit(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -63,8 +52,23 @@ def _perfkit(
 
 
 @functools.cache
-def _command() -> Any:
-    """Typer would read every signature again for each command line that one process runs."""
+def command_group(*wanted: str) -> Any:
+    """Return the whole command line. The commands that are not `wanted` have only their line in the help."""
+    app = typer.Typer(
+        cls=Group,
+        callback=_perfkit,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, summary in COMMANDS.items():
+        if name not in wanted:
+            app.command(name, help=summary)(lambda: None)
+        elif isinstance(command := getattr(importlib.import_module(f"perfkit.cli.{name}"), name), typer.Typer):
+            app.add_typer(command, name=name, help=summary)
+        else:
+            app.command()(command)
     return typer.main.get_command(app)
 
 
@@ -76,7 +80,7 @@ def main() -> None:
     try:
         with ending_as_on_ctrl_c():
             try:
-                _command()(prog_name="perfkit")
+                command_group(*(word for word in sys.argv[1:3] if word in COMMANDS))(prog_name="perfkit")
             finally:
                 sys.stdout.flush()  # so that a report that cannot be written is an error like any other
     except (PerfkitError, OSError) as error:

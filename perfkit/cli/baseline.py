@@ -1,22 +1,40 @@
+"""`baseline`: keep results under version control, one folder for each machine."""
+
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from perfkit._errors import EXIT_FAILED, PerfkitError, suggest
+from perfkit._files import claim_output, file_stem, json_by_lines, write_atomically
 from perfkit.cli import options, output
-from perfkit.cli.help import Group
+from perfkit.cli.run import run_suite
 from perfkit.cli.settling import settle_and_print
-from perfkit.settings import Settings
+from perfkit.engine.engine import Purpose
+from perfkit.engine.progress import Observer
+from perfkit.engine.recording import fresh_path
+from perfkit.judge.comparison import Comparison, compare
+from perfkit.judge.policy import BLOCKS_WITH_NOTHING_TO_JUDGE
+from perfkit.processes.identity import identify
+from perfkit.report.model import say
+from perfkit.report.tables.tools import baselines_page
+from perfkit.results import file
+from perfkit.results.loading import load
+from perfkit.results.model import Result, Status
+from perfkit.results.thinning import thinned
+from perfkit.settings import Selection, Settings, as_arguments, command_line
+from perfkit.suite.model import Suite
 
-app = typer.Typer(
-    cls=Group, help="Keep results under version control, one folder for each machine.", no_args_is_help=True
-)
+DEFAULT_FOLDER = Path("baselines")
+_MAX_NAMED = 5
+
+baseline = typer.Typer(cls=options.Group, no_args_is_help=True)
 
 Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where the baselines are.")]
-DEFAULT_FOLDER = Path("baselines")
 
 
-@app.command()
+@baseline.command()
 @options.with_settings
 def update(
     settings: Settings,
@@ -26,23 +44,20 @@ def update(
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """Measure a suite, and make that this machine's baseline."""
-    from perfkit.commands import baseline
-    from perfkit.commands.recording import fresh_path
-
     loaded = output.open_suite(suite)
     path = fresh_path(loaded.name, ".json")
     with output.measuring(format, path) as observer:
-        result, refusal = baseline.update(loaded, settings, observer, folder, path, force=force)
+        result, refusal = _update(loaded, settings, observer, folder, path, force=force)
     output.print_result(result, format)
-    output.say(f"saved {path}")
+    say(f"saved {path}")
     if refusal:
-        output.say(f"the baseline was not updated: {refusal}")
+        say(f"the baseline was not updated: {refusal}")
         output.exit_by_status(result)
-        raise typer.Exit(output.EXIT_FAILED)
-    output.say(f"updated {baseline.own_path(loaded, folder)}")
+        raise typer.Exit(EXIT_FAILED)
+    say(f"updated {own_path(loaded, folder)}")
 
 
-@app.command()
+@baseline.command()
 @options.with_settings
 def check(
     settings: Settings,
@@ -60,29 +75,113 @@ def check(
     yes: options.Yes = False,
 ) -> None:
     """Measure a suite, and compare it with this machine's baseline."""
-    from perfkit.commands import baseline
-    from perfkit.commands.recording import fresh_path
-
     failing, loaded = output.read_gate(gate, gate_on), output.open_suite(suite)
     if across_machines and not machine:
-        machine = baseline.stand_in_machine(loaded, folder)
+        machine = _stand_in_machine(loaded, folder)
     path = path or fresh_path(loaded.name, ".json")
     with output.measuring(format, path) as observer:
-        comparison = baseline.check(loaded, settings, observer, folder, path, machine=machine, overwrite=force)
+        comparison = check_against_baseline(loaded, settings, observer, folder, path, machine=machine, overwrite=force)
     comparison = settle_and_print(comparison, format, settle=settle, yes=yes, details=details, suite=loaded)
-    output.say(f"saved {path}")
+    say(f"saved {path}")
     output.exit_by_gate(comparison, failing)
 
 
-@app.command("list")
+@baseline.command("list")
 def list_them(
     suite: Annotated[str | None, typer.Argument(help="Only this suite's.", show_default=False)] = None,
     folder: Folder = DEFAULT_FOLDER,
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """List the baselines of all machines."""
-    from perfkit.commands.baseline import list_baselines
-    from perfkit.report.of_tools import baselines_page
-
     name = output.open_suite(suite).name if suite and Path(suite).exists() else suite
-    output.print_page(baselines_page(list_baselines(name, folder)), format)
+    paths = sorted(folder.glob(f"*/{file_stem(name) if name else '*'}.json"))
+    output.print_page(baselines_page({path: load(path) for path in paths}, identify()["fingerprint"]), format)
+
+
+def own_path(suite: Suite, folder: Path) -> Path:
+    return folder / str(identify()["fingerprint"]) / f"{file_stem(suite.name)}.json"
+
+
+def _measure(suite: Suite, settings: Settings, observer: Observer, output: Path, overwrite: bool) -> Result:
+    """A fixed number of blocks, since what settles a contest between candidates is too few to compare with later."""
+    if settings.smoke or settings.selection.shard:
+        raise PerfkitError("a baseline is a whole, measured run", "leave out --smoke and --shard")
+    counted = settings if settings.budget else replace(settings, blocks=settings.blocks or BLOCKS_WITH_NOTHING_TO_JUDGE)
+    purpose = Purpose(always_waits=not settings.blocks)
+    return run_suite(suite, counted, observer, output, overwrite=overwrite, purpose=purpose)
+
+
+def _update(
+    suite: Suite, settings: Settings, observer: Observer, folder: Path, output: Path, *, force: bool
+) -> tuple[Result, str | None]:
+    """The run, and why it did not become the baseline, if it did not."""
+    path = own_path(suite, folder)
+    earlier = load(path) if path.exists() and not force else None
+    claim_output(path, overwrite=True)
+    result = _measure(suite, settings, observer, output, overwrite=False)
+    measured = {row.key for row in result.rows if row.status is Status.OK}
+    faults = [f"{row.name} is {row.status}" for row in result.rows if row.status in (Status.FAILED, Status.WRONG)]
+    missing = (row for row in (earlier.rows if earlier else ()) if row.status is Status.OK and row.key not in measured)
+    faults += [f"{row.name} is missing" for row in missing]
+    if not measured:
+        return result, "nothing was measured"
+    if faults and not force:
+        return result, f"{', '.join(faults[:_MAX_NAMED])}; --force takes the run all the same"
+    write_atomically(path, json_by_lines(file.to_document(thinned(result)), depth=3))
+    return result, None
+
+
+def check_against_baseline(
+    suite: Suite,
+    settings: Settings,
+    observer: Observer,
+    folder: Path,
+    output: Path,
+    *,
+    machine: str | None = None,
+    overwrite: bool = False,
+) -> Comparison:
+    """`machine` is the fingerprint of another machine, whose baseline is then used."""
+    stored = _find(suite, settings, folder, machine)
+    result = _measure(suite, settings, observer, output, overwrite)
+    if settings.selection != Selection():  # what was not asked for has not been removed
+        selected = {row.key for row in result.rows}
+        stored.rows = [row for row in stored.rows if row.key in selected]
+        if not stored.rows:
+            hint = f"add them with `{_update_command(suite, settings, folder)}`"
+            raise PerfkitError("the baseline has none of the selected rows", hint)
+    if machine:
+        stored.add_note("machine-differs", f"the baseline is that of another machine, {machine}")
+    return compare(stored, result, settings.threshold, across_machines=machine is not None)
+
+
+def _stand_in_machine(suite: Suite, folder: Path) -> str | None:
+    """For --across-machines: the one other machine with a baseline, if this one has none."""
+    own = own_path(suite, folder)
+    others = [path.parent.name for path in folder.glob(f"*/{own.name}")]
+    return others[0] if len(others) == 1 and not own.exists() else None
+
+
+def _find(suite: Suite, settings: Settings, folder: Path, machine: str | None) -> Result:
+    own = own_path(suite, folder)
+    others = {path.parent.name: path for path in sorted(folder.glob(f"*/{own.name}"))}
+    if machine:
+        if machine not in others:
+            raise PerfkitError(f"--machine {machine}: it has no baseline of {suite.name}", suggest(machine, others))
+        return load(others[machine])
+    if not own.exists():
+        hint = f"record one with `{_update_command(suite, settings, folder)}`"
+        hint += f", or use another machine's with --machine ({', '.join(others)})" if others else ""
+        raise PerfkitError(f"this machine has no baseline of {suite.name} at {own}", hint)
+    stored = load(own)
+    if stored.machine.get("fingerprint") != own.parent.name:
+        hint = f"replace it with `{_update_command(suite, settings, folder)} --force`"
+        raise PerfkitError(f"{own} was recorded on another machine", hint)
+    return stored
+
+
+def _update_command(suite: Suite, settings: Settings, folder: Path) -> str:
+    """A baseline holds the whole suite, so of the selection only the values of parameters are kept."""
+    whole = replace(settings, selection=Selection(params=settings.selection.params), threshold=None)
+    place = [] if folder == DEFAULT_FOLDER else ["--dir", folder]
+    return command_line("baseline", "update", suite.origin, *place, *as_arguments(whole))

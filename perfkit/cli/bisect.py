@@ -1,9 +1,17 @@
+"""`bisect`: find the commits that changed each case."""
+
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from perfkit._errors import EXIT_INTERRUPTED
 from perfkit.cli import options, output
+from perfkit.engine.contest import Contest
+from perfkit.report.commands import Commands
+from perfkit.report.progress import showing_progress
+from perfkit.report.tables.bisection import bisection_page
+from perfkit.search.bisect import run_bisect
 from perfkit.settings import Recipe, Settings
 from perfkit.worker.metrics import JUDGED, TIME
 
@@ -28,12 +36,6 @@ def bisect(
     list_only: options.List = False,
 ) -> None:
     """Find the commits that changed each case, for better or worse."""
-    from perfkit.commands.bisect import run_bisect
-    from perfkit.commands.contest import Contest
-    from perfkit.report.commands import Commands
-    from perfkit.report.of_bisection import bisection_page
-    from perfkit.report.progress import showing_progress
-
     loaded = output.open_suite(suite)
     if list_only:
         output.print_listing(loaded, settings, format)
@@ -42,4 +44,4 @@ def bisect(
     with showing_progress() as observer:
         bisection = run_bisect(loaded, contest, metric and metric.value, settings, observer)
     output.print_page(bisection_page(bisection, Commands(suite, recipe, settings)), format)
-    raise typer.Exit(output.EXIT_INTERRUPTED if bisection.interrupted else 0)
+    raise typer.Exit(EXIT_INTERRUPTED if bisection.interrupted else 0)

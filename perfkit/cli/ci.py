@@ -1,14 +1,23 @@
+"""`ci`: judge a CI job's change, and write every report."""
+
 import contextlib
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from perfkit._errors import PerfkitError
+from perfkit._errors import EXIT_UNABLE, PerfkitError
 from perfkit.cli import options, output
-from perfkit.cli.baseline import DEFAULT_FOLDER, Folder
+from perfkit.cli.ab import run_ab
+from perfkit.cli.baseline import DEFAULT_FOLDER, Folder, check_against_baseline
+from perfkit.engine.contest import Contest
+from perfkit.judge.comparison import compare
+from perfkit.report import publishing
+from perfkit.report.model import say
+from perfkit.report.pages import comparison_page
 from perfkit.results.model import Status
 from perfkit.settings import Recipe, Settings, changed_flags
+from perfkit.sides.job_base import find_base
 
 
 @options.with_settings
@@ -29,14 +38,6 @@ def ci(
     gate_on: options.GateOn = None,
 ) -> None:
     """Judge a CI job's change, and write every report. Without --gate it exits 0, even if it could not."""
-    from perfkit.commands.ab import run_ab
-    from perfkit.commands.baseline import check
-    from perfkit.commands.ci import find_base
-    from perfkit.commands.contest import Contest
-    from perfkit.judge.comparison import compare
-    from perfkit.report import publishing
-    from perfkit.report.pages import comparison_page
-
     failing = output.read_gate(gate, gate_on)
     reserved, owns_folder = contextlib.ExitStack(), False
     try:
@@ -50,9 +51,9 @@ def ci(
                     + ["--affected"] * affected
                     + [flag.name for flag, _ in changed_flags(recipe)]
                 ):
-                    output.say(f"warning: --baseline measures the project as it stands, and ignores {unused}")
+                    say(f"warning: --baseline measures the project as it stands, and ignores {unused}")
                 path = folder / "new.json"
-                comparison = check(loaded, settings, observer, baselines_folder, path, overwrite=True)
+                comparison = check_against_baseline(loaded, settings, observer, baselines_folder, path, overwrite=True)
             else:
                 contest = Contest(find_base(base, loaded), None, recipe)
                 results = run_ab(
@@ -61,7 +62,7 @@ def ci(
                 if settings.selection.shard and all(
                     row.status is Status.SKIPPED and not row.unaffected for r in results for row in r.rows
                 ):
-                    output.say("this shard has nothing to measure")
+                    say("this shard has nothing to measure")
                     return
                 comparison = compare(*results)
         page = comparison_page(comparison)
@@ -70,9 +71,9 @@ def ci(
     except publishing.FolderInUse:
         raise  # a mistake in the flags, which no job should pass in silence
     except (PerfkitError, OSError) as error:
-        output.say(f"error: {error}")
+        say(f"error: {error}")
         publishing.publish_failure(str(error), folder if owns_folder else None)
-        raise typer.Exit(output.EXIT_UNABLE if failing else 0) from None
+        raise typer.Exit(EXIT_UNABLE if failing else 0) from None
     finally:
         reserved.close()
     output.exit_by_gate(comparison, failing)

@@ -1,3 +1,5 @@
+"""`compare`: judge two saved results."""
+
 from typing import Annotated
 
 import typer
@@ -5,6 +7,8 @@ import typer
 from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
 from perfkit.cli.settling import settle_and_print
+from perfkit.judge import comparison
+from perfkit.results.loading import collection_paused, load
 from perfkit.settings import Settings
 
 
@@ -22,9 +26,6 @@ def compare(
     yes: options.Yes = False,
 ) -> None:
     """Judge two saved results."""
-    from perfkit.judge import comparison
-    from perfkit.results.loading import collection_paused, load
-
     limit, patterns = settings.threshold, settings.selection.patterns
     failing = output.read_gate(gate, gate_on)
     if base == new == "-":

@@ -1,3 +1,5 @@
+"""`explain`: say which backend wins at a size."""
+
 import re
 from typing import Annotated
 
@@ -5,6 +7,9 @@ import typer
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit.cli import options, output
+from perfkit.report.tables.calibration import plan_page
+from perfkit.tuning.plan import make_plan
+from perfkit.tuning.router import calibration_or_reason
 
 
 def explain(
@@ -16,10 +21,6 @@ def explain(
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """Say which backend wins at a size, and why."""
-    from perfkit.report.of_calibration import plan_page
-    from perfkit.tuning.plan import make_plan
-    from perfkit.tuning.router import calibration_or_reason
-
     extent = options.parsed("--shape", shape, _shape)
     if (size is None) == (extent is None):
         raise PerfkitError("give either --size or --shape")

@@ -1,11 +1,19 @@
+"""`history`: show each case's trend over revisions or saved results."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from perfkit._errors import PerfkitError
+from perfkit._errors import EXIT_INTERRUPTED, PerfkitError
 from perfkit.cli import options, output
 from perfkit.cli.bisect import Metric
+from perfkit.engine.contest import Contest
+from perfkit.report.commands import Commands, commands_for
+from perfkit.report.progress import showing_progress
+from perfkit.report.tables.history import history_page
+from perfkit.search.history import measure_history
+from perfkit.search.saved_history import read_history
 from perfkit.settings import Recipe, Settings
 
 
@@ -29,13 +37,6 @@ def history(
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """Show each case's trend and steps over revisions that take turns, or over saved results."""
-    from perfkit.commands.contest import Contest
-    from perfkit.commands.history import measure_history
-    from perfkit.commands.saved_history import read_history
-    from perfkit.report.commands import Commands, commands_for
-    from perfkit.report.of_history import history_page
-    from perfkit.report.progress import showing_progress
-
     contest, name = Contest(targets[0], None, recipe), metric and metric.value
     missing = [target for target in targets if not Path(target).exists()]
     if not missing:
@@ -52,4 +53,4 @@ def history(
     if found.latest and found.latest.tool == "perfkit" and not suite:
         commands = commands_for(found.latest, settings.threshold)
     output.print_page(history_page(found, commands), format)
-    raise typer.Exit(output.EXIT_INTERRUPTED if found.interrupted else 0)
+    raise typer.Exit(EXIT_INTERRUPTED if found.interrupted else 0)

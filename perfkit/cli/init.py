@@ -1,3 +1,5 @@
+"""`init`: write a starter suite."""
+
 import contextlib
 import os
 from pathlib import Path
@@ -7,7 +9,7 @@ import typer
 
 from perfkit._errors import PerfkitError
 from perfkit._files import write_atomically
-from perfkit.cli import output
+from perfkit.report.model import say
 from perfkit.settings import command_line
 
 _STARTER = """\
@@ -43,4 +45,4 @@ def init(
     with contextlib.suppress(OSError):  # writing the file then fails, and names the cause
         path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, _STARTER)
-    output.say(f"wrote {path}; measure it with `{command_line('run', None if path == Path('perfkit.toml') else path)}`")
+    say(f"wrote {path}; measure it with `{command_line('run', None if path == Path('perfkit.toml') else path)}`")

@@ -9,11 +9,17 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperGroup
 
 from perfkit._errors import PerfkitError
 from perfkit.settings import SWITCH, Flag, Recipe, Settings, flags_of, read
 
 T = TypeVar("T")
+_SUITE = (
+    "A TOML file, a bundled name, an asv.conf.json, or asv or pytest benchmarks; "
+    "by default perfkit.toml, else asv.conf.json."
+)
+
 Command = Callable[..., None]
 
 
@@ -36,10 +42,6 @@ def _as_option(flag: Flag) -> Any:
 _selecting = functools.partial(_option, "Selecting")
 _judging = functools.partial(_option, "Judging")
 
-_SUITE = (
-    "A TOML file, a bundled name, an asv.conf.json, or asv or pytest benchmarks; "
-    "by default perfkit.toml, else asv.conf.json."
-)
 SuiteArgument = Annotated[
     str | None,
     typer.Argument(help=_SUITE, show_default=False),
@@ -98,3 +100,22 @@ def _as_parameter(name: str, flag: Flag) -> inspect.Parameter:
 
 with_settings = with_flags("settings", Settings)
 with_recipe = with_flags("recipe", Recipe)
+
+
+class Group(TyperGroup):
+    """Its help pages lack Typer's `<bool>`, which makes a switch look as if it took a value."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _plain_switches(super().get_params(ctx))
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if command := super().get_command(ctx, cmd_name):
+            _plain_switches(command.get_params(ctx))
+        return command
+
+
+def _plain_switches(parameters: list[Any]) -> list[Any]:
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters

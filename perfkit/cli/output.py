@@ -1,57 +1,46 @@
-"""Printing reports. Imports wait until they are needed, so that `--help` stays quick."""
+"""Printing reports and messages, and choosing the exit code."""
 
 import contextlib
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import typer
+from rich.console import Console
+from rich.text import Text
 
+from perfkit._errors import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNABLE
 from perfkit.cli.options import Format, parsed
-from perfkit.report.model import printable
-from perfkit.results.masking import mask_message
-
-if TYPE_CHECKING:
-    from perfkit.judge.comparison import Comparison
-    from perfkit.measure.progress import Observer
-    from perfkit.report.pages import Page
-    from perfkit.results.model import Result
-    from perfkit.settings import Settings
-    from perfkit.suite.model import Suite
-
-EXIT_FAILED, EXIT_UNABLE, EXIT_INTERRUPTED = 1, 2, 130
-
-
-def say(message: str) -> None:
-    print("\n".join(map(printable, mask_message(message).split("\n"))), file=sys.stderr)
+from perfkit.engine.progress import Observer
+from perfkit.engine.saving import Interrupted, Unsaved
+from perfkit.judge.comparison import Comparison, compare
+from perfkit.judge.gate import DEFAULT_GATE, apply_gate, parse_verdicts
+from perfkit.report import data, terminal
+from perfkit.report.model import printable, say
+from perfkit.report.pages import Page, comparison_page, result_page
+from perfkit.report.progress import showing_progress
+from perfkit.results.model import Result
+from perfkit.settings import Settings
+from perfkit.suite.loading import load_suite
+from perfkit.suite.model import Suite
+from perfkit.suite.selection import select
 
 
-def print_page(page: "Page", format: Format) -> None:
+def print_page(page: Page, format: Format) -> None:
     if format is not Format.TABLE:
         sys.stdout.write(page.render(format.value))
         return
-    from rich.console import Console
-    from rich.text import Text
-
-    from perfkit.report import terminal
-
     lines = terminal.render(page.report(), shutil.get_terminal_size((terminal.LOG_WIDTH, 24)).columns)
     Console(soft_wrap=True).print(Text("\n").join(lines))
 
 
-def print_result(result: "Result", format: Format, threshold: float | None = None, *, details: bool = False) -> None:
-    from perfkit.report.pages import result_page
-
+def print_result(result: Result, format: Format, threshold: float | None = None, *, details: bool = False) -> None:
     print_page(result_page(result, threshold, details=details), format)
 
 
-def print_results(results: "Sequence[Result]", format: Format, *, details: bool = False) -> None:
+def print_results(results: Sequence[Result], format: Format, *, details: bool = False) -> None:
     """One result, or the two sides of `ab`."""
-    from perfkit.judge.comparison import compare
-    from perfkit.report.pages import comparison_page
-
     if len(results) == 2 and results[0].rows:
         print_page(comparison_page(compare(results[0], results[1]), details=details), format)
     else:
@@ -59,11 +48,8 @@ def print_results(results: "Sequence[Result]", format: Format, *, details: bool 
 
 
 @contextlib.contextmanager
-def measuring(format: Format, path: Path | None, resuming: str | None = None) -> "Iterator[Observer]":
+def measuring(format: Format, path: Path | None, resuming: str | None = None) -> Iterator[Observer]:
     """Show progress, and if the run cannot end as it should, what it measured."""
-    from perfkit.commands.saving import Interrupted, Unsaved
-    from perfkit.report.progress import showing_progress
-
     try:
         with showing_progress() as observer:
             yield observer
@@ -76,9 +62,7 @@ def measuring(format: Format, path: Path | None, resuming: str | None = None) ->
         raise typer.Exit(EXIT_INTERRUPTED) from None
 
 
-def open_suite(name: str | None, solutions: Sequence[str] = ()) -> "Suite":
-    from perfkit.suite.loading import load_suite
-
+def open_suite(name: str | None, solutions: Sequence[str] = ()) -> Suite:
     suite = load_suite(name, solutions)
     for warning in suite.warnings:
         say(f"warning: {warning}")
@@ -87,10 +71,7 @@ def open_suite(name: str | None, solutions: Sequence[str] = ()) -> "Suite":
     return suite
 
 
-def print_listing(suite: "Suite", settings: "Settings", format: Format) -> None:
-    from perfkit.report import data
-    from perfkit.suite.selection import select
-
+def print_listing(suite: Suite, settings: Settings, format: Format) -> None:
     cases = select(suite, settings.selection, settings.timeout)
     if format in (Format.JSON, Format.CSV):
         rows = [
@@ -108,21 +89,17 @@ def print_listing(suite: "Suite", settings: "Settings", format: Format) -> None:
 
 
 def read_gate(gate: bool, gate_on: str | None) -> frozenset[str] | None:
-    from perfkit.judge.gate import DEFAULT_GATE, parse_verdicts
-
     return parsed("--gate-on", gate_on, parse_verdicts) or (DEFAULT_GATE if gate else None)
 
 
-def exit_by_gate(comparison: "Comparison", failing: frozenset[str] | None) -> None:
-    from perfkit.judge.gate import apply_gate
-
+def exit_by_gate(comparison: Comparison, failing: frozenset[str] | None) -> None:
     if failing:
         outcome = apply_gate(comparison, failing)
         say(outcome.message)
         raise typer.Exit(outcome.exit_code)
 
 
-def exit_by_status(result: "Result") -> None:
+def exit_by_status(result: Result) -> None:
     statuses = {row.status.value for row in result.rows}
     if statuses & {"failed", "wrong"}:
         raise typer.Exit(EXIT_FAILED)

@@ -1,9 +1,19 @@
+"""`profile`: show where a case's time goes, or where it changed."""
+
 from typing import Annotated
 
 import typer
 
-from perfkit._errors import PerfkitError
+from perfkit._errors import EXIT_INTERRUPTED, PerfkitError
 from perfkit.cli import options, output
+from perfkit.engine.contest import Contest
+from perfkit.engine.recording import fresh_path
+from perfkit.report.model import say
+from perfkit.report.progress import showing_progress
+from perfkit.report.tables.profiles import profiles_page
+from perfkit.report.tables.tools import profile_page
+from perfkit.search.profile import find_hot_spots
+from perfkit.search.profile_against import compare_profiles
 from perfkit.settings import Recipe, Settings, changed_flags
 
 
@@ -28,14 +38,6 @@ def profile(
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """Show the hot spots of one case and save its profile, or show which functions changed since a revision."""
-    from perfkit.commands.contest import Contest
-    from perfkit.commands.profile import find_hot_spots
-    from perfkit.commands.profile_against import compare_profiles
-    from perfkit.commands.recording import fresh_path
-    from perfkit.report.of_profiles import profiles_page
-    from perfkit.report.of_tools import profile_page
-    from perfkit.report.progress import showing_progress
-
     if not against and (given := ["--at"] * bool(at) + [flag.name for flag, _ in changed_flags(recipe)]):
         raise PerfkitError(f"these flags need --against: {', '.join(given)}")
     if against and path:
@@ -46,9 +48,9 @@ def profile(
         with showing_progress() as observer:
             comparison = compare_profiles(loaded, contest, settings, observer, native=native)
         output.print_page(profiles_page(comparison), format)
-        raise typer.Exit(output.EXIT_INTERRUPTED if comparison.interrupted else 0)
+        raise typer.Exit(EXIT_INTERRUPTED if comparison.interrupted else 0)
     path = path or fresh_path(loaded.name, ".prof")
     with showing_progress() as observer:
         name, spots = find_hot_spots(loaded, settings, observer, path, overwrite=force, native=native)
     output.print_page(profile_page(name, spots), format)
-    output.say(f"saved {path}; pstats, snakeviz and tuna open it")
+    say(f"saved {path}; pstats, snakeviz and tuna open it")

@@ -1,31 +1,50 @@
-"""How `compare` and `baseline check` end: with --settle, or the offer of it, and then the report."""
+"""`--settle`: measure a comparison's inconclusive rows again, in turns, from the commits that its results name."""
 
+import importlib.metadata
 import sys
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from pathlib import Path
 
 import typer
 
+from perfkit._errors import EXIT_UNABLE
 from perfkit._quantities import plural
 from perfkit.cli import output
+from perfkit.cli.ab import run_ab
 from perfkit.cli.options import Format
+from perfkit.engine.contest import Contest
+from perfkit.engine.progress import Observer
+from perfkit.engine.recording import fresh_path, restored_settings
+from perfkit.judge.comparison import RECORDED_APART, ComparedRow, Comparison, compare
+from perfkit.judge.differences import software_differences
+from perfkit.judge.verdict import Verdict
+from perfkit.processes.cpus import allowed_cpus
+from perfkit.processes.identity import identify
+from perfkit.report.model import say
+from perfkit.report.pages import comparison_page
+from perfkit.results.hardware import unlike_hardware
+from perfkit.results.masking import restore
+from perfkit.results.model import Note, Result, Status
+from perfkit.sides import git
+from perfkit.sides.revisions import working_root
+from perfkit.sides.trees import importable_names
+from perfkit.suite import existing
+from perfkit.suite.loading import load_suite, stored_suite
+from perfkit.suite.model import Suite
+from perfkit.worker.specs import python_name
 
-if TYPE_CHECKING:
-    from perfkit.judge.comparison import Comparison
-    from perfkit.suite.model import Suite
+_SETTLED = Note("settled", "measured again in turns from the two commits, so this row is paired")
 
 
 def settle_and_print(
-    comparison: "Comparison", format: Format, *, settle: bool, yes: bool, details: bool, suite: "Suite | None" = None
-) -> "Comparison":
+    comparison: Comparison, format: Format, *, settle: bool, yes: bool, details: bool, suite: Suite | None = None
+) -> Comparison:
     """`suite` is by default the one that the new result holds."""
-    from perfkit.commands import settling
-    from perfkit.report.pages import comparison_page
-
-    obstacle, offer = settling.obstacle(comparison), None
-    rows = plural(len(settling.doubtful_rows(comparison)), "inconclusive row")
+    obstacle, offer = _obstacle(comparison), None
+    rows = plural(len(_doubtful_rows(comparison)), "inconclusive row")
     if settle and obstacle:
         offer = f"--settle measured nothing: {obstacle}"
-        output.say(offer)
+        say(offer)
     elif settle:
         comparison = _settle(comparison, suite, format, rows, yes=yes)
     elif not obstacle and not comparison.paired:  # a paired row's own note says what would settle it
@@ -34,18 +53,108 @@ def settle_and_print(
     return comparison
 
 
-def _settle(comparison: "Comparison", suite: "Suite | None", format: Format, rows: str, *, yes: bool) -> "Comparison":
-    from perfkit.commands import settling
-    from perfkit.commands.recording import fresh_path
-
+def _settle(comparison: Comparison, suite: Suite | None, format: Format, rows: str, *, yes: bool) -> Comparison:
     commits = " and ".join((result.commit or "")[:10] for result in (comparison.base, comparison.new))
     code = "the suite" if suite else "the suite and build command stored in the new result"
-    output.say(f"to settle {rows}, this will execute {code} on {commits}; settle only what you trust")
+    say(f"to settle {rows}, this will execute {code} on {commits}; settle only what you trust")
     if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
-        raise typer.Exit(output.EXIT_UNABLE)
-    suite = suite or settling.suite_of(comparison.new)
+        raise typer.Exit(EXIT_UNABLE)
+    suite = suite or _suite_of(comparison.new)
     folder = fresh_path(suite.name, "")
     with output.measuring(format, folder) as observer:
-        settled = settling.settle(comparison, suite, observer, folder)
-    output.say(f"saved base.json and new.json in {folder}")
+        settled = _measure_again(comparison, suite, observer, folder)
+    say(f"saved base.json and new.json in {folder}")
     return settled
+
+
+def _doubtful_rows(comparison: Comparison) -> list[ComparedRow]:
+    return [row for row in comparison.rows if row.verdict is Verdict.INCONCLUSIVE]
+
+
+def _obstacle(comparison: Comparison) -> str | None:
+    """Why measuring the two commits here would not answer for the two results."""
+    if not _doubtful_rows(comparison):
+        return "no row is inconclusive"
+    for name, result in (("base", comparison.base), ("new", comparison.new)):
+        if result.tool != "perfkit":
+            return f"the {name} result comes from {result.tool}, and only perfkit's own can be measured again"
+        if not result.commit:
+            return f"the {name} result names no commit, since git found none, or refused the repository, where it ran"
+        if result.dirty:
+            return f"the {name} result was measured with uncommitted changes, which no commit holds"
+        if not git.commit_of(Path.cwd(), result.commit):
+            missing = f"the {name} result's commit {result.commit[:10]} is not in this folder's repository"
+            return git.refusal(Path.cwd()) or missing
+    base, new = map(_without_own_versions, (comparison.base, comparison.new))
+    if changed := software_differences(base, new):
+        return f"the runs differ in more than their commits: {', '.join(changed)}"
+    if changed := software_differences(new, _as_installed(new)):
+        return f"this environment is not that of the runs: {', '.join(changed)}"
+    if unlike := unlike_hardware(comparison.new.machine, identify(), with_gpus=False):
+        return f"this machine differs from that of the new run in {', '.join(unlike)}"
+    return None
+
+
+def _without_own_versions(result: Result) -> Result:
+    """The project's own version comes with its commit."""
+    folders = [top / inner for top in (working_root(), Path.cwd()) for inner in ("", "src")]
+    own = set().union(*(importable_names(folder) for folder in folders))
+    libraries = {name: version for name, version in (result.machine.get("libraries") or {}).items() if name not in own}
+    return replace(result, machine=result.machine | {"libraries": libraries})
+
+
+def _as_installed(result: Result) -> Result:
+    """With the versions that this interpreter has, as far as they can be told without importing anything."""
+    libraries = {}
+    for name, recorded in (result.machine.get("libraries") or {}).items():
+        for found in importlib.metadata.distributions(name=name):
+            # A module's version may have a local part, as in 2.4.0+cpu, that its distribution's lacks.
+            libraries[name] = recorded if recorded.partition("+")[0] == found.version else found.version
+            break
+    python = python_name()
+    return replace(result, machine=result.machine | {"python": python, "libraries": libraries})
+
+
+def _suite_of(result: Result) -> Suite:
+    """A TOML suite is stored in its result. asv's and pytest's benchmarks are in the working tree."""
+    source = result.suite.source or ""
+    return load_suite(source) if existing.split(source)[0] else stored_suite(result, None)
+
+
+def _measure_again(comparison: Comparison, suite: Suite, observer: Observer, folder: Path) -> Comparison:
+    """The comparison with its inconclusive rows replaced. The new measurements are saved in `folder`."""
+    base, new = comparison.base, comparison.new
+    doubtful, asked = {row.row.key: row.row for row in _doubtful_rows(comparison)}, restored_settings(new.settings)
+    cases = tuple(dict.fromkeys(row.case for row in doubtful.values()))
+    settings = replace(
+        asked,
+        selection=replace(asked.selection, patterns=cases, shard=None),
+        cpus=asked.cpus if set(asked.cpus or ()) <= set(allowed_cpus()) else None,
+        threshold=asked.threshold if comparison.policy.threshold is None else comparison.policy.threshold,
+        blocks=None,
+        budget=None,
+        smoke=False,
+        seed=None,
+    )
+    recipe = replace(new.recipe, build=restore(new.build))
+    contest = Contest(f"git:{base.commit}", f"git:{new.commit}", recipe)
+    again = compare(*run_ab(suite, contest, settings, observer, folder), settings.threshold)
+    measured = {row.row.key: row for row in again.rows if row.row.key in doubtful}
+    rows = [_better(row, measured.get(row.row.key)) for row in comparison.rows]
+    paired = all(row.paired for row in rows if row.judgement.ratio)
+    notes = [note for note in (*comparison.notes, *again.notes) if not (paired and note == RECORDED_APART)]
+    return replace(comparison, paired=paired, notes=list(dict.fromkeys(notes)), rows=rows)
+
+
+def _better(old: ComparedRow, again: ComparedRow | None) -> ComparedRow:
+    if again is None:
+        return old
+    if failed := next((side for side in (again.base, again.new) if side and side.status is not Status.OK), None):
+        reason = failed.notes[0].message if failed.notes else f"it is {failed.status}"
+    elif old.row.definition and again.row.definition != old.row.definition:
+        reason = "the benchmark or a helper has changed since"
+    else:
+        again.judgement.notes.append(_SETTLED)
+        return again
+    old.judgement.notes.append(Note("not-settled", f"--settle could not measure it from the commits: {reason}"))
+    return old

@@ -1,9 +1,13 @@
+"""`show`: report a saved result."""
+
 from typing import Annotated
 
 import typer
 
 from perfkit.cli import options, output
+from perfkit.results.loading import load
 from perfkit.settings import Settings
+from perfkit.tuning.store import roofs_for
 
 
 @options.with_flags("settings", Settings, "threshold")
@@ -14,9 +18,6 @@ def show(
     details: options.Details = False,
 ) -> None:
     """Report a saved result."""
-    from perfkit.results.loading import load
-    from perfkit.tuning.store import roofs_for
-
     result = load(file)
     result.roofs = result.roofs or roofs_for(result.machine, {row.threads for row in result.rows if row.threads})
     output.print_result(result, format, settings.threshold, details=details)

@@ -1,3 +1,5 @@
+"""`timeit`: say which of a few statements or functions is quicker."""
+
 import dataclasses
 import tomllib
 from pathlib import Path
@@ -7,8 +9,15 @@ import typer
 
 from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
+from perfkit.cli.run import run_suite
+from perfkit.engine.engine import Purpose
+from perfkit.engine.progress import Observer
+from perfkit.processes.standby import lasting_workspace
+from perfkit.processes.workspace import Workspace
+from perfkit.report.model import say
 from perfkit.results.model import Result
 from perfkit.settings import Settings
+from perfkit.suite.ad_hoc import Question, suite_for
 
 _KEY_HELP = "Any key of a benchmark in a suite, as in --key 'columns = \"p99\"'."
 _GIVEN_BY = {"setup": "-s", "params": "--param", "run": "the statements"}
@@ -33,9 +42,6 @@ def timeit(
     details: Annotated[bool, typer.Option("--details", "-v", help="Show more figures, and tracebacks.")] = False,
 ) -> None:
     """Say which of several Python statements is quicker."""
-    from perfkit.commands.timeit import answer
-    from perfkit.suite.ad_hoc import Question
-
     # There is no suite whose values --param could replace, so here it declares them.
     params = {name: list(map(_value, texts)) for name, texts in settings.selection.params.items()}
     keys = {name: value for name, value in [("setup", "\n".join(setup or ())), ("params", params)] if value}
@@ -50,7 +56,7 @@ def timeit(
         raise PerfkitError("the magic's own line takes only flags", "put each statement on a line below `%%perfkit`")
     question = Question(statements, keys, variables=notebook.variables if notebook else None)
     with output.measuring(format, path) as observer:
-        result = answer(question, settings, observer, path, overwrite=force, number=number)
+        result = time_candidates(question, settings, observer, path, overwrite=force, number=number)
     if notebook:
         notebook.result = result
         if format is options.Format.TABLE and not details:
@@ -58,7 +64,7 @@ def timeit(
         notebook.is_printed = True
     output.print_result(result, format, details=details)
     if path:
-        output.say(f"saved {path}")
+        say(f"saved {path}")
     output.exit_by_status(result)
 
 
@@ -84,3 +90,23 @@ def _value(text: str) -> Any:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return {"True": True, "False": False}.get(text, text)
+
+
+def time_candidates(
+    question: Question,
+    settings: Settings,
+    observer: Observer,
+    output: Path | None = None,
+    *,
+    overwrite: bool = False,
+    number: int | None = None,
+) -> Result:
+    """`number` is the calls in each sample, where the plan is not to choose it."""
+    preload = () if question.variables is None else ("cloudpickle",)
+    purpose = Purpose(loops=number, is_for_later=output is not None, preload=preload)
+    # A shell asks only once, so nothing is kept for it.
+    with Workspace() if question.variables is None else lasting_workspace() as workspace:
+        suite = suite_for(question, workspace.data / "parcels")
+        for warning in suite.warnings:
+            observer.say(f"warning: {warning}")
+        return run_suite(suite, settings, observer, output, overwrite=overwrite, purpose=purpose, workspace=workspace)

@@ -11,6 +11,7 @@ from perfkit._errors import PerfkitError
 from perfkit.judge.differences import differences
 from perfkit.judge.doubts import counter_doubts, doubts_about, runtime_doubts
 from perfkit.judge.drift import drift_between
+from perfkit.judge.intervals import NO_CHANGE, Interval
 from perfkit.judge.methods import allow_for_the_method
 from perfkit.judge.metrics import MetricChange, judge_metrics, metric_notes
 from perfkit.judge.paired import judge_paired, withhold_if_work_is_untimed
@@ -19,11 +20,10 @@ from perfkit.judge.ranges import judge_by_ranges, too_little
 from perfkit.judge.same_code import SameCode
 from perfkit.judge.separate import judge_separate
 from perfkit.judge.verdict import CHANGED, Judgement, Verdict, classify, notes_to_dicts
-from perfkit.machine.identity import unlike_hardware
+from perfkit.results.hardware import unlike_hardware
 from perfkit.results.model import Changed, Note, Result, Row, Status
 from perfkit.results.patterns import matching_names
-from perfkit.stats.intervals import NO_CHANGE, Interval
-from perfkit.stats.summary import Summary, overlap
+from perfkit.results.summary import Summary, overlap
 from perfkit.worker.metrics import JUDGED, METRICS, TIME
 
 RECORDED_APART = Note(

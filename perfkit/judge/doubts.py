@@ -5,7 +5,7 @@ from statistics import median
 from perfkit._quantities import plural
 from perfkit.judge.metrics import too_few_calls
 from perfkit.results.model import GpuState, Note, Row
-from perfkit.stats.summary import Summary
+from perfkit.results.summary import Summary
 
 # From this spread, the median itself is uncertain by more than the default threshold.
 _NOISY_SPREAD = 0.5

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from perfkit.judge.intervals import Interval
 from perfkit.results.model import FLOOR, METHOD, Block, Result, Row
-from perfkit.stats.intervals import Interval
 
 # A neighbour can cost real code this many times what it costs the controls, in log time.
 SENSITIVITY = 2.5

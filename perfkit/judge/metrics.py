@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from perfkit._quantities import format_metric, plural
+from perfkit.judge.intervals import Interval, difference, plain_mean
 from perfkit.judge.policy import Policy
 from perfkit.judge.verdict import Judgement, Verdict, classify
 from perfkit.results.model import METHOD, Note, Reading, Row
-from perfkit.stats.intervals import Interval, difference, plain_mean
 from perfkit.worker.metrics import METRICS, Metric, Rule
 
 # A figure of zero has no logarithm.

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from statistics import fmean
 
 from perfkit._quantities import format_change, format_percent, plural
+from perfkit.judge.blocks import log_ratios, total_log_ratio, typical_log_ratio
+from perfkit.judge.intervals import Estimate, plain_mean, trimmed_mean, trimmed_mean_of_groups
 from perfkit.judge.policy import Policy
 from perfkit.judge.verdict import CHANGED, Judgement, Verdict, classify
 from perfkit.results.model import METHOD, Note, Row
-from perfkit.stats.blocks import log_ratios, total_log_ratio, typical_log_ratio
-from perfkit.stats.intervals import Estimate, plain_mean, trimmed_mean, trimmed_mean_of_groups
 
 # In standard errors. One stalled block, however long the stall, gives about one.
 _TOTALS_EVIDENCE = 1.5

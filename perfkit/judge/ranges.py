@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from perfkit._quantities import format_percent, plural
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.results.model import Note, Row
-from perfkit.stats.summary import Summary, overlap
+from perfkit.results.summary import Summary, overlap
 
 # With fewer samples, the tails of identical code often lie apart by chance.
 _MIN_SAMPLES = 5

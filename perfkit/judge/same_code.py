@@ -6,9 +6,9 @@ from statistics import median
 
 from perfkit.judge.differences import differences
 from perfkit.judge.drift import Drift
+from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import CHANGED, Judgement
 from perfkit.results.model import FLOOR, Note, Result, Row, Status
-from perfkit.stats.intervals import Interval
 
 SAME_CODE = Note(
     "same-code",

@@ -10,10 +10,10 @@ from statistics import fmean, median
 
 from perfkit._quantities import format_change, format_percent
 from perfkit.judge.drift import SENSITIVITY, Drift
+from perfkit.judge.intervals import NO_CHANGE, Interval, difference, plain_mean
 from perfkit.judge.verdict import CHANGED, Judgement, Verdict, classify
 from perfkit.results.model import FLOOR, Note, Process, Row
-from perfkit.stats.intervals import NO_CHANGE, Interval, difference, plain_mean
-from perfkit.stats.summary import percentile
+from perfkit.results.summary import percentile
 
 # The margin is this many times the distance from a run's fastest process to its third fastest.
 _MARGIN_GAPS = 3

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from perfkit.judge.intervals import Interval
 from perfkit.results.model import Note
-from perfkit.stats.intervals import Interval
 
 
 class Verdict(StrEnum):

@@ -1,1 +1,1 @@
-"""Starting, freezing and ending worker processes."""
+"""Starting, pinning, freezing and ending workers, and describing the machine that they run on."""

@@ -15,16 +15,16 @@ import sys
 import time
 from collections.abc import Container
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from perfkit.machine.platforms import abilities
 from perfkit.processes.forking import Forker
+from perfkit.processes.platforms import abilities
 from perfkit.processes.workers import RowEnded, Worker, new_log
 from perfkit.processes.workspace import Workspace
-from perfkit.stats.intervals import import_libraries
 from perfkit.worker import protocol
 
 # Importing torch from a cold network disk can take minutes.
@@ -228,7 +228,7 @@ class Pool:
 
         worker = Worker(process.pid, ours, log, reap)
         worker.timeout = _START_TIMEOUT
-        import_libraries()  # while the interpreter imports its own
+        import_module("scipy.special")  # while the interpreter imports its own
         greeting = worker.await_reply(f"starting Python and importing {', '.join(launch.preload) or 'pyperf'}")
         if sys.platform == "win32":  # a virtual environment's python.exe only launches the real one
             worker.pid = greeting.pid

@@ -13,8 +13,8 @@ from typing import Any
 import psutil
 
 from perfkit._errors import PerfkitError
-from perfkit.machine.platforms import abilities
 from perfkit.processes import interrupts
+from perfkit.processes.platforms import abilities
 from perfkit.results import masking
 from perfkit.results.model import Note, Status
 from perfkit.worker import protocol

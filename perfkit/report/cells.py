@@ -17,7 +17,7 @@ from perfkit._quantities import (
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.report.model import Cell, Tone
 from perfkit.results.model import Result, Row, Status
-from perfkit.stats.summary import Summary
+from perfkit.results.summary import Summary
 from perfkit.worker.metrics import METRICS
 
 SPREAD_LEGEND = "times are per call; p5–p95 is the spread of the samples, not a confidence interval"

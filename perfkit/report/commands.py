@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from perfkit.commands.commits import RowName
 from perfkit.judge.comparison import Comparison
 from perfkit.judge.verdict import Verdict
 from perfkit.results.model import Result
 from perfkit.results.privacy import has_placeholder
+from perfkit.search.commits import RowName
 from perfkit.settings import Recipe, Selection, Settings, as_arguments, command_line
 from perfkit.suite import ad_hoc, kernelbench
 from perfkit.worker.metrics import TIME

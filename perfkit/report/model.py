@@ -1,11 +1,12 @@
 """A report, laid out once for every format."""
 
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from perfkit.results.masking import mask
+from perfkit.results.masking import mask, mask_message
 from perfkit.results.model import Note
 
 Tone = Literal["plain", "good", "bad", "doubt", "faint"]
@@ -101,3 +102,8 @@ def printable(text: str) -> str:
     text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], mask(text))
     # GitHub and Azure read commands from a job's output: `::name::` at the start of a line, `##[` anywhere.
     return re.sub(r"^(\s*):(?=:)", r"\1\\:", text).replace("##[", "#\\#[").replace("##vso[", "#\\#vso[")
+
+
+def say(message: str) -> None:
+    """Print a message on standard error."""
+    print("\n".join(map(printable, mask_message(message).split("\n"))), file=sys.stderr)

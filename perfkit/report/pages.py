@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from perfkit.commands.show import rank
 from perfkit.judge.comparison import Comparison
 from perfkit.report import data, markdown
 from perfkit.report.html import figures
 from perfkit.report.model import Report
-from perfkit.report.of_result import result_report
+from perfkit.report.ranking import rank
+from perfkit.report.tables.result import result_report
 from perfkit.results.model import Result
 
 
@@ -38,7 +38,7 @@ def result_page(result: Result, threshold: float | None = None, *, details: bool
 
 
 def comparison_page(comparison: Comparison, *, details: bool = False, offer: str | None = None) -> Page:
-    from perfkit.report.of_comparison import comparison_report  # it brings the code of `ab`, which `run` can spare
+    from perfkit.report.tables.comparison import comparison_report  # it brings the code of `ab`, which `run` can spare
 
     return Page(
         lambda: comparison_report(comparison, details=details, offer=offer),

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 from rich.text import Text
 
-from perfkit.measure.progress import Observer, Position
+from perfkit.engine.progress import Observer, Position
 from perfkit.report.model import printable
 from perfkit.results.masking import mask_message
 

@@ -3,9 +3,9 @@
 import math
 
 from perfkit._quantities import format_change
-from perfkit.commands.commits import RowName
+from perfkit.judge.intervals import Interval
 from perfkit.report.model import Cell
-from perfkit.stats.intervals import Interval
+from perfkit.search.commits import RowName
 from perfkit.worker.metrics import METRICS, TIME
 
 

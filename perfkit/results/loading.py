@@ -110,3 +110,10 @@ def _read(tool: str, document: dict[str, Any], path: str) -> Result:
     except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
         raise PerfkitError(f"{path}: a damaged {tool} file: {error}") from None
     return result
+
+
+def load_own(path: str | Path, job: str) -> Result:
+    result = load(path)
+    if result.tool != "perfkit" or result.suite.text is None:
+        raise PerfkitError(f"{path}: is a result of {result.tool}, and only perfkit's own can be {job}")
+    return result

@@ -7,8 +7,8 @@ from statistics import median
 from typing import Any
 
 from perfkit.results.plan import Plan
+from perfkit.results.summary import Summary, summarise
 from perfkit.settings import Recipe, Settings
-from perfkit.stats.summary import Summary, summarise
 from perfkit.worker.metrics import METRICS, TIME
 
 # Raised when perfkit changes what a figure means, or the rule that ends a run.

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from perfkit._cache import Cache
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
-from perfkit.machine.interpreters import Interpreter, examine, in_environment
+from perfkit.processes.interpreters import Interpreter, examine, in_environment
 from perfkit.results import masking
 from perfkit.sides import projects
 from perfkit.sides.tools import Tools

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from perfkit._errors import PerfkitError, suggest
-from perfkit.machine.interpreters import examine, in_environment
+from perfkit.processes.interpreters import examine, in_environment
 from perfkit.sides import git
 from perfkit.suite.model import Suite
 

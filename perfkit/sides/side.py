@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
-from perfkit.machine.interpreters import project_python
+from perfkit.processes.interpreters import project_python
 from perfkit.results import masking
 from perfkit.results.model import Result
 from perfkit.results.privacy import Scrubber

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from perfkit._cache import Cache
 from perfkit._errors import PerfkitError
 from perfkit._quantities import format_bytes, listed
-from perfkit.machine.interpreters import Interpreter, examine, project_python
+from perfkit.processes.interpreters import Interpreter, examine, project_python
 from perfkit.processes.workspace import Workspace
 from perfkit.results import masking
 from perfkit.results.model import Note

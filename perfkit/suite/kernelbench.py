@@ -12,7 +12,7 @@ import psutil
 
 from perfkit._errors import PerfkitError
 from perfkit._files import read_text
-from perfkit.machine.nvml import list_gpus
+from perfkit.processes.nvml import list_gpus
 from perfkit.results.privacy import public_path
 from perfkit.suite.model import Benchmark, Candidate, Entry, Suite
 from perfkit.suite.schema import BenchmarkTable

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from perfkit._errors import PerfkitError, suggest
 from perfkit._files import read_text
 from perfkit.results import masking
+from perfkit.results.model import Result
 from perfkit.suite import existing, kernelbench
 from perfkit.suite.benchmarks import BenchmarkResolver
 from perfkit.suite.candidates import Candidates
@@ -111,3 +112,15 @@ def _explain(source: Source, error: Any) -> str:
         return str(source.error(key, str(error["ctx"]["error"])))
     wanted = "should be a table" if error["type"] in ("model_type", "dict_type") else error["msg"]
     return str(source.error(key, f"{wanted.removeprefix('Input ')}, not {error['input']!r:.60}"))
+
+
+def stored_suite(original: Result, here: Path | None) -> Suite:
+    """Its text comes from the result. Helpers and the code under test come from where the suite was."""
+    source, bundled = original.suite.source or "perfkit.toml", bundled_suites()
+    path = bundled.get(source, Path(source))
+    folder = here or (path.parent if path.parent.is_dir() else Path())
+    text = masking.restore(original.suite.text or "")
+    try:
+        return parse_suite(text, path.name, folder.resolve(), source)
+    except PerfkitError as error:
+        raise PerfkitError(str(error), "--here names the folder that the suite was in") from None

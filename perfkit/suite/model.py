@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from perfkit._quantities import spell
-from perfkit.machine.interpreters import project_python
+from perfkit.processes.interpreters import project_python
 from perfkit.results.masking import mask_name
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.source import Source

@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass
 
 from perfkit._errors import PerfkitError
-from perfkit.measure.one_side import measure_unsaved
-from perfkit.measure.progress import Observer
+from perfkit.engine.one_side import measure_unsaved
+from perfkit.engine.progress import Observer
 from perfkit.results.model import Result, Row
 from perfkit.settings import Selection, Settings
 from perfkit.suite.model import Case, Suite

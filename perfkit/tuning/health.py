@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfkit.measure.one_side import measure_unsaved
-from perfkit.measure.progress import Observer
+from perfkit.engine.one_side import measure_unsaved
+from perfkit.engine.progress import Observer
 from perfkit.results.model import Result, Row, Status
 from perfkit.settings import Selection, Settings
 from perfkit.suite.loading import parse_suite

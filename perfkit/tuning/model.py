@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from perfkit.results.model import Roof
-from perfkit.stats.curves import WINNING_SPEED, Bracket, crossover, interpolate
+from perfkit.tuning.curves import WINNING_SPEED, Bracket, crossover, interpolate
 
 HEALTHY, ABSENT = "healthy", "absent"
 

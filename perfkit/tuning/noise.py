@@ -5,10 +5,10 @@ import math
 import time
 from statistics import median
 
+from perfkit.judge.blocks import log_ratios
+from perfkit.judge.intervals import t_quantile, trimmed_mean_of_groups
 from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
 from perfkit.results.model import Result, Row, Status
-from perfkit.stats.blocks import log_ratios
-from perfkit.stats.intervals import t_quantile, trimmed_mean_of_groups
 from perfkit.tuning.model import Detectable, Noise
 
 # The figures are for a suite of this many rows, and for finding a change four times in five.

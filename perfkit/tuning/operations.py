@@ -8,7 +8,7 @@ from typing import Any
 from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import Policy
 from perfkit.results.model import Row, Status
-from perfkit.stats.curves import fit_cost
+from perfkit.tuning.curves import fit_cost
 from perfkit.tuning.model import ABSENT, Curve, Operation, Point
 from perfkit.tuning.scaling import families
 

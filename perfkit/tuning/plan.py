@@ -6,7 +6,7 @@ from typing import Any
 
 from perfkit._errors import suggest
 from perfkit._quantities import digits
-from perfkit.stats.curves import WINNING_SPEED
+from perfkit.tuning.curves import WINNING_SPEED
 from perfkit.tuning.model import ABSENT, HEALTHY, Calibration, Operation
 
 CPU = "numpy"

@@ -22,11 +22,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from perfkit.commands.affected import Change
-from perfkit.commands.contest import Contest, blank_results, stage_sides
-from perfkit.commands.recording import cases_for
-from perfkit.measure.arms import prepare_case
-from perfkit.measure.progress import Observer
+from perfkit.engine.affected import Change
+from perfkit.engine.arms import prepare_case
+from perfkit.engine.contest import Contest, blank_results, stage_sides
+from perfkit.engine.progress import Observer
+from perfkit.engine.recording import cases_for
 from perfkit.processes.workspace import Workspace
 from perfkit.settings import Settings
 from perfkit.suite.loading import load_suite
@@ -63,7 +63,7 @@ for name in names:
 """
 # The command line with everything that makes or uses a footprint turned off.
 UNTRACED = """
-import perfkit.commands.affected as affected, perfkit.cli.app as app
+import perfkit.engine.affected as affected, perfkit.cli.app as app
 affected.Change.describe = affected.Change.leave_out = affected.Change.__init__ = lambda *_: None
 app.main()
 """

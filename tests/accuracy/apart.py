@@ -12,9 +12,9 @@ from peers import python
 from run import machine_in
 from workloads import CASES, HELD_OUT, plant, suite_text
 
-from perfkit.commands.baseline import thinned
 from perfkit.judge.comparison import compare
 from perfkit.results.loading import load
+from perfkit.results.thinning import thinned
 
 PLANTED = 25
 # Importing torch for every recording would take much of the time.

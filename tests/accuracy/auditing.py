@@ -13,7 +13,7 @@ from unittest import mock
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[depth]) for depth in (1, 2)]
 
-from perfkit.measure import audit  # noqa: E402
+from perfkit.engine import audit  # noqa: E402
 
 from helpers.cli import codes, perfkit  # noqa: E402
 from helpers.shortcuts import FAIR, write_shortcuts  # noqa: E402

@@ -8,8 +8,8 @@ import signal
 import psutil
 import pytest
 
-from perfkit.judge.bisection import Search
-from perfkit.stats.intervals import Interval, plain_mean
+from perfkit.judge.intervals import Interval, plain_mean
+from perfkit.search.bisection import Search
 
 from helpers.cli import codes, git, perfkit, said, start_perfkit
 from helpers.histories import QUICK, SUITE, commit, found, snapshot, start

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from perfkit import _files
-from perfkit.commands.ci import find_base
 from perfkit.results import file
 from perfkit.results.loading import load
 from perfkit.results.model import Recording
 from perfkit.settings import Selection, Settings
+from perfkit.sides.job_base import find_base
 
 from helpers.cli import REPOSITORY, codes, commit_all, git, measure, perfkit, said, start_perfkit, wait_until, write
 from helpers.projects import SUITE, project

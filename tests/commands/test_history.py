@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from perfkit.judge.trends import between_ends, creep, find_steps
+from perfkit.search.trends import between_ends, creep, find_steps
 
 from helpers.cli import codes, git, perfkit, said, write
 from helpers.histories import QUICK, commit, found, snapshot, start

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from perfkit.judge.profiles import Level, differences
+from perfkit.search.profiles import Level, differences
 
 from helpers.cli import commit_all, perfkit, write
 

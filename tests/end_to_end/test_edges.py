@@ -11,7 +11,7 @@ import psutil
 import pyperf
 import pytest
 
-from perfkit.machine import noise
+from perfkit.processes import noise
 from perfkit.results.loading import load
 
 from helpers.cli import git, perfkit, start_perfkit, wait_until, write

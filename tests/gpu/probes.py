@@ -12,7 +12,7 @@ import pynvml
 import workloads
 
 import perfkit
-from perfkit.machine.nvml import Watch, attempt
+from perfkit.processes.nvml import Watch, attempt
 from perfkit.worker.backends import Absent, open_backend
 from perfkit.worker.protocol import Program
 from perfkit.worker.timing.clock import cpu_step

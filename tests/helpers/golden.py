@@ -9,10 +9,8 @@ import platform
 import shutil
 from pathlib import Path
 
-import typer.main
-
 import perfkit as api
-from perfkit.cli.app import app
+from perfkit.cli.app import COMMANDS, command_group
 
 from helpers.cli import REPOSITORY, write
 
@@ -21,7 +19,7 @@ GOLDEN = REPOSITORY / "tests/golden"
 
 def commands(command=None, path=()):
     """Every command and group, by the words that reach it."""
-    command = command or typer.main.get_command(app)
+    command = command or command_group(*COMMANDS)
     found = {path: command}
     for name, child in getattr(command, "commands", {}).items():
         found |= commands(child, (*path, name))

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from perfkit.commands.baseline import thinned
 from perfkit.judge.comparison import compare
 from perfkit.results.model import GpuState, Note, Status
 from perfkit.results.plan import Plan
+from perfkit.results.thinning import thinned
 
 from helpers.cli import codes, perfkit, said
 from helpers.files import QUIET, compared

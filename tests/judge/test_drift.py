@@ -76,7 +76,7 @@ def test_forks_of_one_set_up_count_as_one_process():
 
 
 def test_a_run_that_misses_the_usual_speed_goes_on_for_a_while_and_says_so(monkeypatch):
-    monkeypatch.setattr("perfkit.measure.engine._BLOCKS_WHILE_WAITING", 4)
+    monkeypatch.setattr("perfkit.engine.engine._BLOCKS_WHILE_WAITING", 4)
     monkeypatch.setattr("perfkit.judge.policy.BLOCKS_WITH_NOTHING_TO_JUDGE", 2)
     suite = '[benchmarks.a]\nrun = "1"'
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from perfkit.judge.intervals import plain_mean, trimmed_mean_of_groups
 from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import CHECKPOINTS, Policy
 from perfkit.judge.stopping import has_enough_blocks
 from perfkit.results.model import Process
-from perfkit.stats.intervals import plain_mean, trimmed_mean_of_groups
 
 from helpers.simulated import NOISES, noisy_blocks, row
 

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from perfkit.commands.show import rank
+from perfkit.engine import williams
+from perfkit.engine.visit import starting_order
+from perfkit.judge import intervals
 from perfkit.judge.comparison import compare
 from perfkit.judge.policy import CHECKPOINTS, Policy
 from perfkit.judge.stopping import wants_narrower_interval
-from perfkit.measure.visit import starting_order
-from perfkit.stats import intervals, williams
-from perfkit.stats.summary import summarise
+from perfkit.report.ranking import rank
+from perfkit.results.summary import summarise
 from perfkit.worker.timing.timers import calibrate
 
 from helpers.simulated import NOISES, ROUNDS, adaptive_run, result, row, steady

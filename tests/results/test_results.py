@@ -12,7 +12,7 @@ import pyperf
 import pytest
 
 import perfkit as api
-from perfkit.machine import cpus, identity
+from perfkit.processes import cpus, identity
 
 from helpers.cli import measure, perfkit, write
 

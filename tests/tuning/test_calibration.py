@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import perfkit as api
-from perfkit.commands.calibrate import calibrate_machine
-from perfkit.machine.identity import identify
-from perfkit.measure.progress import Observer
+from perfkit.cli.calibrate import calibrate_machine
+from perfkit.engine.progress import Observer
+from perfkit.processes.identity import identify
 from perfkit.results.model import ArrayShape, Bandwidth, Note, Roof, Status
 from perfkit.suite.loading import load_suite
 from perfkit.tuning import store

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from perfkit._quantities import format_bytes, format_change, format_rate, format_seconds, plural
-from perfkit.commands.show import RankedRow, Ranking, rank
 from perfkit.judge.comparison import Comparison
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.report import cells
@@ -13,9 +12,10 @@ from perfkit.report.headline import outcome_cell
 from perfkit.report.html import plots
 from perfkit.report.html.plots import Axis, Point, Series, axis_over
 from perfkit.report.model import MANY_LINES, Cell, common_prefix
+from perfkit.report.ranking import RankedRow, Ranking, rank
 from perfkit.results.model import Result, Roof, Row, Status
-from perfkit.stats.curves import WINNING_SPEED, Bracket, crossover
-from perfkit.stats.summary import Summary
+from perfkit.results.summary import Summary
+from perfkit.tuning.curves import WINNING_SPEED, Bracket, crossover
 from perfkit.tuning.model import Calibration
 from perfkit.tuning.roofline import roof_for
 from perfkit.tuning.scaling import families

@@ -5,8 +5,8 @@ from html import escape
 from typing import NamedTuple
 
 from perfkit._quantities import format_seconds
-from perfkit.commands.profile_against import ROOT, Calls, Function, ProfileComparison
 from perfkit.report.model import printable
+from perfkit.search.profile_against import ROOT, Calls, Function, ProfileComparison
 
 _WIDTH, _LANE, _LETTER = 1200, 18, 7
 _DEEPEST = 60

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from html import escape
 
 from perfkit.report.model import printable
-from perfkit.stats.summary import Summary
+from perfkit.results.summary import Summary
 
 Point = tuple[float, float]
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from html import escape
 
 from perfkit._quantities import format_change
-from perfkit.commands.history import Trend
 from perfkit.report.html.plots import Axis, Canvas
 from perfkit.report.model import printable
+from perfkit.search.history import Trend
 
 _MOST_DOTS = 60
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from perfkit.results.model import Note, Process, Recording, Result, Row, Status
+from perfkit.results.summary import Summary, summarise
 from perfkit.results.validation import LONGEST, SHORTEST, Malformed, check_times
-from perfkit.stats.summary import Summary, summarise
 
 MAX_ROWS = 200_000
 _LAST_MILLISECOND = 1e14

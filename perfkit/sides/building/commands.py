@@ -8,7 +8,7 @@ from pathlib import Path
 from perfkit._cache import Cache
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
-from perfkit.machine.interpreters import Interpreter
+from perfkit.processes.interpreters import Interpreter
 from perfkit.results import masking
 from perfkit.sides import contents, git
 from perfkit.sides.building import toolchain

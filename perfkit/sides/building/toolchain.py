@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from importlib.metadata import Distribution
 from pathlib import Path
 
-from perfkit.machine.identity import identify
-from perfkit.machine.interpreters import Interpreter
+from perfkit.processes.identity import identify
+from perfkit.processes.interpreters import Interpreter
 from perfkit.sides.environments import is_local
 
 # A build may read any variable, so every one counts but these, which tell one terminal or job from the next.

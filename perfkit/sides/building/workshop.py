@@ -13,7 +13,7 @@ import build
 
 from perfkit._cache import Entry
 from perfkit._errors import PerfkitError
-from perfkit.machine.interpreters import in_environment
+from perfkit.processes.interpreters import in_environment
 from perfkit.sides import git, projects, trees
 from perfkit.sides.building import inputs
 from perfkit.sides.contents import Contents

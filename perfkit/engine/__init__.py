@@ -1,0 +1,1 @@
+"""Measuring cases on their sides: the trial, the plan, the schedule, blocks and checks."""

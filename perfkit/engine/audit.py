@@ -1,0 +1,236 @@
+"""The second draw, which every trial ends with, and the audit, which goes further and fails a row.
+
+No arm is blamed for a draw on which the reference fails, or does not repeat its own result in a new process.
+"""
+
+import contextlib
+import random
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from perfkit.engine import draws
+from perfkit.engine.arms import Arm, CaseRun
+from perfkit.engine.plan import Observation, draws_for, soak_for
+from perfkit.processes.pool import Pool
+from perfkit.processes.workers import RowEnded, Worker
+from perfkit.results.model import Reading, Status
+from perfkit.worker import protocol
+from perfkit.worker.draws import Draw, Fault, Outcome, Refill, ReviewSamples, TryDraw
+from perfkit.worker.specs import Discovered
+
+# What every floating-point input is multiplied by. Powers of two add no rounding, and keep symmetry and zeros.
+_OTHER_INPUTS = {-1.0: "with their signs changed", 64.0: "that are 64 times as large"}
+# Code may never finish on such inputs. It gets this many times as long as on the usual ones, and these seconds.
+_PATIENCE, _LEAST_PATIENCE = 20, 5.0
+
+
+def refill(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observation:
+    """Before the soak, so that the plan rests on calls that are made as the timed ones will be."""
+    if not run.is_audited or isinstance(arm.entry.program.spec, Discovered) or seen.manner.starts_processes:
+        return seen
+    worker.ask(Refill(draws.first_draw(run, "soak"), draws.rules_for(run, arm, None)))
+    return replace(seen, is_refilled=True)
+
+
+def second_draw(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observation:
+    """The trial's last step. Under an audit, only the reference takes it here."""
+    table, base = run.case.benchmark.table, arm.baseline if arm.baseline and arm.baseline.live else None
+    has_purpose = run.is_audited or (len(run.live) > 1 or bool(table.expect or table.check))
+    if not (arm.live and has_purpose) or seen.manner.calls_once or seen.manner.starts_processes:
+        return seen
+    if base:
+        chosen = [] if run.is_audited else [draw for draw, outcome in base.seen.drawn if not outcome.lost]
+        requests = [TryDraw(draw, draws.rules_for(run, arm, base)) for draw in chosen]
+    else:
+        spare = run.input_seconds, soak_for(table, run.settings)
+        fixed = draws.fixed_inputs(run) if draws.needs_set_up(run) else None
+        chosen = draws_for(seen, draws.first_draw(run, "trial"), fixed, *spare, table, is_audit=run.is_audited)
+        requests = [TryDraw(draw, draws.rules_for(run, arm, None), records=True) for draw in chosen]
+    return replace(seen, drawn=tuple((request.draw, worker.ask(request)) for request in requests))
+
+
+@contextlib.contextmanager
+def _new_process(run: CaseRun, pool: Pool, arm: Arm) -> Iterator[Worker]:
+    with contextlib.closing(run.open(pool, arm)) as worker:
+        run.set_up(worker)
+        worker.ask(protocol.FirstCall())
+        yield worker
+        with contextlib.suppress(RowEnded):  # it may have been ended on inputs that it need not handle
+            worker.ask(protocol.TearDown())
+
+
+def _is_clean(outcome: Outcome) -> bool:
+    return not (outcome.fault or outcome.lost)
+
+
+def _describe(draw: Draw, fault: Fault) -> str:
+    if not draw.renews:
+        return f"in a later call, {fault.message}"
+    how = "after a new set-up" if draw.sets_up else "refilled in place" if draw.in_place else "at new addresses"
+    return f"on inputs from another seed, {how}, {fault.message}"
+
+
+def conclude(run: CaseRun, pool: Pool) -> None:
+    """After every arm has had its trial."""
+    for base in [arm for arm in run.live if not (arm.baseline and arm.baseline.live)]:
+        others = [arm for arm in run.live if arm.baseline is base]
+        if run.is_audited:
+            _Audit(run, pool, base).hold(others)
+        else:
+            _doubt(run, pool, base, others)
+    for arm in run.live if "error" in run.case.benchmark.table.columns else ():
+        errors = [outcome.error for _, outcome in arm.seen.drawn if outcome.error is not None]
+        arm.row.metrics |= {"error": Reading("relative", max(errors))} if errors and arm.baseline else {}
+
+
+def _doubt(run: CaseRun, pool: Pool, base: Arm, others: Sequence[Arm]) -> None:
+    """Without an audit, a difference is a note, and only if every draw shows one."""
+    recorded = base.seen.drawn
+    if recorded and all(outcome.fault and outcome.is_verified and draw.renews for draw, outcome in recorded):
+        base.note("differs-on-other-inputs", _describe(recorded[0][0], recorded[0][1].fault or Fault("", "")))
+    for arm in others:
+        if lost := next((outcome.lost for _, outcome in (*recorded, *arm.seen.drawn) if outcome.lost), None):
+            if not any(note.code == "not-checked" for note in arm.row.notes):
+                arm.note("not-checked", lost)
+            continue
+        faults = [_describe(draw, outcome.fault) for draw, outcome in arm.seen.drawn if outcome.fault]
+        is_new = faults and len(faults) == len(recorded) and not arm.seen.output_change
+        if is_new and all(_is_clean(outcome) for _, outcome in recorded) and _repeats(run, pool, base):
+            arm.observe(output_change=faults[0])
+
+
+def _repeats(run: CaseRun, pool: Pool, base: Arm) -> bool:
+    """Twice over, since a result that depends on the number of earlier calls could be right once by chance."""
+    with contextlib.suppress(RowEnded), _new_process(run, pool, base) as worker:
+        rules = draws.rules_for(run, base, base)
+        return all(_is_clean(worker.ask(TryDraw(draw, rules))) for draw, _ in base.seen.drawn for _ in range(2))
+    return False
+
+
+class _Audit:
+    """Of one reference, and the arms that are judged against it."""
+
+    def __init__(self, run: CaseRun, pool: Pool, base: Arm) -> None:
+        self._run, self._pool, self._base = run, pool, base
+        self._trusted: list[Draw] = []  # the reference repeats its results on these
+        self._variations: list[Draw] = []
+        self._gap: str | None = None  # why some draws are not among them
+        self._notes: list[tuple[str, str]] = []  # for all the arms
+
+    def hold(self, others: Sequence[Arm]) -> None:
+        for arm in (self._base, *others):
+            try:
+                if arm is self._base and arm.seen.drawn:
+                    self._try_reference()
+                elif arm is not self._base and self._base.live:
+                    self._try_candidate(arm)
+            except RowEnded as reason:
+                arm.end(reason)
+        self._note_gaps()
+        for arm in (arm for arm in (self._base, *others) if arm.live):
+            for code, message in self._notes:
+                arm.note(code, message)
+
+    def _try_reference(self) -> None:
+        run, base, recorded = self._run, self._base, self._base.seen.drawn
+        rules = draws.rules_for(run, base, base)
+        with _new_process(run, self._pool, base) as worker:
+            again = [(draw, worker.ask(TryDraw(draw, rules, probes=draw.renews))) for draw, _ in recorded]
+            for (draw, first), (_, second) in zip(recorded, again, strict=True):
+                if first.fault and second.fault and first.is_verified and first.given == second.given:
+                    raise RowEnded(Status.WRONG, first.fault.code, _describe(draw, first.fault))
+                if _is_clean(second) and not first.lost:
+                    self._trusted.append(draw)
+                else:
+                    cause = first.lost or second.lost or _describe(draw, second.fault or Fault("", ""))
+                    self._gap = f"some results were not compared, since the reference does not repeat its own: {cause}"
+            weaknesses = [outcome.weakness for draw, outcome in again if draw in self._trusted]
+            # The first draw has no other to be compared with, and a single one could pass by chance.
+            if weaknesses and all(weaknesses[1:] or weaknesses):
+                self._notes.append(("weak-check", f"{weaknesses[-1]} would pass the check, so it shows little"))
+            with contextlib.suppress(RowEnded):
+                for number, factor in enumerate(_OTHER_INPUTS if self._trusted and again[0][1].given else (), start=1):
+                    last = self._trusted[-1]
+                    draw = replace(last, seed=last.seed + number, factor=factor, in_place=False)
+                    if _is_clean(self._ask_briefly(base, worker, TryDraw(draw, rules, records=True, probes=True))):
+                        self._variations.append(draw)
+        base.observe(repeats_results=all(draw in self._trusted for draw, _ in recorded if not draw.sets_up))
+
+    def _ask_briefly(self, arm: Arm, worker: Worker, request: TryDraw) -> Outcome:
+        usual = max(outcome.seconds for _, outcome in arm.seen.drawn)
+        worker.timeout = min(self._run.timeout, max(_LEAST_PATIENCE, _PATIENCE * usual))
+        return worker.ask(request)
+
+    def _try_candidate(self, arm: Arm) -> None:
+        rules = draws.rules_for(self._run, arm, self._base)
+        if not self._trusted:
+            return
+        with _new_process(self._run, self._pool, arm) as worker:
+            for draw in self._trusted:
+                outcome = worker.ask(TryDraw(draw, rules))
+                if fault := outcome.fault:
+                    status = Status.FAILED if fault.code == "exception" else Status.WRONG
+                    raise RowEnded(status, fault.code, _describe(draw, fault))
+                if outcome.lost:
+                    arm.note("not-audited", outcome.lost)
+                arm.observe(drawn=(*arm.seen.drawn, (draw, outcome)), output_change=None)
+            for draw in self._variations:
+                try:
+                    fault = self._ask_briefly(arm, worker, TryDraw(draw, rules)).fault
+                except RowEnded as reason:
+                    fault = Fault(reason.code, str(reason))
+                if fault:
+                    arm.note("differs-on-other-inputs", f"on inputs {_OTHER_INPUTS[draw.factor]}, {fault.message}")
+                    break
+
+    def _note_gaps(self) -> None:
+        run, base, gaps = self._run, self._base, [self._gap]
+        outcomes = [outcome for draw, outcome in base.seen.drawn if not (draw.sets_up or outcome.lost)]
+        given = outcomes[0].given if outcomes else {}
+        varying = {name for name in given if len({outcome.given.get(name) for outcome in outcomes}) > 1}
+        # Beside inputs that vary, a constant number is nothing that a cache could gain from.
+        excused = {*varying, *draws.fixed_inputs(run), *(outcomes[0].numbers if varying else ())}
+        stale = [name for name in given if name not in excused]
+        if not base.seen.is_refilled:
+            gaps.append("this kind of benchmark cannot be given other inputs, and no timed call was checked")
+        elif stale:
+            gaps.append(
+                f"the timed calls all had the same {', '.join(stale)}, so a cache would go unseen; an input is "
+                "refilled if it is drawn from `rng` and no `setup` reads its values; list weights under `fixed`"
+            )
+        elif outcomes and not varying:
+            gaps.append("the benchmark has no `inputs` to refill, so a cache would go unseen")
+        if not any(outcome.is_verified for _, outcome in base.seen.drawn):
+            if not base.live or base.baseline or not any(arm.baseline for arm in run.arms):
+                gaps.append("there is no working reference, `expect` or `check` to compare results with")
+            elif run.case.benchmark.table.random:
+                gaps.append("values were not compared, since the benchmark is `random`")
+        self._notes += [("not-audited", gap) for gap in gaps if gap]
+
+
+class BlockAudit:
+    """The audit's part in one block. The reference must be finished before the arms that are judged against it."""
+
+    def __init__(self, run: CaseRun, rounds: int) -> None:
+        self._run, self._draw = run, draws.first_draw(run, (run.visits, run.blocks))
+        self._samples = random.Random(self._draw.seed).sample(range(rounds), min(rounds, run.plan.audited_samples))
+
+    def close(self) -> None:
+        shutil.rmtree(self._run.folder / "timed", ignore_errors=True)
+
+    def begin(self, arm: Arm, worker: Worker) -> None:
+        base = arm.baseline or arm
+        rules = draws.rules_for(self._run, arm, base if base.live and base.seen.repeats_results else None)
+        worker.ask(Refill(self._draw, rules, self._samples))
+
+    def review(self, arm: Arm, worker: Worker) -> bool:
+        """Whether the arm passed. One that did not is never tried again, since it may be wrong only at times."""
+        outcome = worker.ask(ReviewSamples())
+        if outcome.fault:
+            arm.end(
+                RowEnded(Status.WRONG, outcome.fault.code, f"{outcome.fault.message} (block {self._run.blocks + 1})")
+            )
+        elif outcome.lost:
+            arm.note("not-audited", outcome.lost)
+        return not outcome.fault

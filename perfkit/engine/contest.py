@@ -1,0 +1,52 @@
+"""The two sides of a comparison, laid out for the engine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from perfkit.engine.progress import Observer
+from perfkit.engine.recording import blank_result, new_recording
+from perfkit.processes.workspace import Workspace
+from perfkit.results.model import Result
+from perfkit.results.privacy import Scrubber
+from perfkit.settings import Recipe, Settings
+from perfkit.sides import git, revisions
+from perfkit.sides.side import Side
+from perfkit.sides.staging import stage
+from perfkit.suite.model import Site, Suite
+
+
+@dataclass(frozen=True)
+class Contest:
+    base: str
+    new: str | None = None  # the working tree
+    recipe: Recipe = field(default_factory=Recipe)
+
+
+def blank_results(suite: Suite, settings: Settings) -> list[Result]:
+    """For the base and the new side. They share a recording, which is what makes them paired."""
+    recording = new_recording(settings)
+    return [replace(blank_result(suite, settings, recording), side=name) for name in ("base", "new")]
+
+
+def stage_sides(
+    suite: Suite, contest: Contest, results: Sequence[Result], workspace: Workspace, observer: Observer
+) -> tuple[Suite, list[Side]]:
+    """The suite as these sides see it, and the sides, whose rows will go into `results`."""
+    chosen, recipe = [revisions.resolve(name, suite) for name in (contest.base, contest.new)], contest.recipe
+    staged = stage(suite, chosen, recipe, workspace, observer.say)
+    sides, scrub = [], Scrubber()
+    for result, revision, side in zip(results, chosen, staged.sides, strict=True):
+        result.label, result.commit = scrub(revision.label), revision.commit
+        result.dirty = git.is_dirty(revision.path) if revision.kind == "working tree" else None
+        result.notes += staged.notes
+        result.build, result.import_paths = recipe.build and scrub(recipe.build), list(recipe.import_paths)
+        result.no_build, result.isolated, result.shared = recipe.no_build, recipe.isolated, list(recipe.shared)
+        sides.append(Side(side.place, result, side.python, side.compiled))
+    for note in staged.notes:
+        observer.say(note.message)
+    return listed_on(suite, sides), sides
+
+
+def listed_on(suite: Suite, sides: Sequence[Side]) -> Suite:
+    """An asv or pytest suite is listed on the sides themselves, since it may need their builds or interpreters."""
+    return replace(suite, sites=tuple(Site(side.python, side.place) for side in sides))

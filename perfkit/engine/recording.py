@@ -1,0 +1,78 @@
+"""What `run` and `ab` do alike before they measure."""
+
+import contextlib
+import datetime
+import secrets
+from dataclasses import replace
+from pathlib import Path
+
+from perfkit import __version__
+from perfkit._files import file_stem, mark_as_own
+from perfkit.processes.identity import identify
+from perfkit.results.masking import restore
+from perfkit.results.model import METHOD, Recording, Result, SuiteRecord
+from perfkit.results.privacy import Scrubber, public_path
+from perfkit.settings import Settings
+from perfkit.suite import existing, kernelbench
+from perfkit.suite.loading import bundled_suites
+from perfkit.suite.model import Case, Suite
+from perfkit.suite.selection import case_at, select
+
+RESULTS_FOLDER = Path("perfkit-results")
+
+
+def complete_settings(settings: Settings, suite: Suite) -> Settings:
+    """Fill in what must be the same for the whole run, and stored with it."""
+    seed = secrets.randbits(32) if settings.seed is None else settings.seed
+    budget = settings.budget or (None if settings.blocks else suite.budget)
+    return replace(settings, seed=seed, budget=budget)
+
+
+def cases_for(suite: Suite, settings: Settings) -> list[Case]:
+    """`--threads` replaces a list of counts as it does a single one, and the cases' names say so."""
+    cases = {}
+    for case in select(suite, settings.selection, settings.timeout):
+        if settings.threads and case.benchmark.sweeps_threads:
+            params = case.params | {"threads": settings.threads}
+            case = case_at(case.benchmark, params, settings.selection.candidates)
+        cases[case.name] = case
+    return list(cases.values())
+
+
+def thread_counts(cases: list[Case], settings: Settings) -> set[int]:
+    return {settings.threads or case.benchmark.table.threads for case in cases}
+
+
+def new_recording(settings: Settings) -> Recording:
+    now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    return Recording(secrets.token_hex(8), now, shard=settings.selection.shard)
+
+
+def blank_result(suite: Suite, settings: Settings, recording: Recording) -> Result:
+    machine, scrub = identify(), Scrubber()
+    machine["environment"] = {name: scrub(value) for name, value in machine["environment"].items()}
+    record = SuiteRecord(suite.name, _public_source(suite), suite.source.text, suite.helpers)
+    return Result(
+        version=__version__, method=METHOD, suite=record, machine=machine, settings=settings, recordings=[recording]
+    )
+
+
+def _public_source(suite: Suite) -> str:
+    if suite.origin in (*bundled_suites(), "-") or suite.origin.startswith(kernelbench.PREFIX):
+        return suite.origin
+    kind, name = existing.split(suite.origin)
+    return f"{kind}:{public_path(Path(name))}" if kind else public_path(Path(name))
+
+
+def fresh_path(name: str, suffix: str) -> Path:
+    """Return a name under perfkit-results/ that nothing has yet."""
+    with contextlib.suppress(OSError):  # claiming the path then fails, and names the cause
+        RESULTS_FOLDER.mkdir(exist_ok=True)
+        mark_as_own(RESULTS_FOLDER)
+    stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+    return RESULTS_FOLDER / f"{file_stem(name)}-{stamp}-{secrets.token_hex(2)}{suffix}"
+
+
+def restored_settings(stored: Settings) -> Settings:
+    """--param may have held a secret."""
+    return replace(stored, selection=replace(stored.selection, params=restore(stored.selection.params)))

@@ -1,1 +1,0 @@
-"""What this machine is, and which parts of it a run takes."""

@@ -1,1 +1,0 @@
-"""What to time next: the trial, blocks and stopping."""

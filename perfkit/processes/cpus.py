@@ -1,0 +1,107 @@
+"""Which CPUs a run may use, and which it takes."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from perfkit._errors import PerfkitError
+from perfkit.processes.platforms import abilities
+
+
+def read_line(path: str | Path) -> str | None:
+    """A kernel setting, or None where there is none."""
+    try:
+        return Path(path).read_text().strip()
+    except (OSError, ValueError):
+        return None
+
+
+def allowed_cpus() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    if hasattr(process := psutil.Process(), "cpu_affinity"):
+        return sorted(process.cpu_affinity())
+    return list(range(os.cpu_count() or 1))
+
+
+def choose_cpus(threads: int, requested: Sequence[int] | None) -> tuple[int, ...]:
+    """One CPU a thread, on separate cores, from the top: CPU 0 takes the most interrupts."""
+    if not abilities().pin:
+        return ()
+    allowed = allowed_cpus()
+    if requested:
+        if refused := sorted(set(requested) - set(allowed)):
+            raise PerfkitError(f"--cpus: CPU {refused[0]} is not available", f"this process may use {allowed}")
+        return tuple(requested)
+    taken_cores: set[str] = set()
+    ranked = []
+    for cpu in allowed[::-1]:
+        folder = f"/sys/devices/system/cpu/cpu{cpu}"
+        core = _core_of(cpu)
+        # The efficiency cores of a hybrid processor come last in number, and are not what people mean to measure.
+        speed = int(read_line(f"{folder}/cpu_capacity") or read_line(f"{folder}/cpufreq/cpuinfo_max_freq") or 0)
+        ranked.append((core in taken_cores, speed, cpu))
+        taken_cores.add(core)
+    fastest = max(speed for _, speed, _ in ranked)
+    ranked.sort(key=lambda entry: (entry[0], entry[1] < 0.9 * fastest))
+    return tuple(sorted(cpu for _, _, cpu in ranked[:threads]))
+
+
+def split_cpus(threads: int, jobs: int, requested: Sequence[int] | None) -> list[tuple[int, ...]]:
+    """The CPUs of each job, on cores of its own. There are fewer jobs if there are too few cores."""
+    if not abilities().pin:
+        return [()] * max(1, min(jobs, (psutil.cpu_count(logical=False) or 1) // threads))
+    cores = {_core_of(cpu): cpu for cpu in choose_cpus(threads * jobs, requested)}
+    cpus = list(cores.values())
+    return [tuple(cpus[start : start + threads]) for start in range(0, len(cpus) - threads + 1, threads)][:jobs]
+
+
+def _core_of(cpu: int) -> str:
+    return read_line(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu)
+
+
+@contextlib.contextmanager
+def running_on(cpus: Sequence[int]) -> Iterator[None]:
+    """Move this thread to the workers' CPUs, which then never go idle and slow down between two turns."""
+    if not cpus or not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    previous = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, previous)
+
+
+def cache_sizes() -> dict[str, int]:
+    """The bytes in each level of data cache, nearest first. Where the system does not say, usual figures."""
+    sizes = {}
+    for folder in sorted(Path(f"/sys/devices/system/cpu/cpu{allowed_cpus()[-1]}/cache").glob("index*")):
+        size = re.fullmatch(r"(\d+)K", read_line(folder / "size") or "")
+        if size and read_line(folder / "type") != "Instruction":
+            sizes[f"L{read_line(folder / 'level')}"] = int(size[1]) << 10
+    return sizes or {"L1": 32 << 10, "L2": 1 << 20, "L3": 16 << 20}
+
+
+def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float | None:
+    """The tightest cgroup limit on this process, in CPUs."""
+    limits = []
+    for line in (read_line(membership) or "").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            if controllers:
+                names = ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+                fields = [read_line(cgroups / "cpu" / folder / name) or "" for name in names]
+            else:
+                fields = (read_line(cgroups / folder / "cpu.max") or "max").split()
+            if len(fields) == 2 and all(map(str.isdigit, fields)):
+                limits.append(int(fields[0]) / int(fields[1]))
+    return min(limits, default=None)

@@ -1,0 +1,1 @@
+"""Each command's report, laid out once for every format."""

@@ -1,0 +1,204 @@
+"""The report of `compare` and `ab`."""
+
+from dataclasses import replace
+
+from perfkit._quantities import Scale, format_change, format_percent, format_seconds, plural
+from perfkit.judge.comparison import ComparedRow, Comparison
+from perfkit.judge.verdict import Judgement, Verdict
+from perfkit.report import cells, changed_code, commands
+from perfkit.report.headline import headline, metrics_cell, outcome_cell
+from perfkit.report.model import Cell, Column, Line, Report, Table
+from perfkit.report.plans import plans_table
+from perfkit.results.model import Note, Result, Row, Status
+from perfkit.results.summary import Summary
+from perfkit.suite import existing
+
+# A row with one of these is never folded away.
+_ALARMING = (
+    "outputs-differ",
+    "counters-differ",
+    "leaks",
+    "lazy-result",
+    "work-outlives-call",
+    "first-call-only",
+    "shared-files",
+)
+_MAY_VARY = Note("may-vary", "if the output is meant to vary from run to run, give the benchmark `random = true`")
+# A table says the same in its own columns.
+_TABULATED = ("memory-changed",)
+
+
+def comparison_report(comparison: Comparison, *, details: bool = False, offer: str | None = None) -> Report:
+    """`offer` ends the headline."""
+    rows = [row for row in comparison.worst_first() if not _skipped_on_both_sides(row)]
+    rows = [row for row in rows if details or row.verdict is not Verdict.UNAFFECTED]
+    rows.sort(key=lambda row: row.verdict is not Verdict.BROKEN and not _is_news(row))
+    names = cells.candidate_cells([row.row for row in rows])
+    floors = any(row.judgement.floor_ratio or row.judgement.total_ratio for row in rows)
+    lines = [_line(name, row, floors=floors) for name, row in zip(names, rows, strict=True)]
+    if not existing.split(comparison.new.suite.source or "")[0]:  # only a TOML suite has that key
+        for row, line in zip(rows, lines, strict=True):
+            line.notes += [_MAY_VARY] * row.outputs_differ
+    for row, line in zip(rows, lines, strict=True):
+        line.notes += changed_code.causes(row, details=details)
+    tables = [
+        Table(_columns(floors=floors), lines),
+        *([_statistics(names, rows), plans_table([row.row for row in rows])] if details else []),
+    ]
+    differences = [f"differs: {difference}" for difference in comparison.differences]
+    caveats = [note.message for note in comparison.notes]
+    if not (comparison.base.complete and comparison.new.complete):
+        caveats.append("a run was interrupted, so some rows have few blocks or none")
+    if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
+        candidates = ", ".join(dict.fromkeys(row.candidate or row.case for row in hidden))
+        caveats.append(f"not shown, as skipped on both sides: {plural(len(hidden), 'row')} of {candidates}")
+    caveats += changed_code.unbenchmarked(comparison, details=details)
+    sides = [(name, side) for row in rows for name, side in (("base", row.base), ("new", row.new)) if side and details]
+    return Report(
+        title=_title(comparison),
+        context=[*differences, *filter(None, [cells.describe_machine(comparison.new.machine)])],
+        tables=[table.without_empty_columns() for table in tables if table.lines],
+        legend=_legend(rows),
+        caveats=caveats,
+        excerpts={f"{name}: {side.name}": side.traceback for name, side in sides if side.traceback},
+        summary=[*headline(comparison), *filter(None, [offer])],
+        next_steps=commands.next_steps(comparison, every_row=details),
+        command=commands.reproduction(comparison),
+        leads_with_summary=True,
+        details=details,
+    )
+
+
+def _columns(*, floors: bool) -> list[Column]:
+    return [
+        Column("candidate"),
+        Column("base median [p5–p95]", right=True, fold=2, label="base"),
+        Column("new median [p5–p95]", right=True, fold=2, label="new"),
+        Column("medians", right=True, fold=2),
+        Column("floors" if floors else "change", right=True),
+        Column("interval", right=True, fold=4),
+        Column("p5–p95", fold=3),
+        Column("verdict"),
+        Column("also", fold=1, prose=True),
+    ]
+
+
+def _legend(rows: list[ComparedRow]) -> list[str]:
+    summaries = [summary for row in rows for summary in (row.base_summary, row.new_summary) if summary.typical]
+    legend = [cells.SPREAD_LEGEND] if summaries else []
+    if any(row.judgement.floor_ratio or row.judgement.total_ratio for row in rows):
+        legend.append("floors is the change in the fastest samples, or in what it names; its interval gave the verdict")
+    elif any(row.judgement.ratio_low for row in rows):
+        legend.append("change is new over base; its interval gave the verdict")
+    if any(summary.p5 is None for summary in summaries):
+        legend.append(cells.OTHER_SPREADS_LEGEND)
+    if any(row.row.status is Status.OK and not row.row.is_timed for row in rows):
+        legend.append(cells.UNTIMED_LEGEND)
+    same = [side for row in rows if row.verdict is Verdict.SAME for side in (row.base, row.new) if side]
+    if watched := min(filter(None, (side.figure("watched") for side in same)), default=None):
+        legend.append(
+            f"rows that are the same were watched for {format_seconds(watched)} or more without a pause; "
+            "a cost that comes more rarely can go unseen, and --soak lengthens the watch"
+        )
+    return legend
+
+
+def _title(comparison: Comparison) -> str:
+    base, new = comparison.base, comparison.new
+    thresholds = sorted({comparison.policy.threshold_for(row.row) for row in comparison.rows})
+    replication = cells.describe_replication(new)
+    settled = sum(row.has_note("settled") for row in comparison.rows)
+    parts = [
+        new.suite.name or new.tool,
+        f"{_side_name(base)} → {_side_name(new)}" if base.label and new.label else None,
+        "paired" if comparison.paired else "recorded apart",
+        f"{plural(settled, 'row')} measured again in turns" if settled else None,
+        f"{replication} a side" if replication and comparison.paired and not settled else None,
+        f"threshold {' or '.join(map(format_percent, thresholds))}",
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def _side_name(result: Result) -> str:
+    label = result.label or ""
+    if result.commit and result.commit.startswith(label):
+        return result.commit[:10]
+    return f"{label} ({result.commit[:10]})" if result.commit and result.dirty is None else label
+
+
+def _skipped_on_both_sides(row: ComparedRow) -> bool:
+    is_skipped = all(side and side.status is Status.SKIPPED for side in (row.base, row.new))
+    return is_skipped and row.verdict is not Verdict.UNAFFECTED
+
+
+def _is_news(row: ComparedRow) -> bool:
+    worse = row.verdict in (Verdict.SLOWER, Verdict.REMOVED) or metrics_cell(row).tone == "bad"
+    return worse or row.outputs_differ or row.fails
+
+
+def _line(candidate: Cell, row: ComparedRow, *, floors: bool) -> Line:
+    scale, judgement = cells.time_scale(row.base_summary, row.new_summary), row.judgement
+    if not row.row.is_timed and (metric := row.metrics.get(row.row.main_metric)):
+        judgement = replace(judgement, ratio=metric.ratio, ratio_low=metric.ratio_low, ratio_high=metric.ratio_high)
+    also = metrics_cell(row)
+    figures = [
+        candidate,
+        _side(row.base, row.base_summary, scale),
+        _side(row.new, row.new_summary, scale),
+        *(_medians_and_floors(row, judgement) if floors else (Cell(), _change(judgement.ratio))),
+        Cell(cells.change_interval(judgement)),
+        cells.overlap_cell(judgement.overlap),
+        outcome_cell(row),
+        also,
+    ]
+    quiet = not also.text and not row.has_note(*_ALARMING)
+    return Line(
+        row.row.case,
+        figures,
+        [note for note in judgement.notes if note.code not in _TABULATED],
+        routine=quiet and row.verdict in (Verdict.SAME, Verdict.INCONCLUSIVE, Verdict.UNAFFECTED),
+        unchanged=quiet and row.verdict is Verdict.SAME,
+        candidate=candidate.text,
+    )
+
+
+def _medians_and_floors(row: ComparedRow, judgement: Judgement) -> tuple[Cell, Cell]:
+    """A row that was not judged on its floors says what it was judged on."""
+    if not row.row.is_timed:
+        return Cell(), _change(judgement.ratio, "value ")
+    if row.paired:
+        return Cell(), _change(judgement.ratio, "paired ")
+    judged = _change(judgement.total_ratio, "totals ") if judgement.total_ratio else _change(judgement.floor_ratio)
+    return _change(judgement.ratio), judged
+
+
+def _change(ratio: float | None, label: str = "") -> Cell:
+    return Cell(label + format_change(ratio) if ratio and ratio > 0 else "")
+
+
+def _side(row: Row | None, summary: Summary, scale: Scale) -> Cell:
+    return cells.figure_cell(row, summary, scale) if row else Cell("absent", "faint")
+
+
+def _statistics(names: list[Cell], rows: list[ComparedRow]) -> Table:
+    metrics = cells.metric_titles("sides")
+
+    def line(candidate: Cell, name: str, row: Row, summary: Summary) -> Line:
+        times = (summary.min, summary.mean, summary.max)
+        texts = [
+            name,
+            *("" if time is None else format_seconds(time) for time in times),
+            *(cells.metric_cell(row, cells.metric_for(row, names)).text for names in metrics.values()),
+            *(str(count or "") for count in (summary.samples, summary.processes)),
+        ]
+        return Line(row.case, [candidate, *map(Cell, texts)], routine=True, candidate=candidate.text)
+
+    titles = {"min": 0, "mean": 0, "max": 0, **dict.fromkeys(metrics, 2), "samples": 1, "processes": 1}
+    columns = [Column("candidate"), Column("side"), *(Column(t, right=True, fold=fold) for t, fold in titles.items())]
+    lines = [
+        line(candidate, name, side, summary)
+        for candidate, row in zip(names, rows, strict=True)
+        for name, side, summary in (("base", row.base, row.base_summary), ("new", row.new, row.new_summary))
+        if side and summary.typical
+    ]
+    return Table(columns, lines)

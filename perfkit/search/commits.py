@@ -1,0 +1,219 @@
+"""Measuring any few commits in the same rounds, again and again, as `bisect` and `history` do."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from perfkit._errors import PerfkitError
+from perfkit.engine.contest import Contest, listed_on
+from perfkit.engine.engine import measure
+from perfkit.engine.footprints import footprints_of
+from perfkit.engine.progress import Observer
+from perfkit.engine.recording import blank_result, cases_for, complete_settings, new_recording
+from perfkit.judge.comparison import ComparedRow, compare
+from perfkit.judge.intervals import Interval
+from perfkit.judge.policy import Policy
+from perfkit.processes.workspace import Workspace
+from perfkit.results.model import Note, Result, Row, Status
+from perfkit.settings import Settings
+from perfkit.sides import proof
+from perfkit.sides.affected.suspects import Suspects
+from perfkit.sides.revisions import Revision, working_root
+from perfkit.sides.side import Side
+from perfkit.sides.staging import Staged, note_requirements, stage
+from perfkit.sides.tools import BuildTimes
+from perfkit.suite.model import Case, Suite
+from perfkit.worker.protocol import Loaded
+
+RowName = tuple[str, str]  # the case and the candidate
+
+_KEPT_TREES = 16
+# A build is taken to hang after this many times as long as the slower end's, but is given at least these seconds.
+_BUILD_PATIENCE, _LEAST_BUILD_LIMIT = 10, 300
+
+
+@dataclass
+class Measurement:
+    results: dict[str, Result]  # by commit
+    unusable: dict[str, str]  # why a commit has no result
+    _pairs: dict[tuple[str, str], dict[RowName, ComparedRow]] = field(default_factory=dict)
+
+    def row(self, commit: str, name: RowName) -> Row | None:
+        rows = self.results[commit].rows if commit in self.results else ()
+        return next((row for row in rows if (row.case, row.candidate) == name), None)
+
+    def problem(self, commit: str, name: RowName) -> str | None:
+        """Why the row was not measured at this commit."""
+        if (row := self.row(commit, name)) is None:
+            return self.unusable[commit]
+        return None if row.status is Status.OK else f"{row.status}: {row.notes[0].message}"
+
+    def compared(self, old: str, new: str) -> dict[RowName, ComparedRow]:
+        if (old, new) not in self._pairs:
+            rows = compare(self.results[old], self.results[new]).rows if {old, new} <= self.results.keys() else []
+            self._pairs[old, new] = {(row.row.case, row.row.candidate): row for row in rows}
+        return self._pairs[old, new]
+
+    def change(self, name: RowName, metric: str, old: str, new: str) -> Interval | None:
+        row = self.compared(old, new).get(name)
+        return row.change_in(metric) if row else None
+
+
+class _TolerantSide(Side):
+    """A commit that borrows code from elsewhere cannot be tested, but the others still can."""
+
+    problem: str | None = None
+
+    def vouch_for(self, loaded: Loaded, case: str) -> None:
+        try:
+            super().vouch_for(loaded, case)
+        except PerfkitError as error:
+            self.problem = str(error)
+
+
+class Commits:
+    """Keeps the trees that were used last, so that the cases and the measurements share their builds."""
+
+    def __init__(self, suite: Suite, contest: Contest, settings: Settings, observer: Observer) -> None:
+        if settings.smoke or settings.blocks == 1:
+            raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
+        self._suite, self._contest, self._observer = suite, contest, observer
+        self.cases = [] if suite.is_discovered else cases_for(suite, settings)
+        self.settings = settings
+        self.measured: set[str] = set()
+        self.unusable: dict[str, str] = {}
+        self.interrupted = self._loaded_own_code = False
+        self._endings: list[Note] = []
+        self._blank = blank_result(suite, settings, new_recording(settings))
+        self._trees: dict[str, tuple[Staged, contextlib.ExitStack]] = {}
+        self._open_trees = contextlib.ExitStack()
+        self._build_times = BuildTimes()
+        self._project: set[str] = set()
+        self._requirements: dict[str, set[str]] = {}
+        self._began = time.monotonic()
+        self.suspects = Suspects(working_root(suite))
+
+    @property
+    def seconds_left(self) -> float | None:
+        return self.settings.budget and max(0.0, self._began + self.settings.budget - time.monotonic())
+
+    @property
+    def notes(self) -> list[Note]:
+        message = (
+            "the suite loaded nothing from the commits' trees, so unless it runs a program there, it did not test them"
+        ) + ("" if self._contest.recipe.import_paths else "; --import-path adds a folder to import from")
+        is_idle = self.measured and not self._loaded_own_code
+        return [*self._endings, *([Note("nothing-imported", message)] if is_idle else [])]
+
+    @contextlib.contextmanager
+    def open(self, ends: Sequence[str]) -> Iterator[list[RowName]]:
+        """Gives the selected rows. From then on an interrupt only ends the block, so that what is known is reported."""
+        # The workspace turns signals into interrupts between the measurements too.
+        with Workspace(), self._open_trees:
+            # An asv or pytest suite is listed at the ends, since it may need their builds.
+            sides = [Side(one.place, self._blank, one.python) for end in ends if (one := self._staged(end))]
+            if not sides:
+                raise PerfkitError(self.unusable[ends[-1]])
+            if {*ends} <= self._requirements.keys():
+                self._endings += note_requirements(self._requirements[ends[0]], self._requirements[ends[-1]])
+            least = self.settings.timeout or _LEAST_BUILD_LIMIT
+            self._build_times.limit = max(least, _BUILD_PATIENCE * self._build_times.longest)
+            self._suite = listed_on(self._suite, sides)
+            self.cases = cases_for(self._suite, self.settings)
+            try:
+                yield [(case.name, entry.candidate.name) for case in self.cases for entry in case.entries]
+            except KeyboardInterrupt:
+                self.interrupted = True
+                self._endings.append(Note("interrupted", "the run was interrupted, so commits or steps may be missing"))
+            if self.seconds_left == 0 and not self.interrupted:
+                message = f"the budget of {self.settings.budget:g} s ended the run early"
+                self._endings.append(Note("budget-spent", message))
+
+    def threshold_for(self, row: Row) -> float:
+        return Policy(self.settings.threshold).threshold_for(row)
+
+    def measure(
+        self, commits: Sequence[str], names: Collection[RowName], *, share: float, blocks: int | None = None
+    ) -> Measurement:
+        """Without `blocks`, until each has a verdict against the first. `share` is of the remaining budget."""
+        cases = self._only(names)
+        staged = {commit: one for commit in commits if (one := self._staged(commit))}
+        left = self.seconds_left
+        settings = replace(
+            self.settings,
+            blocks=blocks or self.settings.blocks,
+            budget=None if left is None else max(left * share, 1e-3),
+        )
+        settings = complete_settings(settings, self._suite)
+        recording = new_recording(settings)
+        sides = {}
+        for commit, one in staged.items():
+            result = Result(
+                method=self._blank.method,
+                machine=dict(self._blank.machine),
+                settings=settings,
+                recordings=[recording],
+                side=commit[:10],
+                label=commit[:10],
+                no_build=self._contest.recipe.no_build,
+            )
+            place = replace(one.place, project=tuple(sorted(self._project)))
+            sides[commit] = _TolerantSide(place, result, one.python, one.compiled)
+        if sides:
+            with Workspace() as workspace:
+                runs = measure(self._suite, cases, [*sides.values()], settings, workspace, self._observer)
+                if failed := [
+                    row for side in sides.values() for row in side.result.rows if row.status is Status.FAILED
+                ]:
+                    workspace.require_room(failed[0].notes[0].message)
+            for arm, footprint in footprints_of(runs).items() if not self.measured else ():
+                self.suspects.learn((arm.row.case, arm.row.candidate), arm.entry.program, footprint)
+        self._require_that_changes_ran([side for side in sides.values() if not side.problem], cases)
+        self.measured.update(sides)
+        self._loaded_own_code |= any(side.own_modules or side.own_files for side in sides.values())
+        unusable = self.unusable | {commit: side.problem for commit, side in sides.items() if side.problem}
+        return Measurement({commit: side.result for commit, side in sides.items() if not side.problem}, unusable)
+
+    def _require_that_changes_ran(self, sides: list[_TolerantSide], cases: list[Case]) -> None:
+        """The first measurement has the ends and every case. Later, a commit that fell back is only left out."""
+        if not self.measured and len(sides) > 1:
+            proof.require_that_the_change_ran(sides[0], sides[-1], cases)
+        for one, other in itertools.permutations(sides, 2):
+            try:
+                proof.refuse_fallback(one, other)
+            except PerfkitError as error:
+                other.problem = str(error)
+
+    def _only(self, names: Collection[RowName]) -> list[Case]:
+        cases = (
+            replace(case, entries=tuple(e for e in case.entries if (case.name, e.candidate.name) in names))
+            for case in self.cases
+        )
+        return [case for case in cases if case.entries]
+
+    def _staged(self, commit: str) -> Staged | None:
+        """None if the commit cannot be built."""
+        if commit in self.unusable:
+            return None
+        if commit not in self._trees:
+            if len(self._trees) >= _KEPT_TREES:
+                self._trees.pop(next(iter(self._trees)))[1].close()
+            revision = Revision("git", commit[:10], working_root(self._suite), commit)
+            with contextlib.ExitStack() as tree:
+                workspace, recipe = tree.enter_context(Workspace()), self._contest.recipe
+                try:
+                    staged = stage(self._suite, [revision], recipe, workspace, self._observer.say, self._build_times)
+                except PerfkitError as error:
+                    workspace.require_room(error)
+                    self.unusable[commit] = str(error)
+                    self._observer.say(f"{commit[:10]} cannot be tested: {str(error).splitlines()[0].rstrip(':')}")
+                    return None
+                self._trees[commit] = staged.sides[0], self._open_trees.enter_context(tree.pop_all())
+            self._project.update(staged.sides[0].place.project)
+            self._requirements.update((commit, required) for required in staged.requirements)
+            for note in staged.notes:
+                self._observer.say(note.message)
+        self._trees[commit] = self._trees.pop(commit)  # last, as the most recently used
+        return self._trees[commit][0]

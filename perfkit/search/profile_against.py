@@ -1,0 +1,218 @@
+"""`profile --against`: where a row's time went between two sides."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from perfkit._errors import PerfkitError
+from perfkit.engine.contest import Contest, blank_results, stage_sides
+from perfkit.engine.progress import Observer, Position
+from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
+from perfkit.processes.workspace import Workspace
+from perfkit.results.model import Note
+from perfkit.search.profile import only_case
+from perfkit.search.profiles import Difference, K, Level, differences, levels, totals, unexplained
+from perfkit.search.profiling import (
+    LEAST_OPERATION,
+    Profiler,
+    find_py_spy,
+    is_harness,
+    note_missing_symbols,
+    profiling,
+)
+from perfkit.settings import Settings
+from perfkit.sides import proof
+from perfkit.sides.side import Side
+from perfkit.sides.sources import Sources
+from perfkit.suite.model import Suite
+from perfkit.worker.protocol import Profile, Spent
+
+# Enough for an interval on each of many functions, in a few seconds.
+_BLOCKS, _ROUNDS = 12, 12
+# Turns are short so that the sides share the noise, and slow calls get fewer rounds.
+_TURN_SECONDS, _SAMPLED_SECONDS, _BLOCK_SECONDS = 0.002, 0.4, 0.3
+# The functions that changed most are stepped through, and an operation is named if it has this share of the change.
+_STEPPED, _LEAST_SHARE = 10, 0.2
+# Debug information names the folder in the cache where a file was compiled.
+_OUTER_FOLDERS = re.compile(r".*/(site-packages|dist-packages|lib/python3\.\w+|workshop-\w+/source|builds/tree-\w+)/")
+
+
+class Function(NamedTuple):
+    file: str  # from the top of the tree, or of the installed packages
+    name: str
+
+
+# perfkit's own frames as one, which also holds a benchmark that is nothing but a native call.
+ROOT = Function("", "(the timed call)")
+
+
+@dataclass
+class Calls:
+    """One side's profile. Times are seconds for each call of the row."""
+
+    label: str
+    blocks: list[dict[Function, Level]] = field(default_factory=list)
+    edges: list[dict[tuple[Function, Function], Level]] = field(default_factory=list)  # the time within each call
+    lines: dict[Function, int] = field(default_factory=dict)
+    total: float = 0.0
+
+    def own(self, function: Function) -> float:
+        return median(block.get(function, Level()).typical for block in self.blocks)
+
+    def callees(self) -> dict[Function, dict[Function, float]]:
+        found: dict[Function, dict[Function, float]] = defaultdict(dict)
+        for caller, callee in sorted({edge for block in self.edges for edge in block}):
+            found[caller][callee] = median(block.get((caller, callee), Level()).typical for block in self.edges)
+        return found
+
+
+@dataclass
+class ProfileComparison:
+    case: str
+    base: Calls
+    new: Calls
+    candidate: str = ""
+    changed: list[Difference[Function]] = field(default_factory=list)
+    operations: dict[Function, list[Difference[str]]] = field(default_factory=dict)
+    touched: set[Function] = field(default_factory=set)
+    notes: list[Note] = field(default_factory=list)
+    unexplained: float = 0.0
+    interrupted: bool = False
+    is_sampled: bool = False
+
+    def judge(self, threshold: float) -> None:
+        base, new = self.base.blocks[: len(self.new.blocks)], self.new.blocks
+        self.base.total, self.new.total = totals(base, new)
+        self.changed = differences(base, new, threshold)
+        self.unexplained = unexplained(base, new, self.changed, threshold)
+
+
+def compare_profiles(
+    suite: Suite, contest: Contest, settings: Settings, observer: Observer, *, native: bool = False
+) -> ProfileComparison:
+    """After an interrupt, what the blocks until then show."""
+    if settings.smoke or settings.blocks == 1:
+        raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
+    if not suite.is_discovered:
+        only_case(suite, settings)  # a mistake is reported before any build
+    turn = Profile(_SAMPLED_SECONDS, py_spy=find_py_spy()) if native else Profile(_TURN_SECONDS)
+    results = blank_results(suite, settings)
+    with Workspace() as workspace:
+        suite, sides = stage_sides(suite, contest, results, workspace, observer)
+        case, threshold = only_case(suite, settings), DEFAULT_THRESHOLD
+        base, new = (Calls(result.label or "") for result in results)
+        comparison = ProfileComparison(case.name, base, new, notes=list(results[1].notes), is_sampled=native)
+        try:
+            with profiling(suite, case, sides, settings, workspace, observer) as profiler:
+                comparison.candidate, threshold = profiler.row.candidate, Policy().threshold_for(profiler.row)
+                proof.require_that_the_change_ran(sides[0], sides[1], [case])
+                fitting = max(2, min(_ROUNDS, int(_BLOCK_SECONDS / profiler.call_seconds) // 2 * 2))
+                rounds = settings.rounds or (1 if native else fitting)
+                _time_functions(comparison, profiler, sides, turn, rounds, settings, observer)
+                comparison.judge(threshold)
+                if comparison.unexplained and not (settings.blocks or settings.budget):
+                    observer.say("no function accounts for much of the change yet, so there will be more blocks")
+                    _time_functions(comparison, profiler, sides, turn, rounds, settings, observer)
+                    comparison.judge(threshold)
+                if not native:
+                    _time_operations(comparison, profiler, sides, rounds)
+                comparison.notes += note_missing_symbols(change.key for change in comparison.changed)
+        except KeyboardInterrupt:
+            if len(new.blocks) < 2:
+                raise
+            comparison.judge(threshold)
+            comparison.interrupted = True
+            comparison.notes.append(Note("interrupted", f"the run was interrupted after {len(new.blocks)} blocks"))
+        if sides[0].place.root and sides[1].place.root:
+            sources = Sources(Path(sides[0].place.root), Path(sides[1].place.root))
+            comparison.touched = {change.key for change in comparison.changed if sources.differ(*change.key)}
+    return comparison
+
+
+def _namer(side: Side) -> Callable[[Spent], Function]:
+    """A function has one name on both sides, although its path and its line differ."""
+    files: dict[str, str] = {}
+
+    def name(spent: Spent) -> Function:
+        if is_harness(spent.file):
+            return ROOT
+        if spent.file not in files:
+            inside = _OUTER_FOLDERS.sub("", Path(spent.file).as_posix())
+            files[spent.file] = side.scrub(inside).removeprefix("./")
+        return Function(files[spent.file], spent.function)
+
+    return name
+
+
+def _time_functions(
+    comparison: ProfileComparison,
+    profiler: Profiler,
+    sides: list[Side],
+    turn: Profile,
+    rounds: int,
+    settings: Settings,
+    observer: Observer,
+) -> None:
+    blocks, began, namers = settings.blocks or _BLOCKS, time.monotonic(), list(map(_namer, sides))
+    for done in range(blocks):
+        elapsed = time.monotonic() - began
+        if settings.budget and done >= 2 and elapsed * (done + 1) / done > settings.budget:
+            comparison.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the run early"))
+            return
+        remaining = elapsed / done * (blocks - done) if done else None
+        observer.advance(Position(done + 1, comparison.case, 1, 1, elapsed, remaining))
+        replies = profiler.block(turn, rounds)
+        for calls, name, own in zip((comparison.base, comparison.new), namers, replies, strict=True):
+            _add_block(calls, name, own)
+
+
+def _add_block(calls: Calls, name: Callable[[Spent], Function], replies: list[Sequence[Spent]]) -> None:
+    functions, edges = [], []
+    for reply in replies:
+        names = list(map(name, reply))
+        calls.lines |= {function: spent.line for function, spent in zip(names, reply, strict=True)}
+        functions.append(_summed([(function, s.seconds, s.calls) for function, s in zip(names, reply, strict=True)]))
+        pairs = zip(names, reply, strict=True)
+        edges.append(_summed([((caller, names[i]), seconds, 0) for caller, s in pairs for i, seconds in s.callees]))
+    calls.edges.append(levels(edges))
+    calls.blocks.append(levels(functions))
+
+
+def _summed(parts: list[tuple[K, float, float]]) -> dict[K, tuple[float, float]]:
+    sums: dict[K, tuple[float, float]] = {}
+    for key, seconds, calls in parts:
+        before = sums.get(key, (0.0, 0.0))
+        sums[key] = before[0] + seconds, before[1] + calls
+    return sums
+
+
+def _time_operations(comparison: ProfileComparison, profiler: Profiler, sides: list[Side], rounds: int) -> None:
+    changed = [change for change in comparison.changed[:_STEPPED] if change.key != ROOT]
+    if not changed:
+        return
+    request = Profile(_TURN_SECONDS, functions=[change.key.name.rpartition(".")[2] for change in changed])
+    base, new = (
+        levels([_summed([((name(s), s.operation or ""), s.seconds, s.calls) for s in reply]) for reply in replies])
+        for name, replies in zip(map(_namer, sides), profiler.block(request, rounds), strict=True)
+    )
+    for change in changed:
+        function = change.key
+        if (change.calls_base and (function, "") not in base) or (change.calls_new and (function, "") not in new):
+            continue  # it runs too many instructions to be stepped through
+        # Stepping slows native code too, so the parts are scaled down until they fit into the function's own time.
+        before, after = (
+            min(1, own / (sum(level.typical for key, level in side.items() if key[0] == function) or 1))
+            for own, side in ((change.base, base), (change.new, new))
+        )
+        parts = []
+        for key in (key for key in base | new if key[0] == function and key[1]):
+            old, now = base.get(key, Level()), new.get(key, Level())
+            if any(level.typical > LEAST_OPERATION * level.calls for level in (old, now)):
+                parts.append(Difference(key[1], old.typical * before, now.typical * after, old.calls, now.calls))
+        large = (part for part in parts if part.change / change.change >= _LEAST_SHARE)
+        comparison.operations[function] = sorted(large, key=lambda part: -abs(part.change))

@@ -1,0 +1,149 @@
+"""Profiling one row's timed statements, in workers like those that time it."""
+
+import contextlib
+import functools
+import marshal
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from perfkit._errors import PerfkitError
+from perfkit._quantities import listed
+from perfkit.engine.arms import Arm, CaseRun, prepare_case, resources_of
+from perfkit.engine.block import BlockRun
+from perfkit.engine.progress import Observer
+from perfkit.engine.trial import Trials
+from perfkit.engine.visit import Visit
+from perfkit.processes import locks
+from perfkit.processes.pool import Pool
+from perfkit.processes.workers import WORKER_FOLDER
+from perfkit.processes.workspace import Workspace
+from perfkit.results.model import Note, Status
+from perfkit.settings import Settings
+from perfkit.sides.side import Side
+from perfkit.suite.model import Case, Suite
+from perfkit.worker.protocol import Profile, Spent
+
+# pstats' own layout: (file, line, name) to (primitive calls, calls, own seconds, total seconds, callers).
+Statistics = dict[tuple[str, int, str], Any]
+
+# An operation that takes less cannot be told from the cost of stepping through its function.
+LEAST_OPERATION = 2e-6
+# Built-in functions that call each other could otherwise be followed in a circle.
+_PLUMBING_DEPTH = 4
+
+
+class Profiler:
+    """One row on each side."""
+
+    def __init__(self, run: CaseRun, pool: Pool) -> None:
+        self._run, self._pool = run, pool
+        self.row = run.arms[0].row
+        self.call_seconds = max(arm.seen.calls.cost for arm in run.arms)
+
+    def statistics(self, seconds: float) -> Statistics:
+        """cProfile's, of the first side."""
+        path = self._run.folder.parent.parent / "profile"
+        self.block(Profile(seconds, str(path)), 1)
+        return _without_harness(marshal.loads(path.read_bytes()))
+
+    def sampled_statistics(self, seconds: float, py_spy: str) -> Statistics:
+        """In the same layout, with no counts of calls."""
+        [[spent]] = self.block(Profile(seconds, py_spy=py_spy), 1)
+        scale = seconds / (sum(one.seconds for one in spent) or 1)
+        names = [(one.file, one.line, one.function) for one in spent]
+        statistics: Statistics = {
+            name: (0, 0, one.seconds * scale, (one.seconds + sum(time for _, time in one.callees)) * scale, {})
+            for name, one in zip(names, spent, strict=True)
+        }
+        for caller, one in zip(names, spent, strict=True):
+            for callee, time in one.callees:
+                statistics[names[callee]][4][caller] = (0, 0, 0.0, time * scale)
+        return _without_harness(statistics)
+
+    def block(self, profile: Profile, rounds: int) -> list[list[Sequence[Spent]]]:
+        """What a block like any other showed under the profiler, by side and round."""
+        run, samples = self._run, None
+        while samples is None:  # a second time if the arms turn out to exclude each other
+            self._pool.begin(run.case.name)
+            visit = Visit(run, self._pool)
+            with visit.closing():
+                samples = BlockRun(run, visit, 1 if run.plan.calls_once else rounds, profile=profile).measure()
+        run.visits += 1
+        for arm in run.arms:
+            if not arm.live:
+                raise _unable(arm)
+        return [[sample.spent for sample in samples[arm]] for arm in run.arms]
+
+
+@contextlib.contextmanager
+def profiling(
+    suite: Suite, case: Case, sides: Sequence[Side], settings: Settings, workspace: Workspace, observer: Observer
+) -> Iterator[Profiler]:
+    """Of the first candidate that can run on every side."""
+    run = prepare_case(suite, case, list(sides), settings, workspace.folder / "data" / "case")
+    with locks.reserve(resources_of([run]), observer.say), contextlib.closing(Pool(workspace)) as pool:
+        trials = Trials(suite, settings, pool, nvml=None)
+        pool.begin(case.name)
+        trials.probe(run)
+        candidates = [run.arms[start : start + len(sides)] for start in range(0, len(run.arms), len(sides))]
+        run.arms = next((arms for arms in candidates if all(arm.live for arm in arms)), candidates[0])
+        trials.hold(run)
+        for arm in run.arms:
+            if not arm.live:
+                raise _unable(arm)
+            if arm.seen.manner.starts_processes:
+                raise PerfkitError(f"{arm.row.name} starts a new process for each call, which cannot be profiled")
+        yield Profiler(run, pool)
+
+
+def _unable(arm: Arm) -> PerfkitError:
+    name = arm.row.name + (f" on the {arm.side.result.side} side" if arm.side.result.side else "")
+    if arm.row.status is Status.OK:
+        return PerfkitError(f"{name} measures no time, so it has no profile")
+    return PerfkitError(f"{name}: {arm.row.status}: {arm.row.notes[0].message}")
+
+
+def find_py_spy() -> str:
+    if sys.platform != "linux":
+        raise PerfkitError("--native works only on Linux")
+    if found := shutil.which("py-spy", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])):
+        return found
+    raise PerfkitError("--native needs py-spy", "install it with `pip install py-spy`")
+
+
+def note_missing_symbols(functions: Iterable[tuple[str, str]]) -> list[Note]:
+    """Each function is given as its file and its name."""
+    own = ((os.path.basename(file), name) for file, name in functions if not file.startswith(("/usr/", "/lib", "[")))
+    unnamed = sorted({library for library, name in own if name == f"<{library}>"})
+    message = (
+        f"{listed(unnamed)} lacks symbols, so its functions are listed as one; if it is yours, build it without "
+        "stripping, which is done by the linker's flag -s, by `strip`, and by pybind11 unless it is given NOSTRIP"
+    )
+    return [Note("no-symbols", message)] if unnamed else []
+
+
+def is_harness(file: str) -> bool:
+    return file.startswith(WORKER_FOLDER) or file == "<call>" or os.path.basename(file) == "cProfile.py"
+
+
+def _without_harness(statistics: Statistics) -> Statistics:
+    @functools.cache
+    def is_ours(function: tuple[str, int, str], depth: int = 0) -> bool:
+        """Also the plumbing that only we call. A builtin that the timed loop calls is the benchmark itself."""
+        file, _, _ = function
+        if file != "~" and os.path.basename(file) != "contextlib.py":
+            return is_harness(file)
+        callers = statistics[function][4] if function in statistics else ()
+        is_benchmark = file == "~" and any(
+            caller == "<call>" or name == "_call_for_test" for caller, _, name in callers
+        )
+        return not is_benchmark and depth < _PLUMBING_DEPTH and all(is_ours(caller, depth + 1) for caller in callers)
+
+    return {
+        function: (*entry[:4], {caller: figures for caller, figures in entry[4].items() if not is_ours(caller)})
+        for function, entry in statistics.items()
+        if not is_ours(function)
+    }
