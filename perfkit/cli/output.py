@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from perfkit._errors import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNABLE
+from perfkit._errors import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNABLE, PerfkitError
 from perfkit.cli.options import Format, parsed
 from perfkit.engine.progress import Observer
 from perfkit.engine.saving import Interrupted, Unsaved
@@ -73,6 +73,8 @@ def open_suite(name: str | None, solutions: Sequence[str] = ()) -> Suite:
 
 def print_listing(suite: Suite, settings: Settings, format: Format) -> None:
     cases = select(suite, settings.selection, settings.timeout)
+    if cases and all(case.benchmark.is_failed_module for case in cases):
+        raise PerfkitError("\n".join(f"{case.name} {case.benchmark.title}" for case in cases))
     if format in (Format.JSON, Format.CSV):
         rows = [
             {"case": case.name, "candidate": entry.candidate.name}

@@ -417,4 +417,4 @@ def test_a_pattern_that_names_a_module_spares_the_others_their_import(asv):
     assert not asv.exists()
     assert listed("run", "-k", "quick") == ["quick.time_a", "slow.time_quick"]
     write("bench/cases/quick.py", "import not_there")
-    assert "No module named 'not_there'" in perfkit("run", "--list", "-k", "quick.time_a").out
+    assert "No module named 'not_there'" in perfkit("run", "--list", "-k", "quick.time_a").err

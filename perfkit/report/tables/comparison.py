@@ -26,6 +26,7 @@ _ALARMING = (
 _MAY_VARY = Note("may-vary", "if the output is meant to vary from run to run, give the benchmark `random = true`")
 # A table says the same in its own columns.
 _TABULATED = ("memory-changed",)
+_MAX_REASONS = 3
 
 
 def comparison_report(comparison: Comparison, *, details: bool = False, offer: str | None = None) -> Report:
@@ -51,7 +52,9 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
         caveats.append("a run was interrupted, so some rows have few blocks or none")
     if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
         candidates = ", ".join(dict.fromkeys(row.candidate or row.case for row in hidden))
-        caveats.append(f"not shown, as skipped on both sides: {plural(len(hidden), 'row')} of {candidates}")
+        reasons = list(dict.fromkeys(note.message for row in hidden for note in row.notes))[:_MAX_REASONS]
+        why = f" ({'; '.join(reasons)})" if reasons else ""
+        caveats.append(f"not shown, as skipped on both sides: {plural(len(hidden), 'row')} of {candidates}{why}")
     caveats += changed_code.unbenchmarked(comparison, details=details)
     sides = [(name, side) for row in rows for name, side in (("base", row.base), ("new", row.new)) if side and details]
     return Report(

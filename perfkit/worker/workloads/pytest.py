@@ -6,14 +6,12 @@ assertions come afterwards.
 
 import contextlib
 import functools
-import importlib.util
+import importlib
 import inspect
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from importlib.machinery import ModuleSpec
-from types import SimpleNamespace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..backends import Absent, Backend
@@ -25,7 +23,8 @@ from ..timing import clock
 from ..timing.timers import Finish, Loop
 from ..tracing.own_code import OwnCode
 from . import Workload, Wrong, if_data, loop_over, scalar, seed_generators
-from .pytest_session import NAMES, Collection, collect, pytest, without_capture
+from .pytest_plugins import Statistics, offer_modules, pytest, with_plugins_classes
+from .pytest_session import NAMES, Collection, collect, functions_of, uses_fixture, without_capture
 
 _Arguments = tuple[Sequence[Any], dict[str, Any]]
 _shared: list[Collection] = []
@@ -38,10 +37,11 @@ def discover(target: str, listing: Listing) -> None:
         for module, error in collection.errors.items():
             if not isinstance(error, pytest.skip.Exception):
                 listing.add_failure(module, module, error)
+            elif _mentions_benchmarks(Path(listing.place.here, module)):
+                listing.add(Found(module, module, [module]))  # its row will be skipped, with pytest's reason
         for item in collection.benchmarks:
-            definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
-            functions = [getattr(item, "function", None), *(one.func for chain in definitions for one in chain)]
-            name, (version, portable) = collection.name_of(item), own_code.hash(functions, getattr(item, "cls", None))
+            name = collection.name_of(item)
+            version, portable = own_code.hash(functions_of(item), getattr(item, "cls", None))
             tags = sorted({mark.name for mark in item.iter_markers()} - {*NAMES, "parametrize"})
             settings = {key for mark in item.iter_markers("benchmark") for key, value in mark.kwargs.items() if value}
             ignored = [*(f"its `{key}`" for key in ("timer", "disable_gc") if key in settings), *collection.ignored]
@@ -65,6 +65,18 @@ def discover(target: str, listing: Listing) -> None:
     collect(listing.place, target, os.path.dirname(listing.path), describe, lambda f: listing.may_import(f, f))
 
 
+def _mentions_benchmarks(path: Path) -> bool:
+    return any(b"benchmark" in file.read_bytes() for file in ([path] if path.is_file() else path.rglob("*.py")))
+
+
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError) as error:  # ValueError means a built-in function that has no signature
+        return isinstance(error, TypeError)
+    return False
+
+
 class Fixture:
     """What a test gets as `benchmark`."""
 
@@ -76,19 +88,34 @@ class Fixture:
         self.group = mark.kwargs.get("group") if mark else None
         self.param, self.params = getattr(call, "id", None), getattr(call, "params", None)
         self.extra_info: dict[str, Any] = {}
-        self.stats: _Statistics | None = None
+        self.stats: Statistics | None = None
 
     def __repr__(self) -> str:
         """As it stands in the message of a failed assertion."""
         return "benchmark"
 
-    def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return self._measure(function, (args, kwargs))
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if args:
+            return self._measure(args[0], (args[1:], kwargs), _Rounds())
+        # pytest-benchmark and CodSpeed have different names for the first argument.
+        target = kwargs.pop("function_to_benchmark" if "function_to_benchmark" in kwargs else "target")
+        return self._measure(target, ((), kwargs), _Rounds())
 
-    def _measure(self, target: Callable[..., Any], arguments: _Arguments, rounds: "_Rounds | None" = None) -> Any:
-        value, seconds = self._workload.measure(target, arguments, rounds or _Rounds())
-        self.stats = _Statistics(seconds)
+    def _measure(self, target: Callable[..., Any], arguments: _Arguments, rounds: "_Rounds") -> Any:
+        value, seconds = self._workload.measure(target, arguments, rounds)
+        description = {name: getattr(self, name) for name in ("name", "fullname", "group", "param", "params")}
+        self.stats = Statistics(seconds, **description, extra_info=self.extra_info, options={}, has_error=False)
         return value
+
+    def weave(self, target: Any, **options: Any) -> None:
+        """Measure `target` when the test next calls it. As in pytest-benchmark, this needs aspectlib."""
+
+        def measured(function: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *args, **kwargs: self(function, *args, **kwargs)
+
+        importlib.import_module("aspectlib").weave(target, measured, **options)
+
+    patch = weave
 
     def pedantic(
         self,
@@ -101,22 +128,14 @@ class Fixture:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        return self._measure(
-            target, (args, kwargs or {}), _Rounds(setup, teardown, (warmup_rounds + rounds) * iterations)
-        )
+        if setup and (args or kwargs) and _needs_arguments(setup):
+            setup = functools.partial(setup, *args, **kwargs or {})  # CodSpeed passes the arguments to `setup` too
+        # A loop of several iterations keeps no value, so the plugins make one more call to get one.
+        calls = (warmup_rounds + rounds) * iterations + (iterations > 1)
+        return self._measure(target, (args, kwargs or {}), _Rounds(setup, teardown, calls))
 
 
-def _stand_in_for_plugins() -> None:
-    """Suites import the fixture's class to annotate it, or import a plugin to see whether benchmarks can run."""
-    for package, inner in (("pytest_codspeed", "plugin"), ("pytest_benchmark", "fixture")):
-        if package not in sys.modules and not importlib.util.find_spec(package):
-            for name in (package, f"{package}.{inner}", f"{package}.plugin"):
-                module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, None, is_package=True))
-                vars(module)["BenchmarkFixture"] = Fixture
-                vars(sys.modules[package])[name.rpartition(".")[2]] = module
-
-
-_stand_in_for_plugins()
+offer_modules(Fixture)
 
 
 class _Rounds(NamedTuple):
@@ -124,21 +143,6 @@ class _Rounds(NamedTuple):
     teardown: Callable[..., Any] | None = None
     calls: int | None = None  # how many the test expects, if it says
     asks_for_one: bool = True  # False for a mark, whose test is called once or repeatedly, by the plugin's mode
-
-
-class _Statistics(SimpleNamespace):
-    """For tests that read `benchmark.stats`. These are of the one call whose value the test gets."""
-
-    def __init__(self, seconds: float) -> None:
-        times = dict.fromkeys(("min", "max", "mean", "median", "q1", "q3", "total"), seconds)
-        super().__init__(**times, stddev=0.0, iqr=0.0, rounds=1, iterations=1, ops=1 / max(seconds, 1e-9))
-        self.data, self.stats = [seconds], self
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return getattr(self, name, default)
 
 
 class Implementation(Workload):
@@ -173,8 +177,8 @@ class Implementation(Workload):
         item = next((item for item in collection.items if collection.name_of(item) == self._spec.found.name), None)
         if item is None:
             raise Absent("pytest does not collect this test on this side")
-        self._fixture = collection.fixture = Fixture(self, item)
-        if not set(NAMES) & set(getattr(item, "fixturenames", ())):  # CodSpeed's mark: the whole test is timed
+        self._fixture = collection.fixture = with_plugins_classes(Fixture)(self, item)
+        if not uses_fixture(item):  # CodSpeed's mark: the whole test is timed
             is_plain = type(item) is pytest.Function and not inspect.iscoroutinefunction(item.obj)
             attribute = "obj" if is_plain else "runtest"
             body = getattr(item, attribute)

@@ -1,8 +1,9 @@
-"""A session of the user's pytest, with a plugin that stands in for pytest-benchmark and pytest-codspeed."""
+"""A session of the user's pytest, in which perfkit collects the tests and runs them itself."""
 
 # mypy: allow-untyped-decorators
 
 import contextlib
+import inspect
 import io
 import logging
 import os
@@ -10,46 +11,47 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from ..protocol import Place
 from ..tracing import imports
 from . import seed_generators
-
-try:
-    import pytest
-except ModuleNotFoundError:
-    raise ModuleNotFoundError("pytest is not installed in this interpreter: pip install pytest") from None
-
-__all__ = ["NAMES", "Collection", "collect", "pytest", "without_capture"]
+from .pytest_plugins import StandIn, pytest
 
 NAMES = ("benchmark", "codspeed_benchmark")  # of the fixtures, and of the marks
 # Options in the project's settings that belong to the two plugins, or would trace, spread or report the run.
 _DROPPED = ("--benchmark-", "--codspeed", "--cov", "--no-cov", "-n", "--numprocesses", "--maxprocesses", "--dist",
-            "--junit", "--html", "--pdb")  # fmt: skip
+            "-d", "--tx", "--max-worker-restart", "--junit", "--html", "--pdb")  # fmt: skip
 _CHANGES_FIGURES = ("--benchmark-timer", "--benchmark-disable-gc")
-# Suites read the plugins' options. These are their defaults, but for those that turn the benchmarks on.
-_OPTIONS: dict[str, object] = {
-    "only": True, "enable": True, "skip": False, "disable": False, "disable-gc": False, "autosave": None, "save": None,
-    "save-data": False, "json": None, "compare": [], "compare-fail": None, "cprofile": None, "histogram": [],
-    "min-rounds": 5, "min-time": "0.000005", "max-time": "1.0", "calibration-precision": 10, "warmup": False,
-    "warmup-iterations": 100_000, "timer": "time.perf_counter", "sort": "min", "group-by": "group", "columns": None,
-    "name": "normal", "time-unit": None, "storage": "file://./.benchmarks", "verbose": False, "quiet": False,
-}  # fmt: skip
-_CODSPEED_OPTIONS = {"": False, "-mode": None, "-warmup-time": None, "-max-time": None, "-max-rounds": None}
-_HOOKS = ("compare_machine_info", "generate_commit_info", "generate_json", "generate_machine_info", "group_stats",
-          "scale_unit", "update_commit_info", "update_json", "update_machine_info")  # fmt: skip
 
 
-def _any_hook(
-    config: Any, benchmarks: Any, benchmarksession: Any, best: Any, commit_info: Any, compared_benchmark: Any,
-    group_by: Any, include_data: Any, machine_info: Any, output_json: Any, sort: Any, unit: Any, worst: Any,
-) -> None:  # fmt: skip
-    """pytest refuses a conftest.py whose hooks nobody has declared."""
+def functions_of(item: Any) -> list[Any]:
+    """Return the function of a test and the functions of its fixtures."""
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
+    return [getattr(item, "function", None), *(one.func for chain in definitions for one in chain)]
+
+
+def uses_fixture(item: Any) -> bool:
+    """Return whether a test gets `benchmark`, as an argument or through `request.getfixturevalue`."""
+    arguments = getattr(item, "fixturenames", ())
+    if any(name in arguments for name in NAMES):
+        return True
+    if "request" not in arguments:
+        return False
+    functions = list(filter(inspect.isfunction, map(inspect.unwrap, functions_of(item))))
+    named = [function.__globals__.get(name) for function in functions for name in function.__code__.co_names]
+    return any(_asks_for_fixture(function.__code__) for function in (*functions, *filter(inspect.isfunction, named)))
+
+
+def _asks_for_fixture(code: CodeType) -> bool:
+    if "getfixturevalue" in code.co_names and any(constant in NAMES for constant in code.co_consts):
+        return True
+    return any(_asks_for_fixture(inner) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 class Collection:
-    """The plugin, and what it has collected."""
+    """The pytest plugin that collects the tests and runs one of them, and what it has collected."""
 
     def __init__(self, place: Place, then: Callable[["Collection"], None], may_import: Callable[[str], bool]) -> None:
         self._place, self._then, self._may_import = place, then, may_import
@@ -84,22 +86,10 @@ class Collection:
             awaits_value = word.startswith(_DROPPED) and "=" not in word
         self.ignored = [option for option in _CHANGES_FIGURES if any(word.startswith(option) for word in args)]
         args[:] = kept
-        # The real plugins are kept out, but suites ask for them by name.
-        manager, has_plugin = early_config.pluginmanager, early_config.pluginmanager.has_plugin
-        manager.has_plugin = manager.hasplugin = lambda name: name in ("benchmark", "codspeed") or has_plugin(name)
         early_config.known_args_namespace.cov_source = []  # pytest-cov has read its options already
         if (outcome := (yield)).excinfo:
             error = outcome.excinfo[1]
             self.errors[""] = getattr(error, "cause", None) or error.__cause__ or error
-
-    def pytest_addhooks(self, pluginmanager: Any) -> None:
-        hooks = {f"pytest_benchmark_{name}": staticmethod(pytest.hookspec(_any_hook)) for name in _HOOKS}
-        pluginmanager.add_hookspecs(type("Hooks", (), hooks))
-
-    def pytest_addoption(self, parser: Any) -> None:
-        for prefix, options in (("--benchmark-", _OPTIONS), ("--codspeed", _CODSPEED_OPTIONS)):
-            for name, default in options.items():
-                parser.addoption(prefix + name, action="store_true", default=default)
 
     def pytest_configure(self, config: Any) -> None:
         for name in NAMES:
@@ -112,6 +102,10 @@ class Collection:
     @pytest.fixture
     def codspeed_benchmark(self) -> object:
         return self.fixture
+
+    @pytest.fixture
+    def benchmark_weave(self, benchmark: Any) -> object:
+        return benchmark.weave
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
     def pytest_contain_exit(self, collector: Any) -> Any:
@@ -133,6 +127,14 @@ class Collection:
             error = call.excinfo.value
             self.errors[self.file_of(node)] = getattr(error, "cause", None) or error.__cause__ or error
 
+    def pytest_internalerror(self, excinfo: Any) -> None:
+        """Keep an error that a hook raised, which pytest would only print."""
+        self.errors[""] = excinfo.value
+
+    def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+        """Keep the reason that a hook gave to `pytest.exit`."""
+        self.errors.setdefault("", excinfo.value)
+
     def pytest_collectreport(self, report: Any) -> None:
         if report.skipped and "::" not in report.nodeid:
             self.errors[report.nodeid] = pytest.skip.Exception(report.longrepr[2].removeprefix("Skipped: "))
@@ -143,7 +145,7 @@ class Collection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
         def is_benchmark(item: Any) -> bool:
-            return any(name in getattr(item, "fixturenames", ()) or item.get_closest_marker(name) for name in NAMES)
+            return uses_fixture(item) or any(map(item.get_closest_marker, NAMES))
 
         everything, selected = list(filter(is_benchmark, self.items)), set(session.items)
         # Settings that deselect every benchmark are there to keep them out of ordinary test runs.
@@ -207,15 +209,16 @@ def collect(
     imports.enter_benchmarks(place)
     os.makedirs(scratch, exist_ok=True)
     os.environ["PYTEST_DEBUG_TEMPROOT"] = scratch
-    arguments = [f"-pno:{name}" for name in ("benchmark", "codspeed", "randomly")]
-    arguments += ["--capture=no", "--maxfail=0", "--tb=no", f"--rootdir={place.here}", os.path.join(place.here, target)]
+    arguments = ["-pno:randomly", "--capture=no", "--maxfail=0", "--tb=no", f"--rootdir={place.here}"]
+    arguments.append(os.path.join(place.here, target))
     for setting in (f"cache_dir={scratch}/pytest-cache", "required_plugins=", "faulthandler_timeout=0"):
         arguments += ["-o", setting]
     collection = Collection(place, then, may_import)
     with contextlib.redirect_stderr(io.StringIO()) as complaint:
-        pytest.main(arguments, plugins=[collection])
+        pytest.main(arguments, plugins=[StandIn(), collection])
     if not collection.finished:
-        cause = next(iter(collection.errors.values()), None) or RuntimeError(complaint.getvalue().strip()[-400:])
+        cause = collection.errors.get("") or next(iter(collection.errors.values()), None)
+        cause = cause or pytest.UsageError(complaint.getvalue().strip()[-400:])
         collection.errors = {target.partition("::")[0]: cause}
         then(collection)
     if collection.raised:
