@@ -22,7 +22,10 @@ from perfkit.worker.specs import Task, assigned_names
 
 PREFIX, REFERENCE = "kernelbench:", "reference"
 _PARTS = ("Model", "get_inputs", "get_init_inputs")
+# KernelBench's own scripts write files such as level_1_problem_19_sample_0_kernel.py.
+_GENERATED = re.compile(r"level_(?P<level>\d+)_problem_(?P<number>\d+)")
 _MAX_BYTES = 4 << 20
+_HOW_TO_NAME = "give each the name of its task, its leading number, or a name like level_1_problem_19_kernel.py"
 # A solution may compile its kernels when it is imported.
 _TIMEOUT = 300.0
 
@@ -34,7 +37,7 @@ def load(origin: str, solutions: Sequence[str]) -> Suite:
         offered = [(file, path.is_file() and target.is_file()) for path in given for file in _files(path)]
         matched = {task: [file for file, named in offered if named or _solves(file, task, tasks)] for task in tasks}
         if given and not any(matched.values()):
-            raise PerfkitError("no solution matches a task", "give each the name of its task, or its leading number")
+            raise PerfkitError("no solution matches a task", _HOW_TO_NAME)
     else:
         matched = {target: [file for path in given for file in _files(path)]}
     device = "cuda" if list_gpus() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") else "cpu"
@@ -55,12 +58,18 @@ def _files(path: Path) -> list[Path]:
 
 
 def _number(path: Path) -> int | None:
-    return int(match[0]) if (match := re.match(r"\d+", path.name)) else None
+    """Return the number of the task that a file's name refers to."""
+    match = _GENERATED.match(path.name) or re.match(r"(?P<number>\d+)", path.name)
+    return int(match["number"]) if match else None
 
 
 def _solves(solution: Path, task: Path, tasks: Sequence[Path]) -> bool:
     if any(solution.stem == other.stem for other in tasks):
         return solution.stem == task.stem
+    # Every level numbers its tasks from 1, and one folder may hold the solutions of several levels.
+    generated, level = _GENERATED.match(solution.name), re.fullmatch(r"level_?(\d+)", task.resolve().parent.name)
+    if generated and level and int(generated["level"]) != int(level[1]):
+        return False
     return _number(task) is not None and _number(solution) == _number(task)
 
 
@@ -77,7 +86,7 @@ def _constants(path: Path, text: str) -> dict[str, Any]:
     for statement in body:
         if isinstance(value := getattr(statement, "value", None), ast.Constant):
             constants |= dict.fromkeys(assigned_names(statement), value.value)
-    return constants
+    return {"precision": "fp32"} | constants
 
 
 def _benchmark(task: Path, solutions: Sequence[Path], device: str, *, is_wanted: bool) -> Benchmark:
@@ -98,5 +107,5 @@ def _benchmark(task: Path, solutions: Sequence[Path], device: str, *, is_wanted:
         entries.append(Entry(Candidate(name, "torch", device), program))
     table = BenchmarkTable(audit=True, columns=["error"], timeout=_TIMEOUT)
     skip = None if solutions or is_wanted else Snippet("skip", "True", 1)
-    reason = "no solution has the task's name or leading number"
+    reason = "no solution has the task's name or number"
     return Benchmark(task.stem, table, skip, None, tuple(entries), constants=_constants(task, text), skip_reason=reason)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import parent_packages, tracebacks
+from .backends import set_extension_folder
 from .observing.looking import look
 from .protocol import Place
 from .specs import Found
@@ -43,6 +44,7 @@ class Listing:
 def write_listing(request: dict[str, Any]) -> None:
     parent_packages.offer(request["parent_packages"])
     place = Place(**request["place"])
+    set_extension_folder(os.path.dirname(request["output"]), place.here)
     imports.enter(place)
     kind = module_of(request["kind"])
     kind.discover(request["target"], Listing(request["output"], place, request["left_out"]))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import tracebacks
-from .backends import Absent, Backend, devices_in_use, open_backend, waiter_for
+from .backends import Absent, Backend, devices_in_use, open_backend, set_extension_folder, waiter_for
 from .channel import Channel
 from .observing import probes
 from .observing.first_call import FirstCall
@@ -150,6 +150,7 @@ class Session:
 def _open(session: Session, job: Open) -> None:
     if job.heap_seed is not None:
         session.padding += heap.shift(job.heap_seed)
+    set_extension_folder(os.path.dirname(job.folder), job.place.root or job.place.here)
     if job.place != session.place:  # a template, or an earlier case, may have done this already
         imports.enter(job.place)
         if job.heap_seed is None:

@@ -73,7 +73,7 @@ def torch_settings(library):
     def error():
         return float((a @ a - exact).norm() / exact.norm())
 
-    set_tf32(True)
+    set_tf32(matmul=True, cudnn=True)
     found["error_with_tf32"] = error()
     backend.reset()
     found["error_without_tf32"] = error()

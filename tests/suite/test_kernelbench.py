@@ -1,6 +1,8 @@
 """Tasks and solutions in KernelBench's form."""
 
 import shutil
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -43,22 +45,78 @@ def test_unfair_solutions_are_wrong_and_broken_ones_cost_only_their_own_rows():
     assert not {"weak-check", "not-audited", "differs-on-other-inputs", "outputs-differ"} & set(codes(rows["fair"]))
 
 
-def test_a_level_is_matched_with_a_folder_and_shrunk():
-    for name, body in {"1_Double": "x * 2", "2_Nothing": "x - x", "3_Unsolved": "x", "10_Wrong": "x + 1"}.items():
-        write(f"level/{name}.py", TASK.format(body))
-    write("level/4_Huge.py", TASK.format("x").replace("rows", "length").replace("width", "depth"))
-    solution = "import torch\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n        {}".format
-    write("mine/01_anything.py", solution("assert x.shape == (3, 8); return x + x"))
-    write("mine/2_Nothing.py", solution("return torch.zeros_like(x)"))
-    write("mine/4.py", solution("return x"))
-    write("mine/10.py", solution("return x"))
-    outcome = perfkit("run", "kernelbench:level", "--solution", "mine", "--param=rows=3", "--param=width=4", *BRIEFLY)
+SCALING = """
+import torch
+rows = 2**40
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.rand(8))
+    def forward(self, x, order):
+        return x[order] * self.scale
+def get_inputs():
+    return [torch.rand(rows, 8), torch.randperm(rows)]
+def get_init_inputs():
+    return []
+"""
+# It uses the task's names, and assigns one of them, which must not change the task's inputs.
+SCALING_SOLUTION = """
+given_rows = rows
+for rows in [1]: pass
+class ModelNew(Model):
+    def forward(self, x, order):
+        assert (len(x), x.dtype, self.scale.dtype, order.dtype) == (given_rows, torch.half, torch.half, torch.int64)
+        return self.scale * x[order]
+"""
+
+
+def test_a_level_is_matched_with_a_folder_and_shrunk_and_each_solution_builds_apart(monkeypatch):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(Path("own-cache").resolve()))
+    for name, body in {"2_Nothing": "x - x", "3_Unsolved": "x", "10_Wrong": "x + 1"}.items():
+        write(f"level1/{name}.py", TASK.format(body))
+    write("level1/1_Scale.py", SCALING)
+    write("level1/4_Huge.py", TASK.format("x").replace("rows", "length").replace("width", "depth"))
+    solution = """
+        import os
+        with open("folders", "a") as file:
+            print(os.environ["TORCH_EXTENSIONS_DIR"], file=file)
+        class ModelNew(torch.nn.Module):
+            def forward(self, x):
+                assert x.shape == (3, 8)
+                return {}
+    """.format
+    write("mine/level_1_problem_1_sample_0_kernel.py", SCALING_SOLUTION)
+    write("mine/level_2_problem_3_sample_0_kernel.py", solution("x"))
+    write("mine/2_Nothing.py", solution("torch.zeros_like(x)"))
+    write("mine/04_anything.py", solution("x"))
+    write("mine/10.py", solution("x"))
+    flags = ("--param=rows=3", "--param=width=4", "--param=precision=fp16")
+    outcome = perfkit("run", "kernelbench:level1", "--solution", "mine", *flags, *BRIEFLY)
     rows = {row["benchmark"]: row for row in outcome.json["rows"]}
     assert [row["status"] for row in rows.values()] == ["ok", "ok", "skipped", "skipped", "wrong"]
-    assert rows["1_Double"]["candidate"] == "01_anything" and "weak-check" in codes(rows["2_Nothing"])
+    assert rows["1_Scale"]["candidate"] == "level_1_problem_1_sample_0_kernel"
+    assert "weak-check" in codes(rows["2_Nothing"])
     assert codes(rows["4_Huge"]) == ["too-large"] and "length=1048576, depth=1048576" in said(rows["4_Huge"])
     assert outcome.json["tasks"] == {"total": 5, "right": 2, "faster": 0}
     assert "of 5 tasks, 2 (40%) are right, and 0 (0%) are right and faster" in perfkit("show", "result.json").out
+    folders = set(map(Path, Path("folders").read_text().splitlines()))
+    assert len(folders) == 2 and not any(folder.parent.exists() for folder in folders)
+
+
+def test_on_a_gpu_convolutions_use_tf32_and_get_its_margin():
+    """This checks the switches only, which torch has without a GPU too."""
+    import torch
+
+    from perfkit.worker.workloads.kernelbench import Implementation
+
+    torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = False, True
+    for body, rtol in (("torch.nn.functional.conv2d(x, x)", 1e-2), ("x @ x", None)):
+        spec = SimpleNamespace(path=write("task.py", TASK.format(body)))
+        workload = Implementation(SimpleNamespace(program=SimpleNamespace(spec=spec)))
+        workload._dtype = None
+        workload._allow_tf32_in_cudnn()
+        assert workload.tolerance.rtol == rtol
+    assert (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32) == (True, False)
 
 
 @pytest.mark.parametrize(

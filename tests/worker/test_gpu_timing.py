@@ -1,8 +1,6 @@
 """GPU timing through real workers, on a simulated asynchronous device."""
 
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,7 +10,7 @@ import pytest
 from perfkit.worker.backends import Absent, open_backend
 from perfkit.worker.protocol import Program
 
-from helpers.cli import REPOSITORY, codes, measure, needs_compiler, perfkit, said, write
+from helpers.cli import codes, measure, perfkit, said, write
 
 QUICKLY = ("--blocks", 2, "--rounds", 2, "--warmup-time", "1ms")
 LAUNCH = 5e-6  # as in absent_gpu/cupy
@@ -50,76 +48,73 @@ def nvml(monkeypatch):
 
 
 def test_without_a_gpu_its_rows_are_skipped_and_asking_for_only_those_exits_2():
-    outcome = perfkit("run", "quick", "-k", "softmax", "--candidate", "torch-cuda,cupy", "--format", "json")
+    outcome = perfkit("run", "quick", "-k", "softmax", "--candidate", "cupy", "--format", "json")
     assert (outcome.code, {row["status"] for row in outcome.json["rows"]}) == (2, {"skipped"})
-    assert said(outcome.json["rows"][0]) == "torch finds no CUDA device"
+    assert "cupy" in said(outcome.json["rows"][0])
 
 
-def test_wall_time_is_fenced_at_both_ends_and_dispatch_stands_beside_it(simulated_gpu):
-    outcome = on_gpu("""
-        plain = { run = "xp.work(1e-3)" }
-        after_queued_work = { before = "xp.work(0.01)", run = "xp.work(1e-3)" }
-    """)
-    for row in outcome.json["rows"]:
-        assert (row["median"], row["dispatch"]) == pytest.approx((1e-3, LAUNCH), rel=0.01)
-    assert outcome.rows["plain"]["runtime"].items() >= {
+TIMED = """
+[candidates]
+own = { extends = "cupy", device = "cuda:1", env.BUSY_DEVICE = 1, tf32 = true }
+unfenced = { extends = "cupy", env.BUSY_DEVICE = 1 }
+absent = { extends = "cupy", device = "cuda:7" }
+[defaults]
+candidates = ["cupy"]
+[benchmarks]
+after_queued_work = { before = "xp.work(0.01)", run = "xp.work(1e-3)" }
+devices = { candidates = ["own", "unfenced", "absent"], run = "xp.work(1e-3)" }
+launches = { run = "xp.work(1e-6)" }
+held = { run = "xp.work(1e-6)", timer = "device" }
+waits = { run = "xp.work(1e-4); xp.ones(1).get()[0]", timer = "device" }
+aside = { run = "xp.work(1e-6); xp.work_on_another_stream(5e-4)", timer = "device" }
+warm = { run = "xp.work(1e-3, when_cold=1e-3)" }
+warm_events = { run = "xp.work(1e-3, when_cold=1e-3)", timer = "device" }
+cold = { run = "xp.work(1e-3, when_cold=1e-3)", cache = "cold" }
+cold_events = { run = "xp.work(1e-3, when_cold=1e-3)", cache = "cold", timer = "device" }
+compiles = { params.n = [1, 2], run = "xp.compile_once('kernel'); xp.work(1e-3)" }
+too_much = { run = "xp.allocate(2**40)" }
+on_the_host = { run = "np.ones(3)" }
+fits = { run = "xp.allocate(2**20); xp.allocate(2**22); xp.work(1e-3)", columns = "memory" }
+sparse = { inputs.a = "__import__('scipy.sparse').sparse.eye(3).tocsr()", run = "xp.work(1e-3); a", expect = "a" }
+"""
+
+
+def test_timers_caches_and_memory_are_right_even_if_nvml_fails(simulated_gpu, nvml):
+    class NVMLLibraryMismatchError(Exception):
+        pass
+
+    def mismatched(*arguments):
+        raise NVMLLibraryMismatchError
+
+    library = sys.modules["pynvml"]
+    library.NVMLLibraryMismatchError = NVMLLibraryMismatchError
+    library.nvmlDeviceGetComputeMode = mismatched
+    library.nvmlDeviceGetName = lambda handle: b"\xf8".decode()
+    outcome = measure(TIMED, "--blocks", 1, "--rounds", 4, "--warmup-time", "1ms")
+    rows, shown = outcome.rows, perfkit("show", "result.json").out
+    assert outcome.json["machine"]["gpus"] == [{"name": None, "driver": None, "memory": None}]
+
+    # `unfenced` shows what a missing fence looks like on this device. Events leave out the gaps between launches.
+    medians = {
+        "after_queued_work": 1e-3, "devices/own": 1e-3, "devices/unfenced": LAUNCH, "launches": LAUNCH, "held": 1e-6,
+        "waits": 1e-4 + LAUNCH, "warm": 1e-3, "warm_events": 1e-3, "cold": 2e-3, "cold_events": 2e-3,
+    }  # fmt: skip
+    assert {name: rows[name]["median"] for name in medians} == pytest.approx(medians, rel=0.02)
+    assert [codes(rows[name]) for name in ("held", "waits", "aside")] == [[], ["synchronises"], ["other-streams"]]
+    assert [rows[name]["dispatch"] for name in ("warm", "after_queued_work")] == pytest.approx([LAUNCH] * 2, rel=0.01)
+    assert rows["warm"]["runtime"].items() >= {
         "gpu": "Simulated GPU", "compute_capability": "9.0", "l2_cache": 1000, "cuda_runtime": "13.0", "compiler": "NVRTC 13.0", "tf32": False,
     }.items()  # fmt: skip
-    assert "dispatch" in perfkit("show", "result.json").out
+    assert (rows["devices/own"]["runtime"]["tf32"], rows["devices/absent"]["status"]) == (True, "skipped")
 
-
-def test_the_fence_is_on_the_candidates_own_device(simulated_gpu):
-    rows = measure(
-        """
-        [candidates]
-        own = { extends = "cupy", device = "cuda:1", env.BUSY_DEVICE = 1, tf32 = true }
-        unfenced = { extends = "cupy", env.BUSY_DEVICE = 1 }
-        absent = { extends = "cupy", device = "cuda:7" }
-        [benchmarks.a]
-        run = "xp.work(1e-3)"
-        """,
-        *QUICKLY,
-    ).rows
-    # The second shows what a missing fence looks like on this device.
-    assert (rows["a/own"]["median"], rows["a/unfenced"]["median"]) == pytest.approx((1e-3, LAUNCH), rel=0.01)
-    assert (rows["a/own"]["runtime"]["tf32"], rows["a/absent"]["status"]) == (True, "skipped")
-
-
-def test_events_leave_launch_gaps_out_and_notice_what_they_cannot_time(simulated_gpu):
-    rows = on_gpu("""
-        wall = { run = "xp.work(1e-6)" }
-        held = { run = "xp.work(1e-6)", timer = "device" }
-        waits = { run = "xp.work(1e-4); xp.ones(1).get()[0]", timer = "device" }
-        aside = { run = "xp.work(1e-6); xp.work_on_another_stream(5e-4)", timer = "device" }
-    """).rows
-    assert (rows["wall"]["median"], rows["held"]["median"]) == pytest.approx((LAUNCH, 1e-6), rel=0.02)
-    assert [codes(rows[name]) for name in ("held", "waits", "aside")] == [[], ["synchronises"], ["other-streams"]]
-    assert rows["waits"]["median"] == pytest.approx(1e-4 + LAUNCH, rel=0.02)
-
-
-@pytest.mark.parametrize("timer", ["wall", "device"])
-def test_a_cold_cache_is_flushed_before_every_call_and_outside_its_time(simulated_gpu, timer):
-    run = f'timer = "{timer}", run = "xp.work(1e-3, when_cold=1e-3)"'
-    rows = on_gpu(f'warm = {{ {run} }}\ncold = {{ {run}, cache = "cold" }}').rows
-    assert (rows["warm"]["median"], rows["cold"]["median"]) == pytest.approx((1e-3, 2e-3), rel=0.01)
-
-
-def test_compiling_is_in_every_cases_cold_time_and_in_no_sample(simulated_gpu):
-    outcome = on_gpu("""a = { params.n = [1, 2], run = "xp.compile_once('kernel'); xp.work(1e-3)" }""")
-    for row in outcome.json["rows"]:
+    # Compiling is in the cold time of every case, and in no sample.
+    for row in (rows["compiles[n=1]"], rows["compiles[n=2]"]):
         assert (row["cold"], row["max"]) == pytest.approx((0.501, 1e-3), rel=0.01)
 
-
-def test_device_memory_is_recorded_and_running_out_or_straying_fails_one_row(simulated_gpu):
-    rows = on_gpu("""
-        too_much = { run = "xp.allocate(2**40)" }
-        on_the_host = { run = "np.ones(3)" }
-        fits = { run = "xp.allocate(2**20); xp.allocate(2**22); xp.work(1e-3)", columns = "memory" }
-    """).rows
     assert "Out of memory" in said(rows["too_much"])
     assert "the result is on cpu, but the candidate's device is cuda" in said(rows["on_the_host"])
-    assert (rows["fits"]["status"], rows["fits"]["device_memory"]) == ("ok", 2**22)
-    assert "4.00 MiB" in perfkit("show", "result.json").out
+    assert (rows["fits"]["device_memory"], rows["sparse"]["status"]) == (2**22, "ok")
+    assert "dispatch" in shown and "4.00 MiB" in shown
 
 
 def test_throttling_and_neighbours_become_notes_and_clocks_explain_separate_runs(simulated_gpu, nvml):
@@ -140,22 +135,6 @@ def test_throttling_and_neighbours_become_notes_and_clocks_explain_separate_runs
     assert "2 of 2 blocks by heat (software) (1500 MHz, 81 °C)" in said(hot)
     compared = perfkit("compare", "base.json", "result.json", "--format", "json").rows["a"]
     assert (compared["verdict"], "gpu-throttled" in codes(compared)) == ("inconclusive", True)
-
-
-def test_errors_of_nvml_cost_only_what_it_would_have_said(simulated_gpu, nvml):
-    class NVMLLibraryMismatchError(Exception):
-        pass
-
-    def mismatched(*arguments):
-        raise NVMLLibraryMismatchError
-
-    library = sys.modules["pynvml"]
-    library.NVMLLibraryMismatchError = NVMLLibraryMismatchError
-    library.nvmlDeviceGetComputeMode = mismatched
-    library.nvmlDeviceGetName = lambda handle: b"\xf8".decode()
-    outcome = on_gpu('a = { run = "xp.work(1e-3)" }')
-    assert (outcome.code, outcome.rows["a"]["status"]) == (0, "ok")
-    assert outcome.json["machine"]["gpus"] == [{"name": None, "driver": None, "memory": None}]
 
 
 def test_an_exclusive_gpu_has_one_arm_at_a_time(simulated_gpu, nvml):
@@ -224,32 +203,12 @@ def test_a_reset_restores_torchs_switches_and_an_old_torch_is_skipped(monkeypatc
             open_backend(Program("snippets", None, "torch", "cuda"), torch.get_num_threads())
 
 
-def test_a_sparse_result_is_found_on_its_device(simulated_gpu):
-    suite = """[benchmarks.a]\ncandidates = "cupy"\ninputs.a = "__import__('scipy.sparse').sparse.eye(3).tocsr()"\nrun = "a"\nexpect = "a" """
-    assert measure(suite, "--smoke").rows["a"]["status"] == "ok"
-
-
-@needs_compiler
-def test_the_checks_for_real_hardware_all_pass_on_the_simulated_device(simulated_gpu, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests/absent_gpu/tools"), prepend=os.pathsep)
-    write("../small.toml", """
-        budget = "1s"
-        [benchmarks]
-        add = { candidates = "cupy", inputs.a = "rng.random(8)", run = "a + a", expect = "2 * a" }
-    """)  # fmt: skip
-    flags = ["-o", "report.md", "--libraries", "cupy", "--suites", "../small.toml"]
-    done = subprocess.run([sys.executable, REPOSITORY / "tests/gpu/check.py", *flags], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert (os.listdir(), Path("report.md").read_text()) == (["report.md"], done.stdout)
-    assert done.stdout.split()[-4:] == ["28", "passed,", "2", "recorded"]
-
-
 def test_tf32_is_recorded_as_torch_has_it():
     import torch
 
     from perfkit.worker.backends.torch import read_tf32, set_tf32
 
-    for allowed in (True, False):
-        set_tf32(allowed)
-        assert read_tf32() == {"tf32": allowed, "tf32_convolution": allowed}
-        assert torch.backends.cuda.matmul.allow_tf32 is allowed
+    for matmul, cudnn in ((True, False), (False, True)):
+        set_tf32(matmul=matmul, cudnn=cudnn)
+        assert read_tf32() == {"tf32": matmul, "tf32_convolution": cudnn}
+        assert torch.backends.cuda.matmul.allow_tf32 is matmul

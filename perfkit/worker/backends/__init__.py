@@ -1,6 +1,8 @@
 """One file a backend; `registry.BACKENDS` lists them."""
 
+import hashlib
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +13,7 @@ from ..protocol import Program
 from ..registry import BACKENDS
 from .host import Absent, Backend, Gpu, InUse
 
-__all__ = ["Absent", "Backend", "Gpu", "devices_in_use", "open_backend", "waiter_for"]
+__all__ = ["Absent", "Backend", "Gpu", "devices_in_use", "open_backend", "set_extension_folder", "waiter_for"]
 
 
 def open_backend(program: Program, threads: int) -> Backend:
@@ -22,6 +24,16 @@ def open_backend(program: Program, threads: int) -> Backend:
         raise Absent(f"{name} is not installed: pip install {BACKENDS[name].package}")
     backend: Backend = importlib.import_module(f".{name}", __name__).Implementation(program, threads)
     return backend
+
+
+def set_extension_folder(scratch: str, owner: str) -> None:
+    """Make torch build its C++ and CUDA extensions in a folder of this run that belongs to one side or solution.
+
+    A build that is killed leaves a lock file, on which torch waits for ever, so the user's own cache must stay out of
+    reach. And torch keeps one build for each name, which two sides or two solutions would take from each other.
+    """
+    name = hashlib.sha256(os.fsencode(owner)).hexdigest()[:12]
+    os.environ["TORCH_EXTENSIONS_DIR"] = os.path.join(scratch, f"torch-extensions-{name}")
 
 
 def devices_in_use() -> list[InUse]:

@@ -16,6 +16,8 @@ CYCLES_PER_SECOND = 2e9
 FLUSH_FACTOR = 2
 # A fence costs tens of microseconds, and a GPU's clock takes a while to rise.
 GPU_TRAITS = Traits(sample_seconds=0.003, warmup_seconds=0.1, accelerator=True)
+# TF32 keeps as many digits as float16.
+TF32_RTOL = 1e-2
 # Every allocator aligns at least this well, so an input that is aligned worse was made so on purpose.
 _ALLOCATOR_ALIGNMENT = 16
 _ROUNDED_BY_JAX = 'is float64, which JAX rounds to float32 unless the candidate has `backend = "jax"`'
@@ -195,7 +197,7 @@ class Backend:
     def rtol_floor(self, result: Any) -> float:
         if any(str(getattr(part, "dtype", "")).endswith("bfloat16") for part in parts_of(result)):
             return 5e-2
-        return 1e-2 if self.tf32 else 0.0
+        return TF32_RTOL if self.tf32 else 0.0
 
     def cuda_kernel(self, path: Path, name: str, options: Sequence[str]) -> Any:
         raise Absent("cuda_kernel needs a candidate on a CUDA device")

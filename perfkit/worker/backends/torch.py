@@ -43,7 +43,7 @@ class Implementation(Backend):
             torch.cuda.set_device(index)
             self._device = torch.device("cuda", index)
             self.tf32, self.traits = program.tf32, GPU_TRAITS
-            set_tf32(program.tf32)
+            set_tf32(matmul=self.tf32, cudnn=self.tf32)
         else:
             self._device = torch.device("cpu")
         self._settings = _current_settings() if recent else []
@@ -77,7 +77,7 @@ class Implementation(Backend):
             restore()
         torch.set_default_device(None)
         if self.has_events:
-            set_tf32(self.tf32)
+            set_tf32(matmul=self.tf32, cudnn=self.tf32)
             torch.cuda.set_device(self._device)
             torch.cuda.set_stream(torch.cuda.default_stream(self._device))
             torch.cuda.empty_cache()
@@ -101,7 +101,8 @@ class Implementation(Backend):
 
     def _move_sparse(self, matrix: Any) -> Any:
         parts = map(self._move_array, (matrix.indptr, matrix.indices, matrix.data))
-        with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta"
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # "CSR support is in beta"
             return torch.sparse_csr_tensor(*parts, size=matrix.shape, check_invariants=False)
 
     def runtime(self) -> dict[str, Any]:
@@ -162,7 +163,7 @@ class Implementation(Backend):
         if not self.has_events:
             return super().cuda_kernel(path, name, options)
         if importlib.util.find_spec("cupy") is None:
-            raise Absent("cuda_kernel compiles through CuPy: pip install cupy-cuda12x (or cupy-cuda13x)")
+            raise Absent("cuda_kernel compiles through CuPy: pip install 'cupy-cuda13x[ctk]' (or cuda12x)")
         import cupy
         import numpy as np
 
@@ -229,11 +230,12 @@ def _cudnn_version() -> int | None:
     return version
 
 
-def set_tf32(allowed: bool) -> None:
+def set_tf32(*, matmul: bool, cudnn: bool) -> None:
     # Through the older switches: after a write to the newer ones, code that reads these raises, as torch.compile does.
-    with warnings.catch_warnings(action="ignore"):
-        torch.backends.cuda.matmul.allow_tf32 = allowed
-        torch.backends.cudnn.allow_tf32 = allowed
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.backends.cuda.matmul.allow_tf32 = matmul
+        torch.backends.cudnn.allow_tf32 = cudnn
 
 
 def read_tf32() -> dict[str, bool]:

@@ -2,16 +2,21 @@
 
 import ast
 import os
+import re
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from .. import tracebacks
-from ..backends import Absent, Backend
+from ..backends import Absent, Backend, set_extension_folder
+from ..backends.host import TF32_RTOL
+from ..backends.torch import set_tf32
 from ..checking import store
+from ..checking.checks import Tolerance
 from ..draws import Draw
 from ..observing.looking import look
 from ..protocol import Open
@@ -20,6 +25,8 @@ from ..timing.timers import Finish, Loop
 from . import Workload, loop_over, seed_generators
 from .refilling import refilled, varied
 
+_PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_USES_CUDNN = re.compile(rb"([Cc]onv(Transpose|_transpose)?\dd|RNN|LSTM|GRU)\(")
 # A model holds its inputs and results this many times over while they are refilled and checked.
 _COPIES = 3
 # Comparing a result takes this many times its bytes on the host, since that is done in double precision.
@@ -32,15 +39,18 @@ class TooLarge(Absent):
     code = "too-large"
 
 
-def _load(path: str, name: str, params: dict[str, Any]) -> Any:
-    """A parameter is assigned again after each statement that assigns it, so that what is derived from it follows."""
-    with open(path, "rb") as file:
-        tree, body = ast.parse(file.read(), os.path.basename(path)), list[ast.stmt]()
+def _load(path: str, name: str, params: dict[str, Any], inherited: dict[str, Any]) -> Any:
+    """Execute a file as a module that starts with the `inherited` names.
+
+    A parameter is assigned again after each statement that assigns it, so that what is derived from it follows.
+    """
+    tree, body = ast.parse(Path(path).read_bytes(), os.path.basename(path)), list[ast.stmt]()
     for statement in tree.body:
         values = {key: params[key] for key in assigned_names(statement) if key in params}
         again = "\n".join(f"{key} = {tuple(v) if isinstance(v, list) else v!r}" for key, v in values.items())
         body += [statement, *ast.parse(again).body]
     sys.modules[name] = module = types.ModuleType(name)
+    vars(module).update({key: value for key, value in inherited.items() if not key.startswith("__")})
     module.__file__, tracebacks.benchmark_files[path] = path, os.path.basename(path)
     exec(compile(ast.Module(body, []), path, "exec"), vars(module))
     return module
@@ -68,22 +78,54 @@ class Implementation(Workload):
 
     def set_up(self, backend: Backend) -> None:
         spec, files = self._spec, store.Folder(self.job.folder)
-        self._task = task = _load(spec.path, "_kernelbench_task", spec.params)
+        set_extension_folder(os.path.dirname(self.job.folder), spec.solution or spec.path)
+        self._task = _load(spec.path, "_kernelbench_task", spec.params, {})
+        self._dtype = self._chosen_dtype()
         if not files.has("shortage"):
             files.save("shortage", self._shortage(backend.device))
         if shortage := files.load("shortage"):
             raise TooLarge(shortage)
-        make = task.Model
-        if spec.solution:
-            sys.path.append(os.path.dirname(spec.solution))
-            if not (make := getattr(_load(spec.solution, "_kernelbench_solution", spec.params), "ModelNew", None)):
-                raise ImportError(f"{os.path.basename(spec.solution)} has no `ModelNew`")
+        if backend.device != "cpu":
+            self._allow_tf32_in_cudnn()
+        make = self._solution(spec.solution) if spec.solution else self._task.Model
         torch.set_grad_enabled(False)
         self._seed(0, backend)
-        arguments = task.get_init_inputs()
+        arguments = self._placed(self._task.get_init_inputs(), backend.device)
         self._seed(0, backend)
-        self._model, self._inputs = make(*arguments).to(backend.device), tuple[Any, ...]()
+        self._model, self._inputs = make(*arguments).to(backend.device, self._dtype), tuple[Any, ...]()
         self.redraw(Draw(0), backend)
+
+    def _chosen_dtype(self) -> Any:
+        """Return the dtype that `--param precision` asks for, or None if the task keeps its own dtypes."""
+        precision = self._spec.params.get("precision")
+        if precision is None or hasattr(self._task, "precision"):
+            return None
+        if precision not in _PRECISIONS:
+            raise Absent(f"`{precision}` is not a precision; choose from {', '.join(_PRECISIONS)}")
+        return _PRECISIONS[precision]
+
+    def _allow_tf32_in_cudnn(self) -> None:
+        """Use torch's default, as KernelBench does. A reference that computes in TF32 is only that exact."""
+        set_tf32(matmul=False, cudnn=True)
+        if self._dtype in (None, torch.float32) and _USES_CUDNN.search(Path(self._spec.path).read_bytes()):
+            self.tolerance = Tolerance(rtol=TF32_RTOL)
+
+    def _solution(self, path: str) -> Any:
+        """Return `ModelNew`. A solution sees the task's names, but what it assigns cannot change the task's inputs."""
+        sys.path.append(os.path.dirname(path))
+        module = _load(path, "_kernelbench_solution", self._spec.params, vars(self._task))
+        if not hasattr(module, "ModelNew"):
+            raise ImportError(f"{os.path.basename(path)} has no `ModelNew`")
+        return module.ModelNew
+
+    def _placed(self, values: Iterable[Any], device: str) -> tuple[Any, ...]:
+        """Return the values with every tensor on the device, and floating-point tensors in the chosen precision."""
+        return tuple(
+            value.to(device, self._dtype if value.is_floating_point() else None)
+            if isinstance(value, torch.Tensor)
+            else value
+            for value in values
+        )
 
     def _shortage(self, device: str) -> str | None:
         """Why the task cannot run here. Its sizes come from tensors that have shapes and no memory."""
@@ -92,8 +134,9 @@ class Implementation(Workload):
         def rehearse() -> None:
             nonlocal weights, inputs, result
             with torch.device("meta"), sizes, torch.no_grad():
-                inputs = _bytes(given := task.get_inputs())
-                weights = _bytes(list((model := task.Model(*task.get_init_inputs())).state_dict().values()))
+                inputs = _bytes(given := self._placed(task.get_inputs(), "meta"))
+                model = task.Model(*self._placed(task.get_init_inputs(), "meta")).to("meta", self._dtype)
+                weights = _bytes(list(model.state_dict().values()))
                 result = _bytes(model(*given)) if inputs + weights > _SURELY_FITS else None
 
         look(rehearse, None)  # code that reads values cannot be rehearsed, and is judged by what it made until then
@@ -117,9 +160,8 @@ class Implementation(Workload):
     def redraw(self, draw: Draw, backend: Backend) -> None:
         self._seed(draw.seed, backend)
         with torch.device(backend.device):  # drawing on the host would take far longer than the calls
-            drawn = varied(tuple(self._task.get_inputs()), draw)
-        placed = tuple(value.to(backend.device) if isinstance(value, torch.Tensor) else value for value in drawn)
-        self._inputs = refilled(self._inputs, placed, in_place=draw.in_place)
+            drawn = self._placed(self._task.get_inputs(), backend.device)
+        self._inputs = refilled(self._inputs, varied(drawn, draw), in_place=draw.in_place)
 
     def inputs(self) -> dict[str, Any]:
         return {f"inputs[{index}]": value for index, value in enumerate(self._inputs)}
