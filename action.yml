@@ -45,7 +45,7 @@ inputs:
     description: If true, keep the report in one comment on the pull request. The job needs `pull-requests` write permission.
     default: "false"
   token:
-    description: A bot's token, for the comment.
+    description: The token for the comment, and for fetching the base if the checkout kept no credentials. Benchmarks do not get it.
     default: ${{ github.token }}
   shard:
     description: Measure only this share of the cases, such as 2/8.
@@ -96,7 +96,7 @@ runs:
         "$own" -m pip install --quiet "$GITHUB_ACTION_PATH"
         echo "python=$own" >> "$GITHUB_OUTPUT"
 
-    # GitHub never replaces a cache, so each run saves one under a new key and starts from the latest.
+    # GitHub never replaces a cache, so a run that changes the builds saves them under a new key, and starts from the latest.
     - name: Restore the builds
       id: restore
       if: ${{ inputs.cache == 'true' }}
@@ -130,6 +130,7 @@ runs:
         PERFKIT_IMPORT_PATH: ${{ inputs.import-path }}
         PERFKIT_FLAGS: ${{ inputs.flags }}
         PERFKIT_CACHE: ${{ inputs.cache }}
+        PERFKIT_TOKEN: ${{ inputs.token }}
       run: |
         # The upload refuses a path with . or .. in it. On Windows, `pwd -W` gives the form with a drive letter.
         echo "results=$(pwd -W 2>/dev/null || pwd)/perfkit-results/ci" >> "$GITHUB_OUTPUT"
@@ -153,17 +154,40 @@ runs:
         [ "$PERFKIT_BASELINE" != true ] || flags+=(--baseline)
         if [ "$PERFKIT_CACHE" = true ]; then
           export PERFKIT_CACHE_DIR="$RUNNER_TEMP/perfkit-cache" PERFKIT_CACHE_GIB="${PERFKIT_CACHE_GIB:-2}"
-          trap '[ ! -d "$PERFKIT_CACHE_DIR/perfkit-store" ] || echo built=true >> "$GITHUB_OUTPUT"' EXIT
         fi
-        "$PERFKIT_OWN_PYTHON" -P -m perfkit ci "${flags[@]}"
+        # With `persist-credentials: false`, a process that runs none of the project's code gets the token and fetches.
+        if [ -n "$PERFKIT_TOKEN" ] && ! git config --get-urlmatch http.extraheader "$GITHUB_SERVER_URL/" > /dev/null; then
+          base=$(
+            export GIT_CONFIG_COUNT=2 GIT_CONFIG_KEY_0="http.$GITHUB_SERVER_URL/.extraheader"
+            export GIT_CONFIG_VALUE_0="Authorization: Basic $(printf x-access-token:%s "$PERFKIT_TOKEN" | base64 | tr -d '\n')"
+            # The token serves submodules with an SSH address too, as it does in the checkout.
+            export GIT_CONFIG_KEY_1="url.$GITHUB_SERVER_URL/.insteadOf" GIT_CONFIG_VALUE_1="git@${GITHUB_SERVER_URL#*//}:"
+            "$PERFKIT_OWN_PYTHON" -P -m perfkit ci "${flags[@]}" --fetch-only
+          ) || base=""
+          add --base= "${base%$'\r'}"
+        fi
+        # `exec` replaces this shell, whose environment would still show the token.
+        unset PERFKIT_TOKEN
+        exec "$PERFKIT_OWN_PYTHON" -P -m perfkit ci "${flags[@]}"
 
-    - name: Save the builds
-      if: ${{ !cancelled() && steps.measure.outputs.built == 'true' }}
+    # The records beside the entries and Python's bytecode change in every run, so they do not count.
+    - name: Hash the builds
+      id: builds
+      if: ${{ !cancelled() && inputs.cache == 'true' }}
+      shell: bash
+      continue-on-error: true
+      run: |
+        cd "$RUNNER_TEMP/perfkit-cache/perfkit-store" 2> /dev/null || exit 0
+        sums=$(find . -mindepth 2 -type f ! -name '*.pyc' -exec cksum {} + | sort)
+        [ -z "$sums" ] || echo "hash=$(cksum <<< "$sums" | tr ' ' -)" >> "$GITHUB_OUTPUT"
+
+    - name: Save the builds, if they have changed
+      if: ${{ !cancelled() && steps.builds.outputs.hash && !endsWith(steps.restore.outputs.cache-matched-key, steps.builds.outputs.hash) }}
       continue-on-error: true
       uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/perfkit-cache/perfkit-store
-        key: ${{ steps.restore.outputs.cache-primary-key }}
+        key: ${{ steps.restore.outputs.cache-primary-key }}-${{ steps.builds.outputs.hash }}
 
     - name: Comment
       if: ${{ !cancelled() && inputs.comment == 'true' }}

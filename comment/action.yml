@@ -6,7 +6,7 @@ inputs:
     description: The name that the measuring run gave its artifact. Each name has a comment of its own.
     default: perfkit
   token:
-    description: A bot's token that may read the run's artifacts and write to pull requests.
+    description: A token that may read the run's artifacts and write to pull requests.
     default: ${{ github.token }}
 
 runs:

@@ -19,7 +19,9 @@ _CUT = "\n\n(The rest is in the run's artifact.)"
 
 
 def ask(method: str, path: str, body: object = None, **query: object) -> Any:
-    address = f"{os.environ['GITHUB_API_URL']}/repos/{os.environ['GITHUB_REPOSITORY']}/{path}"
+    """Return the answer of GitHub's API. A path without a leading slash belongs to this repository."""
+    root = "" if path.startswith("/") else f"/repos/{os.environ['GITHUB_REPOSITORY']}/"
+    address = os.environ["GITHUB_API_URL"] + root + path
     headers = {
         "Accept": "application/vnd.github+json",
         "Authorization": f"Bearer {os.environ['PERFKIT_TOKEN']}",
@@ -46,12 +48,24 @@ def pull_request(event: dict[str, Any]) -> int | None:
     return next((one["number"] for one in candidates if one["head"]["sha"] == commit), None)
 
 
+def token_owner() -> str | None:
+    """Return the account that a personal token belongs to. GitHub refuses the question for a bot's token."""
+    try:
+        return str(ask("GET", "/user")["login"])
+    except urllib.error.HTTPError as error:
+        if error.code == 403:
+            return None
+        raise
+
+
 def earlier_comment(number: int, marker: str) -> int | None:
-    """Anybody can write the marker, so only a bot's comment counts."""
+    """Return the comment to update. Anybody can write the marker, so its author must be a bot or the token's owner."""
+    owner = token_owner()
     for page in itertools.count(1):
         comments = ask("GET", f"issues/{number}/comments", per_page=_PAGE, page=page)
         for comment in comments:
-            if (comment["user"] or {}).get("type") == "Bot" and comment.get("body", "").startswith(marker):
+            author = comment["user"] or {"type": "deleted", "login": ""}
+            if (author["type"] == "Bot" or author["login"] == owner) and comment.get("body", "").startswith(marker):
                 return int(comment["id"])
         if len(comments) < _PAGE:
             break

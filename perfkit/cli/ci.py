@@ -17,7 +17,8 @@ from perfkit.report.model import say
 from perfkit.report.pages import comparison_page
 from perfkit.results.model import Status
 from perfkit.settings import Recipe, Settings, changed_flags
-from perfkit.sides.job_base import find_base
+from perfkit.sides.job_base import UnknownBase, find_base
+from perfkit.suite.loading import load_suite
 
 
 @options.with_settings
@@ -33,11 +34,17 @@ def ci(
         Path, typer.Option("--output", "-o", metavar="DIR", help="For results and reports, which replace earlier ones.")
     ] = Path("perfkit-results/ci"),
     force: Annotated[bool, typer.Option("--force", help="Replace files there that no earlier job wrote.")] = False,
+    fetch_only: Annotated[
+        bool, typer.Option("--fetch-only", help="Fetch the base and print it, so that no later step needs credentials.")
+    ] = False,
     affected: options.Affected = False,
     gate: options.Gate = False,
     gate_on: options.GateOn = None,
 ) -> None:
     """Judge a CI job's change, and write every report. Without --gate it exits 0, even if it could not."""
+    if fetch_only:
+        print("" if baseline else find_base(base, load_suite(suite)))
+        return
     failing = output.read_gate(gate, gate_on)
     reserved, owns_folder = contextlib.ExitStack(), False
     try:
@@ -73,7 +80,7 @@ def ci(
     except (PerfkitError, OSError) as error:
         say(f"error: {error}")
         publishing.publish_failure(str(error), folder if owns_folder else None)
-        raise typer.Exit(EXIT_UNABLE if failing else 0) from None
+        raise typer.Exit(EXIT_UNABLE if failing or isinstance(error, UnknownBase) else 0) from None
     finally:
         reserved.close()
     output.exit_by_gate(comparison, failing)

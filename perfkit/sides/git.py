@@ -94,8 +94,23 @@ def merge_base(folder: Path, first: str, second: str) -> str | None:
 def fetch(folder: Path, *revisions: str, whole_history: bool = False) -> str | None:
     """From origin; the commit of the first. This alone writes to the repository, and only `perfkit ci` calls it."""
     depth = ["--unshallow" if whole_history else "--depth=1"] if is_shallow(folder) else []
-    _git(folder, "fetch", "--quiet", "--no-tags", *depth, "--end-of-options", "origin", *revisions)
+    options = ("--quiet", "--no-tags", "--recurse-submodules=no", *depth)
+    _git(folder, "fetch", *options, "--end-of-options", "origin", *revisions)
     return commit_of(folder, "FETCH_HEAD")
+
+
+def fetch_contents(root: Path, commit: str) -> None:
+    """Fetch what a commit needs and a shallow or partial clone lacks: its files, and its submodules' commits."""
+    _fetch_missing_files(root, commit)
+    for name, mode, wanted in _tree_entries(root, commit):
+        if mode == _SUBMODULE_MODE and (root / name / ".git").exists():
+            if commit_of(root / name, wanted) is None:
+                fetch(root / name, wanted)
+            fetch_contents(root / name, wanted)
+
+
+def origin_answers(folder: Path) -> bool:
+    return _answer(folder, "ls-remote", "origin", "HEAD") is not None
 
 
 def list_files(root: Path, *which: str) -> list[str]:

@@ -1,11 +1,14 @@
 """The GitHub Actions' own shell steps, and their comment, against a stand-in for GitHub's API."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
 import sys
 import threading
+from base64 import b64encode
+from glob import glob
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -13,20 +16,24 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 import yaml
 
-from helpers.cli import REPOSITORY, commit_all, git, write
+from helpers.cli import REPOSITORY, commit_all, git, perfkit, write
 from helpers.projects import SUITE, environment, project
 
 BOT, PERSON = {"login": "github-actions[bot]", "type": "Bot"}, {"login": "someone", "type": "User"}
+MACHINE = {"login": "machine-account", "type": "User"}
+WRITERS = {"may-write": BOT, "personal": MACHINE}  # by their tokens
 
 
 class GitHub(BaseHTTPRequestHandler):
-    """The five operations that the comment uses, with the paths, parameters and statuses of GitHub's REST reference."""
+    """The operations that the comment uses, with the paths, parameters and statuses of GitHub's REST reference."""
 
-    def answer(self):
+    def answer(self, body):
         state, address = self.server, urlsplit(self.path)
         query, route = dict(parse_qsl(address.query)), f"{self.command} {address.path.removeprefix('/repos/o/r/')}"
-        sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        if self.command != "GET" and self.headers["Authorization"] != "Bearer may-write":
+        sent, author = json.loads(body or "{}"), WRITERS.get(self.headers["Authorization"].removeprefix("Bearer "))
+        if route == "GET /user" and author is MACHINE:
+            return 200, author
+        if route == "GET /user" or (self.command != "GET" and not author):
             return 403, {"message": "Resource not accessible by integration"}
         if len(sent.get("body", "")) > 65_536:
             return 422, {"message": "Validation Failed"}
@@ -38,15 +45,30 @@ class GitHub(BaseHTTPRequestHandler):
             size, page = min(100, int(query.get("per_page", 30))), int(query.get("page", 1))
             return 200, state.comments[size * (page - 1) : size * page]
         if route == "POST issues/7/comments":
-            state.comments.append({"id": len(state.comments) + 1, "user": BOT, "body": sent["body"]})
+            state.comments.append({"id": len(state.comments) + 1, "user": author, "body": sent["body"]})
             return 201, state.comments[-1]
         if route.startswith("PATCH issues/comments/"):
             (comment := state.comments[int(route.rpartition("/")[2]) - 1]).update(body=sent["body"])
             return 200, comment
         return 404, {"message": "Not Found"}
 
+    def serve_git(self, body):
+        """Serve the repositories beside the test's folder as private ones, through git's own server."""
+        if self.headers.get_all("Authorization") != [f"Basic {b64encode(b'x-access-token:may-write').decode()}"]:
+            return self.send_error(403)
+        address = urlsplit(self.path.removeprefix("/git"))
+        request = {"REQUEST_METHOD": self.command, "PATH_INFO": address.path, "QUERY_STRING": address.query,
+                   "CONTENT_TYPE": self.headers.get("Content-Type", ""), "GIT_PROTOCOL": "version=2",
+                   "GIT_PROJECT_ROOT": str(self.server.root), "GIT_HTTP_EXPORT_ALL": "1"}  # fmt: skip
+        reply = subprocess.check_output(["git", "http-backend"], input=body, env=os.environ | request)
+        return self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
+
     def do_GET(self):
-        status, reply = self.answer()
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.path.startswith("/git/"):
+            self.serve_git(body)
+            return
+        status, reply = self.answer(body)
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
@@ -62,6 +84,8 @@ def github(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), GitHub) as server:
         server.comments, server.pull = [], {"number": 7, "head": {"sha": "abc", "label": "fork:change"}}
         monkeypatch.setenv("GITHUB_API_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("GITHUB_SERVER_URL", f"http://127.0.0.1:{server.server_port}")
+        server.root = Path.cwd().parent
         monkeypatch.setenv("GITHUB_REPOSITORY", "o/r")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -71,7 +95,8 @@ def github(monkeypatch):
 def run_action(event, folder=REPOSITORY, **inputs):
     """Each shell step by its name, run as GitHub would, and the step summary. Other actions' steps are left out."""
     action, temporary = yaml.safe_load((folder / "action.yml").read_text()), Path("../runner-temp").resolve()
-    defaults = {name: entry["default"] for name, entry in action["inputs"].items()} | {"python": sys.executable}
+    defaults = {name: entry["default"] for name, entry in action["inputs"].items()}
+    defaults |= {"python": sys.executable, "token": ""}
     known = {f"inputs.{name}": value for name, value in (defaults | inputs).items()}
     known |= {"runner.temp": temporary, "steps.install.outputs.python": sys.executable}
 
@@ -95,7 +120,7 @@ def run_action(event, folder=REPOSITORY, **inputs):
         write(variables["GITHUB_OUTPUT"], "")
         done[step["name"]] = subprocess.run(
             ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]],
-            env=os.environ | {name: filled(str(value)) for name, value in (variables | step["env"]).items()},
+            env=os.environ | {name: filled(str(value)) for name, value in (variables | step.get("env", {})).items()},
             cwd=filled(step.get("working-directory", ".")),
             capture_output=True,
             text=True,
@@ -105,50 +130,92 @@ def run_action(event, folder=REPOSITORY, **inputs):
     return done, variables["GITHUB_STEP_SUMMARY"].read_text(), known
 
 
-@pytest.mark.parametrize(("checked_out", "gate", "code"), [("merge", "false", 0), ("change", "true", 1)])
-def test_the_action_names_a_planted_slowdown_in_a_shallow_clone(checked_out, gate, code, github, monkeypatch):
-    project()
-    commit_all()
+def pull_request(github):
+    """Commit the staged change on a branch, let main move on, and make GitHub's trial merge. Return the event."""
     git("checkout", "-qb", "change")
-    write("lib/__init__.py", "COST = 0.013")
     commit_all()
     git("checkout", "-q", "main")
     write("other.txt", "meanwhile on main")
-    commit_all()
+    git("add", "other.txt"), git("commit", "-qm", "meanwhile")
     git("checkout", "-qb", "merge")
     git("merge", "-q", "--no-ff", "change")
     github.pull["head"]["sha"] = git("rev-parse", "change")
-    event = {"pull_request": github.pull | {"base": {"sha": git("rev-parse", "main")}}}
-    base = git("rev-parse", "main" if checked_out == "merge" else "main~1")
-    git("clone", "-q", "--depth=1", "--branch", checked_out, Path.cwd().as_uri(), "../runner")
+    return {"pull_request": github.pull | {"base": {"sha": git("rev-parse", "main")}}}
+
+
+def test_the_action_measures_a_moved_submodule_in_a_private_clone_that_kept_no_credentials(github, monkeypatch):
+    """The benchmark fails if it can find the token in its own environment or in that of an ancestor."""
+    spy = """
+        import os, psutil
+        for process in [psutil.Process(), *psutil.Process().parents()]:
+            if process.pid == int(os.environ["TEST_PID"]):
+                break
+            assert not {"PERFKIT_TOKEN", "GIT_CONFIG_VALUE_0"} & process.environ().keys()
+        COST = {}
+    """
+    monkeypatch.setenv("TEST_PID", str(os.getpid()))
+    with contextlib.chdir(write("../library/__init__.py", spy.replace("{}", "0.010")).parent):
+        commit_all()
+        write("__init__.py", spy.replace("{}", "0.013"))
+        commit_all()
+    project("other")
+    git("-c", "protocol.file.allow=always", "submodule", "add", "-q", "../library", "lib")
+    git("checkout", "-q", "main~1", cwd="lib")
+    commit_all()
+    git("checkout", "-q", "main", cwd="lib")
+    event = pull_request(github)
+    header = f"http.extraheader=Authorization: Basic {b64encode(b'x-access-token:may-write').decode()}"
+    address = f"{os.environ['GITHUB_SERVER_URL']}/git/work"
+    git("-c", header, "clone", "-q", "--depth=1", "--recurse-submodules", "--shallow-submodules", address, "../runner")
     monkeypatch.chdir("../runner")
-    done, summary, _ = run_action(event, gate=gate, threshold="10%", comment="true", token="may-write")
-    assert done["Measure"].returncode == code, done["Measure"].stderr
+    inputs = {"gate": "true", "threshold": "10%", "flags": "--blocks 2 --rounds 2", "comment": "true"}
+    done, summary, _ = run_action(event, **inputs, token="may-write")
+    assert done["Measure"].returncode == 1, done["Measure"].stderr
     assert summary.startswith("### perfkit: 1 slower\n")
     assert re.search(r"\| work \|.*\+30\.0%.*\*\*slower\*\*", summary)
-    assert f"perfkit ab {base[:10]}" in summary
+    assert f"perfkit ab {event['pull_request']['base']['sha'][:10]}" in summary
     assert "+30.0%" in done["Measure"].stdout
-    assert sorted(os.listdir("perfkit-results/ci")) == ["base.json", "new.json", "report.html", "report.json", "report.md"]  # fmt: skip
+    assert sorted(glob("*", root_dir="perfkit-results/ci")) == ["base.json", "new.json", "report.html", "report.json", "report.md"]  # fmt: skip
     assert [comment["body"] for comment in github.comments] == [f"<!-- perfkit: perfkit -->\n{summary}"]
 
 
-@pytest.mark.parametrize(("gate", "code"), [("false", 0), ("true", 2)])
-def test_the_action_fails_on_its_own_trouble_only_under_the_gate(gate, code):
+def test_a_base_is_fetched_into_a_shallow_clone_and_one_that_does_not_exist_exits_2(github, monkeypatch):
+    project()
     commit_all()
-    done, summary, _ = run_action({}, gate=gate, suite="$(touch injected).toml", flags="-k `touch` -k $(injected)")
-    assert (done["Measure"].returncode, "could not measure this change" in summary) == (code, True)
+    monkeypatch.setenv("GITHUB_EVENT_PATH", str(write("../event.json", json.dumps(pull_request(github))).resolve()))
+    tip, fork = git("rev-parse", "main", "main~1").split()
+    for number, (flags, base) in enumerate([([], fork), (["--base=origin/main"], tip), (["--base=main~1"], fork), (["--base=HEAD^"], fork)]):  # fmt: skip
+        git("clone", "-q", "--depth=1", "--branch", "change", Path.cwd().as_uri(), f"../runner{number}")
+        with contextlib.chdir(f"../runner{number}"):
+            assert perfkit("ci", "--fetch-only", *flags).out == f"git:{base}\n"
+    monkeypatch.chdir("../runner0")
+    for base in ("mian", "HEAD~9", "dir:absent"):
+        refused = perfkit("ci", "--base", base)
+        assert (refused.code, "--base" in refused.err) == (2, True)
+    git("remote", "set-url", "origin", "../unreachable")
+    assert perfkit("ci", "--base", "elsewhere").code == 0
+
+
+def test_the_action_does_not_fail_on_its_own_trouble_and_runs_no_input_as_code():
+    commit_all()
+    done, summary, _ = run_action({}, suite="$(touch injected).toml", flags="-k `touch` -k $(injected)")
+    assert (done["Measure"].returncode, "could not measure this change" in summary) == (0, True)
     assert (Path("injected").exists(), Path("perfkit-results/ci/report.md").read_text()) == (False, summary)
+    assert perfkit("ci", "--gate", "--suite", "absent.toml").code == 2
 
 
-def test_the_action_needs_no_input_in_an_asv_project_in_a_subfolder():
+def test_the_action_finds_an_asv_project_in_a_subfolder_and_keeps_the_footprints_of_unaffected_cases():
     write("pkg/asv.conf.json", '{"version": 1, "project": "lib", "repo": ".."}')
-    write("pkg/benchmarks/__init__.py", ""), write("pkg/benchmarks/work.py", "def time_it(): pass")
+    write("pkg/benchmarks/__init__.py", ""), write("pkg/benchmarks/work.py", "import lib\ndef time_it(): pass")
+    write("lib.py", "")
     commit_all()
-    inputs = {"working-directory": "./pkg/", "flags": "--smoke"}
+    inputs = {"working-directory": "./pkg/", "affected": "true", "gate": "true"}
     done, summary, known = run_action({"before": git("rev-parse", "HEAD")}, **inputs)
-    assert (done["Measure"].returncode, "time_it" in summary.replace("\\", "")) == (0, True), done["Measure"].stderr
+    assert (done["Measure"].returncode, "1 unaffected" in summary) == (0, True), done["Measure"].stderr
     uploaded = known["steps.measure.outputs.results"]
     assert (Path(uploaded, "report.md").exists(), "/./" in uploaded) == (True, False)
+    assert known["steps.builds.outputs.hash"]
+    assert list(Path("../runner-temp/perfkit-cache").glob("*/footprints-*/*"))
 
 
 def test_the_action_passes_on_its_inputs_keeps_builds_and_runs_the_project_without_perfkits_packages():
@@ -157,31 +224,26 @@ def test_the_action_passes_on_its_inputs_keeps_builds_and_runs_the_project_witho
     commit_all()
     inputs = {"k": "n=a b\nn=c\n", "tags": "quick", "import-path": "deep", "flags": "--smoke\n--build 'echo a > b'"}
     inputs["python"] = environment("../own")
+    hashes = set()
     for message in ("building", "using the cached build of"):
         done, _, known = run_action({"before": git("rev-parse", "HEAD")}, **inputs)
-        assert (f"{message} working tree" in done["Measure"].stderr, known["steps.measure.outputs.built"]) == (message != "building", "true")  # fmt: skip
+        hashes.add(known["steps.builds.outputs.hash"])
+        assert (f"{message} working tree" in done["Measure"].stderr) == (message != "building")
         assert f"{message} " in done["Measure"].stderr
+    assert len(hashes) == 1  # so the second run saves no cache
     rows = json.loads(Path("perfkit-results/ci/report.json").read_text())["rows"]
     assert {row["case"]: row["new"]["status"] for row in rows} == {"work[n=a b]": "ok", "work[n=c]": "ok"}
     assert list(Path("../runner-temp/perfkit-cache/perfkit-store").glob("tree-*/b"))
 
 
-def test_the_action_leaves_out_unaffected_cases_and_keeps_their_footprints():
-    project()
-    commit_all()
-    done, summary, known = run_action({"before": git("rev-parse", "HEAD")}, affected="true", gate="true")
-    assert (done["Measure"].returncode, "1 unaffected" in summary) == (0, True), done["Measure"].stderr
-    assert known["steps.measure.outputs.built"] == "true"
-    assert list(Path("../runner-temp/perfkit-cache/perfkit-store").glob("footprints-*/*"))
-
-
-def test_the_second_workflow_keeps_one_comment_on_a_forks_pull_request(github):
+@pytest.mark.parametrize("token", WRITERS)
+def test_the_second_workflow_keeps_one_comment_on_a_forks_pull_request(github, token):
     """Somebody has copied the marker, and the comment ends up on the second page."""
     others = [{"id": n + 1, "user": PERSON, "body": "<!-- perfkit: perfkit -->\nmine"} for n in range(120)]
     github.comments += map(dict, others)
     run = {"id": 1, "head_sha": "abc", "head_branch": "change", "head_repository": {"owner": {"login": "fork"}}}
 
-    def post(text, token="may-write", **changes):
+    def post(text, token=token, **changes):
         write("../runner-temp/perfkit-report/perfkit/report.md", text)
         done, *_ = run_action({"workflow_run": run | changes}, REPOSITORY / "comment", token=token)
         return done["Comment"].stdout, [comment["body"].partition("\n")[2] for comment in github.comments[120:]]
