@@ -35,7 +35,8 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install . pytest pytest-xdist
-      # The tests need Linux, so elsewhere the commands themselves must work.
+      # Most tests need Linux. `pytest` rather than `python -m pytest` tests the installed package.
+      - run: pytest --noconftest tests/portable
       - run: perfkit run quick --smoke
       - run: perfkit ab HEAD --suite .ci/perfkit.toml --smoke
       - if: runner.os == 'Linux'

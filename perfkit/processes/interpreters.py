@@ -43,8 +43,8 @@ def project_python() -> str:
 
 
 def in_environment(folder: Path) -> str | None:
-    """The interpreter of a virtual or conda environment."""
-    options = (folder / "bin/python", folder / "Scripts/python.exe")
+    """Return the interpreter of a virtual or conda environment. On Windows, conda keeps it at the top."""
+    options = (folder / "bin/python", folder / "Scripts/python.exe", folder / "python.exe")
     is_environment = (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
     return next((str(option) for option in options if is_environment and option.is_file()), None)
 
