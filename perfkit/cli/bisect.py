@@ -8,12 +8,12 @@ import typer
 from perfkit._errors import EXIT_INTERRUPTED
 from perfkit.cli import options, output
 from perfkit.engine.contest import Contest
+from perfkit.protocol.metrics import JUDGED, TIME
 from perfkit.report.commands import Commands
 from perfkit.report.progress import showing_progress
 from perfkit.report.tables.bisection import bisection_page
 from perfkit.search.bisect import run_bisect
 from perfkit.settings import Recipe, Settings
-from perfkit.worker.metrics import JUDGED, TIME
 
 if TYPE_CHECKING:
     Metric = StrEnum

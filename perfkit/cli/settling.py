@@ -20,6 +20,7 @@ from perfkit.judge.differences import software_differences
 from perfkit.judge.verdict import Verdict
 from perfkit.processes.cpus import allowed_cpus
 from perfkit.processes.identity import identify
+from perfkit.protocol.specs import python_name
 from perfkit.report.model import say
 from perfkit.report.pages import comparison_page
 from perfkit.results.hardware import unlike_hardware
@@ -31,7 +32,6 @@ from perfkit.sides.trees import importable_names
 from perfkit.suite import existing
 from perfkit.suite.loading import load_suite, stored_suite
 from perfkit.suite.model import Suite
-from perfkit.worker.specs import python_name
 
 _SETTLED = Note("settled", "measured again in turns from the two commits, so this row is paired")
 

@@ -17,6 +17,7 @@ from perfkit.engine.engine import Purpose, measure
 from perfkit.engine.footprints import footprints_of, identity, record_digest
 from perfkit.engine.progress import Observer
 from perfkit.processes.workspace import Workspace
+from perfkit.protocol.messages import Footprint
 from perfkit.results.model import Changed, Result
 from perfkit.settings import Settings
 from perfkit.sides import projects
@@ -26,7 +27,6 @@ from perfkit.sides.affected.versions import Commit, Version
 from perfkit.sides.revisions import working_root
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Entry, Suite
-from perfkit.worker.footprint import Footprint
 
 RowName = tuple[str, str]  # the case and the candidate
 _VAGUE = ("", "<file>", MODULE_LEVEL)  # these name no definition

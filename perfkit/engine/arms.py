@@ -12,6 +12,8 @@ from perfkit.processes.cpus import choose_cpus
 from perfkit.processes.nvml import Watch
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
+from perfkit.protocol.messages import Footprint, Loaded, Manner, Open, SetUp
+from perfkit.protocol.specs import Discovered
 from perfkit.results.masking import mask_message, mask_name
 from perfkit.results.model import Block, Note, Row, Status
 from perfkit.results.plan import Plan
@@ -19,9 +21,6 @@ from perfkit.settings import Settings
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Entry, Suite, definition_hash, portable_hash
 from perfkit.suite.selection import resolve_conditions
-from perfkit.worker.footprint import Footprint
-from perfkit.worker.protocol import Loaded, Manner, Open, SetUp
-from perfkit.worker.specs import Discovered
 
 # The same as asv's, so that its benchmarks keep their limit.
 DEFAULT_TIMEOUT = 60.0

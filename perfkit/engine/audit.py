@@ -14,10 +14,10 @@ from perfkit.engine.arms import Arm, CaseRun
 from perfkit.engine.plan import Observation, draws_for, soak_for
 from perfkit.processes.pool import Pool
 from perfkit.processes.workers import RowEnded, Worker
+from perfkit.protocol import messages
+from perfkit.protocol.messages import Draw, Fault, Outcome, Refill, ReviewSamples, TryDraw
+from perfkit.protocol.specs import Discovered
 from perfkit.results.model import Reading, Status
-from perfkit.worker import protocol
-from perfkit.worker.draws import Draw, Fault, Outcome, Refill, ReviewSamples, TryDraw
-from perfkit.worker.specs import Discovered
 
 # What every floating-point input is multiplied by. Powers of two add no rounding, and keep symmetry and zeros.
 _OTHER_INPUTS = {-1.0: "with their signs changed", 64.0: "that are 64 times as large"}
@@ -54,10 +54,10 @@ def second_draw(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Ob
 def _new_process(run: CaseRun, pool: Pool, arm: Arm) -> Iterator[Worker]:
     with contextlib.closing(run.open(pool, arm)) as worker:
         run.set_up(worker)
-        worker.ask(protocol.FirstCall())
+        worker.ask(messages.FirstCall())
         yield worker
         with contextlib.suppress(RowEnded):  # it may have been ended on inputs that it need not handle
-            worker.ask(protocol.TearDown())
+            worker.ask(messages.TearDown())
 
 
 def _is_clean(outcome: Outcome) -> bool:

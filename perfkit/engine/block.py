@@ -16,10 +16,10 @@ from perfkit.processes import interrupts
 from perfkit.processes.cpus import running_on
 from perfkit.processes.interrupts import shielded
 from perfkit.processes.workers import RowEnded, Worker
+from perfkit.protocol import messages
+from perfkit.protocol.metrics import METRICS
 from perfkit.results.model import Block, GpuState, Process, Reading, Status
 from perfkit.results.privacy import public_pyperf_metadata
-from perfkit.worker import protocol
-from perfkit.worker.metrics import METRICS
 
 # So many times in a block are enough for the controls to meet the machine's best speed, if the rows do.
 _CONTROL_SAMPLES = 5
@@ -29,7 +29,7 @@ _CONTROL_SAMPLES = 5
 class _Turns:
     process: Process
     worker: Worker | None = None
-    samples: list[protocol.Sample] = field(default_factory=list)
+    samples: list[messages.Sample] = field(default_factory=list)
 
 
 class BlockRun:
@@ -40,7 +40,7 @@ class BlockRun:
         rounds: int,
         start: float = 0.0,
         controls: Worker | None = None,
-        profile: protocol.Profile | None = None,
+        profile: messages.Profile | None = None,
     ) -> None:
         self._run, self._visit, self._controls, self._profile = run, visit, controls, profile
         self._plan, self._index, self._start, seed = run.plan, run.blocks, start, run.settings.seed or 0
@@ -69,7 +69,7 @@ class BlockRun:
             self._arms = [by_label[label] for label in block.arms]
             self._schedule = [list(map(int, order)) for order in orders]
 
-    def measure(self) -> dict[Arm, list[protocol.Sample]]:
+    def measure(self) -> dict[Arm, list[messages.Sample]]:
         try:
             for group in [self._arms] if self._plan.together else [[arm] for arm in self._arms]:
                 self._measure_together(group)
@@ -143,7 +143,7 @@ class BlockRun:
             turns.worker = worker
             if self._audit:
                 self._audit.begin(arm, worker)
-            request = protocol.StartSampling(
+            request = messages.StartSampling(
                 loops=arm.loops,
                 warmups=plan.warmups,
                 values=len(self._schedule),
@@ -176,7 +176,7 @@ class BlockRun:
                 continue
             with self._contained(arm):
                 turns.worker.thaw()
-                sample = turns.worker.ask(protocol.TakeSample(), self._turn_seconds(arm))
+                sample = turns.worker.ask(messages.TakeSample(), self._turn_seconds(arm))
                 turns.worker.freeze()
                 (turns.process.warmups if warmup else turns.process.values).append(sample.seconds)
                 turns.samples += [] if warmup else [sample]
@@ -184,7 +184,7 @@ class BlockRun:
     def _time_controls(self) -> None:
         if self._controls:
             try:
-                self._control_samples.append(self._controls.ask(protocol.TimeControls()))
+                self._control_samples.append(self._controls.ask(messages.TimeControls()))
             except RowEnded:
                 self._controls = None
 
@@ -195,7 +195,7 @@ class BlockRun:
         with self._contained(arm):
             worker.thaw()
             try:
-                reply = worker.ask(protocol.FinishSampling(), self._plan.single_calls * arm.seen.calls.cost)
+                reply = worker.ask(messages.FinishSampling(), self._plan.single_calls * arm.seen.calls.cost)
             except RowEnded as reason:
                 if reason.status is not Status.WRONG:
                     raise

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 
 from perfkit.engine.arms import Arm, CaseRun
+from perfkit.protocol.messages import Draw, Rules
+from perfkit.protocol.specs import Snippet, Snippets, names_in
 from perfkit.results.model import Status
-from perfkit.worker.draws import Draw, Rules
-from perfkit.worker.protocol import Snippet, Snippets, names_in
 
 # What a set-up may ask of an input without depending on its values.
 _LAYOUT = {"shape", "size", "ndim", "dtype", "device", "nbytes", "itemsize", "numel", "requires_grad_"}

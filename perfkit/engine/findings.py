@@ -3,7 +3,7 @@
 import itertools
 
 from perfkit.engine.arms import Arm, CaseRun
-from perfkit.worker.specs import Discovered
+from perfkit.protocol.specs import Discovered
 
 REMEDY = "undo that in `before` (in asv and pedantic, `setup`), or set `fresh = true` to time a first call"
 _UNTIMED_WORK = {

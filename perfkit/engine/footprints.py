@@ -13,12 +13,12 @@ from pathlib import Path
 
 from perfkit._cache import key
 from perfkit.engine.arms import Arm, CaseRun
+from perfkit.protocol.messages import Footprint
 from perfkit.results.model import Status
 from perfkit.sides import contents
 from perfkit.sides.affected.reach import dependencies
 from perfkit.sides.affected.versions import Version
 from perfkit.suite.model import Entry
-from perfkit.worker.footprint import Footprint
 
 # A folder with more files than this may be a whole home, and takes too long to search.
 _MOST_FILES = 30_000

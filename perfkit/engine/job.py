@@ -14,9 +14,9 @@ from perfkit.processes.platforms import abilities
 from perfkit.processes.standby import pools_for
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.processes.workspace import Workspace
+from perfkit.protocol.messages import TimeControls
 from perfkit.settings import Settings
 from perfkit.suite.model import Suite
-from perfkit.worker.protocol import TimeControls
 
 
 class Job:

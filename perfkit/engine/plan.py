@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from perfkit.engine import williams
+from perfkit.protocol.messages import SLOW_CALL, Calls, Draw, Manner, Outcome, Soak, Traits
+from perfkit.protocol.metrics import METRICS
 from perfkit.results.plan import Plan, Reason
 from perfkit.settings import Settings
 from perfkit.suite.schema import BenchmarkTable
-from perfkit.worker.draws import Draw, Outcome
-from perfkit.worker.metrics import METRICS
-from perfkit.worker.protocol import SLOW_CALL, Calls, Manner, Soak, Traits
 
 # Long enough for a cost that comes ten times a second to show, and short beside the rest of a trial.
 DEFAULT_SOAK = 0.2

@@ -20,13 +20,13 @@ from perfkit.processes import kernel_caches
 from perfkit.processes.nvml import Watch
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
+from perfkit.protocol import messages
+from perfkit.protocol.messages import Trace
+from perfkit.protocol.registry import PRELOADABLE
+from perfkit.protocol.specs import first_libraries
 from perfkit.results.model import ArrayShape, Note, Reading, Status
 from perfkit.settings import Settings
 from perfkit.suite.model import Suite, definition_hash
-from perfkit.worker import protocol
-from perfkit.worker.footprint import Trace
-from perfkit.worker.registry import PRELOADABLE
-from perfkit.worker.specs import first_libraries
 
 _FAILS_WHEN_REPEATED = f"the first call worked and a later one failed, so a call may use something up; {REMEDY}"
 
@@ -35,7 +35,7 @@ class Trials:
     def __init__(self, suite: Suite, settings: Settings, pool: Pool, nvml: Any) -> None:
         self._nvml = nvml
         self._suite, self._settings, self._pool = suite, settings, pool
-        self._probed: dict[object, protocol.Device | RowEnded] = {}
+        self._probed: dict[object, messages.Device | RowEnded] = {}
         self._preloads: dict[object, tuple[str, ...]] = {}
 
     def probe(self, run: CaseRun) -> None:
@@ -48,7 +48,7 @@ class Trials:
             if key not in self._probed:
                 try:
                     with contextlib.closing(run.open(self._pool, arm, launch=_launch_for_probe(run, arm))) as worker:
-                        self._probed[key] = worker.ask(protocol.Probe())
+                        self._probed[key] = worker.ask(messages.Probe())
                 except RowEnded as reason:
                     self._probed[key] = reason
             if isinstance(found := self._probed[key], RowEnded):
@@ -56,7 +56,7 @@ class Trials:
             else:
                 self._place_on(arm, found)
 
-    def _place_on(self, arm: Arm, device: protocol.Device) -> None:
+    def _place_on(self, arm: Arm, device: messages.Device) -> None:
         arm.gpu = Watch(self._nvml, device.identity) if device.identity and self._nvml else None
         arm.observe(traits=device.traits)
 
@@ -117,8 +117,8 @@ class Trials:
         """An output with a time stamp or an unseeded random number in it differs between any two processes."""
         with contextlib.suppress(RowEnded), contextlib.closing(run.open(self._pool, arm)) as worker:
             run.set_up(worker)
-            differs = worker.ask(protocol.Check(keep_output=True, compare_with=arm.index)).differs
-            worker.ask(protocol.TearDown())
+            differs = worker.ask(messages.Check(keep_output=True, compare_with=arm.index)).differs
+            worker.ask(messages.TearDown())
             return not differs
         return True
 
@@ -135,7 +135,7 @@ class Trials:
             try:
                 with contextlib.closing(run.open(self._pool, arm, launch=launch)) as worker:
                     start = time.perf_counter()
-                    inputs, loaded = worker.ask(protocol.PrepareInputs())
+                    inputs, loaded = worker.ask(messages.PrepareInputs())
                     run.input_seconds = time.perf_counter() - start
                     run.footprint_of_inputs = arm, worker.ask(Trace())
             except RowEnded as reason:
@@ -172,16 +172,16 @@ class Trials:
                 break
         _record_software(arm, software)
 
-    def _try_arm(self, run: CaseRun, arm: Arm, *, once: bool) -> protocol.Software:
+    def _try_arm(self, run: CaseRun, arm: Arm, *, once: bool) -> messages.Software:
         """A benchmark that cannot bear repeated calls is called once, if its own tool would not repeat it either."""
-        manner = protocol.Manner()
+        manner = messages.Manner()
         try:
             with (
                 kernel_caches.emptied(run.folder.parent, arm.side.result.side, arm.entry.program),
                 contextlib.closing(run.open(self._pool, arm)) as worker,
             ):
                 start = time.perf_counter()
-                manner = worker.ask(protocol.SetUp(run.plan.reuses_set_up, once))
+                manner = worker.ask(messages.SetUp(run.plan.reuses_set_up, once))
                 seen = Observation(manner=manner, traits=arm.seen.traits, set_up_seconds=time.perf_counter() - start)
                 return self._finish(run, arm, worker, self._try_calls(run, arm, worker, seen))
         except RowEnded as reason:
@@ -194,13 +194,13 @@ class Trials:
         keep_output = len(run.live) > 1 and not table.random and not table.expect
         baseline = arm.baseline if arm.baseline and arm.baseline.live else None
         start = time.perf_counter()
-        first = worker.ask(protocol.Check(keep_output, baseline.index if baseline else None))
+        first = worker.ask(messages.Check(keep_output, baseline.index if baseline else None))
         if first.adopted:
             self._place_on(arm, first.adopted)
             row.device = first.adopted.name
         seen = replace(seen, traits=arm.seen.traits, check_seconds=time.perf_counter() - start)
         row.work, row.dtype, row.counters = first.description.work, first.description.dtype, first.description.counters
-        calls, figures = protocol.Calls(cost=max(first.seconds, 1e-9), wants_cpus=True), first.figures or {}
+        calls, figures = messages.Calls(cost=max(first.seconds, 1e-9), wants_cpus=True), first.figures or {}
         seen = audit.refill(run, arm, worker, seen)
         if first.figures is not None:  # it has no time, so this is all that there is to measure
             arm.live, row.status, row.notes, row.unmeasured = False, Status.OK, [], False
@@ -208,7 +208,7 @@ class Trials:
             soak, sample = soak_for(table, self._settings), max(other.seen.traits.sample_seconds for other in run.live)
             try:
                 # The soak may be repeated, and the probes make up to ten more calls.
-                calls, figures = worker.ask(protocol.Observe(sample, soak), 2 * soak + 10 * first.seconds)
+                calls, figures = worker.ask(messages.Observe(sample, soak), 2 * soak + 10 * first.seconds)
             except RowEnded as reason:
                 if reason.code == "exception":
                     reason.remedy = Note("first-call-only", _FAILS_WHEN_REPEATED)
@@ -219,11 +219,11 @@ class Trials:
             seen, calls=calls, set_up_seconds=set_up, lazy_result=first.lazy_result, output_change=first.differs
         )
 
-    def _finish(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> protocol.Software:
-        described = worker.ask(protocol.Describe())
+    def _finish(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> messages.Software:
+        described = worker.ask(messages.Describe())
         arm.vouch_for(described.loaded)
         seen = audit.second_draw(run, arm, worker, seen)
-        late_counters = worker.ask(protocol.TearDown())
+        late_counters = worker.ask(messages.TearDown())
         arm.footprints.append(worker.ask(Trace()))
         counters = arm.row.counters | (late_counters or {})
         arm.row.counters = {k: arm.side.scrub(v) if isinstance(v, str) else v for k, v in counters.items()}
@@ -272,7 +272,7 @@ def _share_interpreters(arms: list[Arm]) -> None:
             arm.launch = replace(arm.launch, preload=preload)
 
 
-def _record_software(arm: Arm, software: protocol.Software) -> None:
+def _record_software(arm: Arm, software: messages.Software) -> None:
     arm.row.thread_counts, arm.row.runtime = software.thread_counts, software.runtime
     machine = arm.side.result.machine
     machine["python"] = software.python

@@ -10,8 +10,8 @@ from perfkit.processes.forking import Forker
 from perfkit.processes.nvml import multi_process_service
 from perfkit.processes.pool import Pool
 from perfkit.processes.workers import RowEnded, Worker
+from perfkit.protocol import messages
 from perfkit.results.model import Process
-from perfkit.worker import protocol
 
 # Beside another arm, a set-up is taken to wait for that one after this many times its usual time, and these seconds.
 _PATIENCE, _LEAST_PATIENCE = 10, 5.0
@@ -74,13 +74,13 @@ class Visit:
         start = time.perf_counter()
         run.set_up(worker)
         if not run.plan.calls_once:
-            worker.ask(protocol.FirstCall())
+            worker.ask(messages.FirstCall())
         arm.observe(set_up_seconds=max(0.0, time.perf_counter() - start - cost))
         worker.timeout = run.timeout
 
     def finish(self, arm: Arm, worker: Worker) -> None:
         if arm not in self._forkers:
-            worker.ask(protocol.TearDown())
+            worker.ask(messages.TearDown())
         # Only a backend that opened the device knows how to reset it.
         if arm.entry.program.device != "cpu" and self._run.plan.together and not (arm.gpu and arm.gpu.is_exclusive):
             self.pool.keep_for_next_case(worker, arm.launch, self._run.job_of(arm, 0))
@@ -95,7 +95,7 @@ class Visit:
                 for arm, forker in self._forkers.items():
                     try:
                         if arm.live:
-                            forker.worker.ask(protocol.TearDown())
+                            forker.worker.ask(messages.TearDown())
                     except RowEnded as reason:
                         self.blame(arm, reason)
             for forker in self._forkers.values():  # those of arms that failed or collided

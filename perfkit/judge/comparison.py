@@ -20,11 +20,11 @@ from perfkit.judge.ranges import judge_by_ranges, too_little
 from perfkit.judge.same_code import SameCode
 from perfkit.judge.separate import judge_separate
 from perfkit.judge.verdict import CHANGED, Judgement, Verdict, classify, notes_to_dicts
+from perfkit.protocol.metrics import JUDGED, METRICS, TIME
 from perfkit.results.hardware import unlike_hardware
 from perfkit.results.model import Changed, Note, Result, Row, Status
 from perfkit.results.patterns import matching_names
 from perfkit.results.summary import Summary, overlap
-from perfkit.worker.metrics import JUDGED, METRICS, TIME
 
 RECORDED_APART = Note(
     "recorded-apart",

@@ -8,7 +8,7 @@ from perfkit._errors import suggest
 from perfkit._quantities import plural
 from perfkit.judge.comparison import ComparedRow, Comparison
 from perfkit.judge.verdict import Verdict
-from perfkit.worker.metrics import JUDGED
+from perfkit.protocol.metrics import JUDGED
 
 
 def _got_worse(word: str) -> Callable[[ComparedRow], bool]:

@@ -9,8 +9,8 @@ from perfkit._quantities import format_metric, plural
 from perfkit.judge.intervals import Interval, difference, plain_mean
 from perfkit.judge.policy import Policy
 from perfkit.judge.verdict import Judgement, Verdict, classify
+from perfkit.protocol.metrics import METRICS, Metric, Rule
 from perfkit.results.model import METHOD, Note, Reading, Row
-from perfkit.worker.metrics import METRICS, Metric, Rule
 
 # A figure of zero has no logarithm.
 _TINY = 1e-9

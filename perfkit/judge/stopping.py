@@ -7,8 +7,8 @@ from perfkit.judge.metrics import has_enough_calls, judge_metrics
 from perfkit.judge.paired import judge_paired, pair_up
 from perfkit.judge.policy import CHECKPOINTS, Policy
 from perfkit.judge.verdict import CHANGED, Verdict
+from perfkit.protocol.metrics import METRICS
 from perfkit.results.model import Row
-from perfkit.worker.metrics import METRICS
 
 Contests = Sequence[tuple[Row, Row]]
 

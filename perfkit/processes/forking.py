@@ -6,8 +6,8 @@ import time
 
 from perfkit.processes.workers import RowEnded, Worker, kill_descendants, new_log
 from perfkit.processes.workspace import Workspace
+from perfkit.protocol.messages import Fork, R, Reap, Request
 from perfkit.results.model import Status
-from perfkit.worker.protocol import Fork, R, Reap, Request
 
 # Ending a child that holds many gigabytes can take minutes on a machine that swaps.
 _TIMEOUT = 180.0

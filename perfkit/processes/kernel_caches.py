@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from perfkit.worker.protocol import Program
+from perfkit.protocol.specs import Program
 
 _VARIABLES = (
     "CUPY_CACHE_DIR",

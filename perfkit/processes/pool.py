@@ -16,7 +16,6 @@ import time
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -25,7 +24,7 @@ from perfkit.processes.forking import Forker
 from perfkit.processes.platforms import abilities
 from perfkit.processes.workers import RowEnded, Worker, new_log
 from perfkit.processes.workspace import Workspace
-from perfkit.worker import protocol
+from perfkit.protocol import BOOT_SCRIPT, messages, specs
 
 # Importing torch from a cold network disk can take minutes.
 _START_TIMEOUT = 180.0
@@ -102,7 +101,7 @@ class Pool:
         for launch in [launch for launch, server in self._servers.items() if server in ending]:
             self._servers.pop(launch).close()
 
-    def start(self, launch: Launch, job: protocol.Open, timeout: float, *, from_template: bool) -> Worker:
+    def start(self, launch: Launch, job: messages.Open, timeout: float, *, from_template: bool) -> Worker:
         """A process that knows its job."""
         if job.heap_seed is not None and (spare := self._spares.pop(_spare_key(launch, job), None)):
             worker, worker.is_idle = spare[0], False
@@ -116,11 +115,11 @@ class Pool:
             worker = parent.fork()
         return _opened(worker, job, timeout)
 
-    def keep_for_next_case(self, worker: Worker, launch: Launch, job: protocol.Open) -> None:
+    def keep_for_next_case(self, worker: Worker, launch: Launch, job: messages.Open) -> None:
         """Let the next case with the same launch use this process, since a GPU context is slow to start."""
         if (key := _spare_key(launch, job)) not in self._spares:
             with contextlib.suppress(RowEnded):
-                worker.ask(protocol.Reset())
+                worker.ask(messages.Reset())
                 worker.freeze()
                 worker.is_idle = True
                 self._spares[key] = worker, self._servers.get(launch)
@@ -147,7 +146,7 @@ class Pool:
         while self._servers:
             self._servers.popitem()[1].close()
 
-    def _template(self, server: Forker, launch: Launch, job: protocol.Open, timeout: float) -> Forker | None:
+    def _template(self, server: Forker, launch: Launch, job: messages.Open, timeout: float) -> Forker | None:
         """None if the imports fail or start threads. Each row then does them itself, and reports any error."""
         key = launch, repr(job.place), job.program.shared, job.heap_seed is None
         if key[1:3] in self._unshareable:
@@ -157,7 +156,7 @@ class Pool:
             start = time.perf_counter()
             template = Forker(server.fork(), self.workspace)
             try:
-                template.worker.is_idle = _opened(template.worker, job, timeout).ask(protocol.Share())
+                template.worker.is_idle = _opened(template.worker, job, timeout).ask(messages.Share())
             except RowEnded:
                 pass
             finally:
@@ -172,7 +171,7 @@ class Pool:
         self._templates[key] = template, server, self._visits
         return template
 
-    def _server_for(self, launch: Launch, place: protocol.Place) -> Forker:
+    def _server_for(self, launch: Launch, place: specs.Place) -> Forker:
         if launch not in self._started:
             self._server(launch)
         if self._started[launch][1].intersection(place.project):
@@ -196,7 +195,7 @@ class Pool:
         self._servers[launch] = server  # last, as the most recently used
         return server
 
-    def _spawn(self, launch: Launch, *, fork: bool) -> tuple[Worker, protocol.Started]:
+    def _spawn(self, launch: Launch, *, fork: bool) -> tuple[Worker, messages.Started]:
         ours, theirs = socket.socketpair()
         settings = {
             "cpus": launch.cpus,
@@ -208,11 +207,10 @@ class Pool:
             "socket": theirs.fileno(),
             "parent_packages": {name: _origin(name) for name in ("pyperf", "threadpoolctl", "asv_runner", "pympler")},
         }
-        script = Path(protocol.__file__).with_name("boot.py")
         log = new_log(self.workspace.folder)
         with theirs, open(log, "ab") as stderr:
             process = subprocess.Popen(
-                [launch.python, script, json.dumps(settings)],
+                [launch.python, BOOT_SCRIPT, json.dumps(settings)],
                 env=_DEFAULTS | os.environ | dict.fromkeys(_THREAD_VARIABLES, str(launch.threads)) | dict(launch.env),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -235,7 +233,7 @@ class Pool:
         return worker, greeting
 
 
-def _opened(worker: Worker, job: protocol.Open, timeout: float) -> Worker:
+def _opened(worker: Worker, job: messages.Open, timeout: float) -> Worker:
     worker.timeout = timeout
     try:
         worker.ask(job)
@@ -245,7 +243,7 @@ def _opened(worker: Worker, job: protocol.Open, timeout: float) -> Worker:
     return worker
 
 
-def _spare_key(launch: Launch, job: protocol.Open) -> object:
+def _spare_key(launch: Launch, job: messages.Open) -> object:
     return launch, repr(job.place), job.program.device, job.arm
 
 

@@ -15,11 +15,11 @@ import psutil
 from perfkit._errors import PerfkitError
 from perfkit.processes import interrupts
 from perfkit.processes.platforms import abilities
+from perfkit.protocol import PERFKIT_FOLDERS, messages
+from perfkit.protocol.channel import Channel
+from perfkit.protocol.messages import Failure, Loaded, R, Request
 from perfkit.results import masking
 from perfkit.results.model import Note, Status
-from perfkit.worker import protocol
-from perfkit.worker.channel import Channel
-from perfkit.worker.protocol import Failure, Loaded, R, Request
 
 # How soon a waiting job notices an interrupt.
 _POLL_SECONDS = 0.25
@@ -29,7 +29,6 @@ _LOG_TAIL = 4000
 # A process that dies closes its files a moment before it has ended.
 _DYING_SECONDS = 0.1
 _log_numbers = itertools.count()
-WORKER_FOLDER = os.path.dirname(protocol.__file__)
 
 
 class RowEnded(Exception):
@@ -62,9 +61,9 @@ class Worker:
             raise RowEnded(Status.FAILED, "crash", f"the process had ended before {request.doing}")
         with contextlib.suppress(OSError):  # a dead worker shows as the end of its replies
             self.channel.send(request, descriptors)
-        self._is_set_up &= not isinstance(request, protocol.TearDown)
+        self._is_set_up &= not isinstance(request, messages.TearDown)
         reply: R = self.await_reply(request.doing, extra_seconds)
-        self._is_set_up |= isinstance(request, protocol.SetUp)
+        self._is_set_up |= isinstance(request, messages.SetUp)
         return reply
 
     def abandon(self) -> None:
@@ -72,7 +71,7 @@ class Worker:
         if self._is_set_up:
             self.thaw()
             with contextlib.suppress(RowEnded):
-                self.ask(protocol.TearDown())
+                self.ask(messages.TearDown())
         self.close()
 
     def await_reply(self, doing: str, extra_seconds: float = 0.0) -> Any:
@@ -96,7 +95,7 @@ class Worker:
             else:
                 if not isinstance(reply, Failure):
                     return reply
-                if reply.code == protocol.OWN_WRITE_FAILED:
+                if reply.code == messages.OWN_WRITE_FAILED:
                     self.close()
                     raise PerfkitError(reply.message, "free some space there, or set TMPDIR to another folder")
                 masking.learn_variables(reply.environment)
@@ -109,7 +108,8 @@ class Worker:
         with open(self._log, "rb") as log:
             log.seek(max(0, self._log.stat().st_size - _LOG_TAIL))
             lines = log.read().decode(errors="replace").partition("\nExtension modules:")[0].splitlines()
-        tail = "\n".join(line for line in lines if WORKER_FOLDER not in line).strip()[-_LOG_TAIL // 2 :]
+        lines = [line for line in lines if not any(folder in line for folder in PERFKIT_FOLDERS)]
+        tail = "\n".join(lines).strip()[-_LOG_TAIL // 2 :]
         with contextlib.suppress(psutil.Error):
             is_alive = False
             time.sleep(_DYING_SECONDS)

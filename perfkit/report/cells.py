@@ -15,10 +15,10 @@ from perfkit._quantities import (
     scale_for,
 )
 from perfkit.judge.verdict import Judgement, Verdict
+from perfkit.protocol.metrics import METRICS
 from perfkit.report.model import Cell, Tone
 from perfkit.results.model import Result, Row, Status
 from perfkit.results.summary import Summary
-from perfkit.worker.metrics import METRICS
 
 SPREAD_LEGEND = "times are per call; p5–p95 is the spread of the samples, not a confidence interval"
 UNTIMED_LEGEND = "a row that measures memory, or tracks a value of its own, shows that instead of a time"

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 from perfkit.judge.comparison import Comparison
 from perfkit.judge.verdict import Verdict
+from perfkit.protocol.metrics import TIME
 from perfkit.results.model import Result
 from perfkit.results.privacy import has_placeholder
 from perfkit.search.commits import RowName
 from perfkit.settings import Recipe, Selection, Settings, as_arguments, command_line
 from perfkit.suite import ad_hoc, kernelbench
-from perfkit.worker.metrics import TIME
 
 # More suggestions than this would push the report itself out of view.
 MOST_COMMANDS = 3

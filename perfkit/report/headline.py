@@ -6,10 +6,10 @@ from collections import Counter
 from perfkit._quantities import format_change, format_metric, plural
 from perfkit.judge.comparison import ComparedRow, Comparison
 from perfkit.judge.verdict import CHANGED, Verdict
+from perfkit.protocol.metrics import JUDGED, METRICS
 from perfkit.report import cells
 from perfkit.report.model import Cell
 from perfkit.results.model import Status
-from perfkit.worker.metrics import JUDGED, METRICS
 
 _WORST = (Verdict.BROKEN, Verdict.SLOWER, Verdict.REMOVED)
 _UNREMARKABLE = (Verdict.SAME, Verdict.INCONCLUSIVE, Verdict.UNAFFECTED, Verdict.SKIPPED)

@@ -9,11 +9,11 @@ from perfkit.judge.metrics import MetricChange, judge_metrics
 from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import Policy, reference_of
 from perfkit.judge.verdict import Judgement, Verdict, notes_to_dicts
+from perfkit.protocol.metrics import METRICS
 from perfkit.results.model import Note, Result, Row, Status
 from perfkit.results.summary import Summary, overlap
 from perfkit.suite import kernelbench
 from perfkit.tuning.roofline import Placement, place
-from perfkit.worker.metrics import METRICS
 
 
 @dataclass(slots=True)

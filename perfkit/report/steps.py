@@ -4,9 +4,9 @@ import math
 
 from perfkit._quantities import format_change
 from perfkit.judge.intervals import Interval
+from perfkit.protocol.metrics import METRICS, TIME
 from perfkit.report.model import Cell
 from perfkit.search.commits import RowName
-from perfkit.worker.metrics import METRICS, TIME
 
 
 def row_title(name: RowName, metric: str) -> str:

@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from perfkit._files import write_atomically
+from perfkit.protocol.metrics import METRICS
 from perfkit.results.masking import mask_document
 from perfkit.results.model import Result, Status
 from perfkit.results.plan import Plan
 from perfkit.results.validation import Malformed, check_times
-from perfkit.worker.metrics import METRICS
 
 FORMAT = 1
 # The metrics that format 1 stores under keys of their own. Any others are under "metrics".

@@ -6,10 +6,10 @@ from itertools import chain
 from statistics import median
 from typing import Any
 
+from perfkit.protocol.metrics import METRICS, TIME
 from perfkit.results.plan import Plan
 from perfkit.results.summary import Summary, summarise
 from perfkit.settings import Recipe, Settings
-from perfkit.worker.metrics import METRICS, TIME
 
 # Raised when perfkit changes what a figure means, or the rule that ends a run.
 METHOD = 3

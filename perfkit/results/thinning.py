@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from perfkit.protocol.metrics import METRICS
 from perfkit.results.model import FLOOR, Block, Process, Recording, Result, Row
-from perfkit.worker.metrics import METRICS
 
 # Of each process. With its floor, that is enough for a median and keeps the file small enough to review.
 _KEPT_PAIRS = 4

@@ -12,6 +12,7 @@ from perfkit.engine.contest import Contest
 from perfkit.engine.progress import Observer
 from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import CHANGED, Verdict
+from perfkit.protocol.metrics import TIME
 from perfkit.results.model import Note
 from perfkit.search.bisection import MOST_EFFORT, Lead, Search
 from perfkit.search.commits import Commits, Measurement, RowName
@@ -19,7 +20,6 @@ from perfkit.settings import Settings
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
 from perfkit.suite.model import Suite
-from perfkit.worker.metrics import TIME
 
 # The most that one measurement may take of the remaining budget.
 _BUDGET_SHARE = 0.25

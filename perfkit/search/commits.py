@@ -16,6 +16,7 @@ from perfkit.judge.comparison import ComparedRow, compare
 from perfkit.judge.intervals import Interval
 from perfkit.judge.policy import Policy
 from perfkit.processes.workspace import Workspace
+from perfkit.protocol.messages import Loaded
 from perfkit.results.model import Note, Result, Row, Status
 from perfkit.settings import Settings
 from perfkit.sides import proof
@@ -25,7 +26,6 @@ from perfkit.sides.side import Side
 from perfkit.sides.staging import Staged, note_requirements, stage
 from perfkit.sides.tools import BuildTimes
 from perfkit.suite.model import Case, Suite
-from perfkit.worker.protocol import Loaded
 
 RowName = tuple[str, str]  # the case and the candidate
 

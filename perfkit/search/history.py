@@ -13,6 +13,7 @@ from perfkit.engine.progress import Observer
 from perfkit.judge.intervals import NO_CHANGE, Interval
 from perfkit.judge.policy import DEFAULT_THRESHOLD
 from perfkit.judge.verdict import has_changed
+from perfkit.protocol.metrics import JUDGED, TIME
 from perfkit.results.model import Note, Result
 from perfkit.search.commits import Commits, Measurement, RowName
 from perfkit.search.trends import creep
@@ -20,7 +21,6 @@ from perfkit.settings import Settings
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
 from perfkit.suite.model import Suite
-from perfkit.worker.metrics import JUDGED, TIME
 
 # Both ends and two batches, which shows a trend in about the time of a few runs of `ab`.
 _DEFAULT_STEPS = 12

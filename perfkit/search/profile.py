@@ -14,12 +14,12 @@ from perfkit.engine.progress import Observer
 from perfkit.engine.recording import cases_for
 from perfkit.processes.identity import identify
 from perfkit.processes.workspace import Workspace
+from perfkit.protocol.messages import Profile, Spent
 from perfkit.results.model import Result
 from perfkit.results.privacy import Scrubber
 from perfkit.search.profiling import LEAST_OPERATION, Statistics, find_py_spy, note_missing_symbols, profiling
 from perfkit.settings import Settings
 from perfkit.suite.model import Case, Suite
-from perfkit.worker.protocol import Profile, Spent
 
 # So many functions fit on a screen, and a second gives even the last of them many calls.
 _SHOWN, _MAIN = 25, 3

@@ -14,6 +14,7 @@ from perfkit.engine.contest import Contest, blank_results, stage_sides
 from perfkit.engine.progress import Observer, Position
 from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
 from perfkit.processes.workspace import Workspace
+from perfkit.protocol.messages import Profile, Spent
 from perfkit.results.model import Note
 from perfkit.search.profile import only_case
 from perfkit.search.profiles import Difference, K, Level, differences, levels, totals, unexplained
@@ -30,7 +31,6 @@ from perfkit.sides import proof
 from perfkit.sides.side import Side
 from perfkit.sides.sources import Sources
 from perfkit.suite.model import Suite
-from perfkit.worker.protocol import Profile, Spent
 
 # Enough for an interval on each of many functions, in a few seconds.
 _BLOCKS, _ROUNDS = 12, 12

@@ -18,13 +18,13 @@ from perfkit.engine.trial import Trials
 from perfkit.engine.visit import Visit
 from perfkit.processes import locks
 from perfkit.processes.pool import Pool
-from perfkit.processes.workers import WORKER_FOLDER
 from perfkit.processes.workspace import Workspace
+from perfkit.protocol import PERFKIT_FOLDERS
+from perfkit.protocol.messages import Profile, Spent
 from perfkit.results.model import Note, Status
 from perfkit.settings import Settings
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
-from perfkit.worker.protocol import Profile, Spent
 
 # pstats' own layout: (file, line, name) to (primitive calls, calls, own seconds, total seconds, callers).
 Statistics = dict[tuple[str, int, str], Any]
@@ -126,7 +126,7 @@ def note_missing_symbols(functions: Iterable[tuple[str, str]]) -> list[Note]:
 
 
 def is_harness(file: str) -> bool:
-    return file.startswith(WORKER_FOLDER) or file == "<call>" or os.path.basename(file) == "cProfile.py"
+    return file.startswith(PERFKIT_FOLDERS) or file == "<call>" or os.path.basename(file) == "cProfile.py"
 
 
 def _without_harness(statistics: Statistics) -> Statistics:

@@ -13,6 +13,7 @@ from perfkit._errors import PerfkitError
 from perfkit._quantities import format_change, plural
 from perfkit.judge.intervals import Interval
 from perfkit.judge.policy import Policy
+from perfkit.protocol.metrics import METRICS, TIME
 from perfkit.results.hardware import hardware
 from perfkit.results.loading import load
 from perfkit.results.model import Note, Result, Row, Status
@@ -23,7 +24,6 @@ from perfkit.search.trends import between_ends, find_steps
 from perfkit.settings import Settings
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
-from perfkit.worker.metrics import METRICS, TIME
 
 _APART = Note(
     "recorded-apart",

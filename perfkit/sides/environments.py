@@ -15,11 +15,11 @@ from perfkit._cache import Cache
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
 from perfkit.processes.interpreters import Interpreter, examine, in_environment
+from perfkit.protocol.registry import BACKENDS
 from perfkit.results import masking
 from perfkit.sides import projects
 from perfkit.sides.tools import Tools
 from perfkit.suite.model import Suite
-from perfkit.worker.registry import BACKENDS
 
 _NAMES_MODULES = re.compile(r"\bfrom \w+(?=[\w.]* import )|(?<![\w.] )\bimport [\w., ]+|\brequires *= *\[[^]]*]")
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from perfkit._errors import PerfkitError
 from perfkit.processes.interpreters import project_python
+from perfkit.protocol.messages import Loaded
+from perfkit.protocol.specs import Place
 from perfkit.results import masking
 from perfkit.results.model import Result
 from perfkit.results.privacy import Scrubber
 from perfkit.sides.contents import Contents
 from perfkit.sides.trees import within
-from perfkit.worker.protocol import Loaded, Place
 
 _MAX_LISTED = 5
 _SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", "pytest.toml", "entry_points.txt", "METADATA")

@@ -15,6 +15,7 @@ from perfkit._errors import PerfkitError
 from perfkit._quantities import format_bytes, listed
 from perfkit.processes.interpreters import Interpreter, examine, project_python
 from perfkit.processes.workspace import Workspace
+from perfkit.protocol.specs import Place
 from perfkit.results import masking
 from perfkit.results.model import Note
 from perfkit.settings import Recipe
@@ -30,7 +31,6 @@ from perfkit.sides.tools import BuildTimes, Tools
 from perfkit.sides.trees import within
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
-from perfkit.worker.protocol import Place
 
 
 @dataclass(frozen=True)

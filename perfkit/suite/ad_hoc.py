@@ -14,13 +14,12 @@ from typing import Any
 import tomli_w
 
 from perfkit._errors import PerfkitError
+from perfkit.protocol.specs import INPUTS_PARCEL, PROVIDED_NAMES
 from perfkit.results.masking import mask_name
 from perfkit.suite import sending
 from perfkit.suite.loading import read_suite
 from perfkit.suite.model import Site, Suite
 from perfkit.suite.source import Key, Source
-from perfkit.worker.protocol import PROVIDED_NAMES
-from perfkit.worker.specs import INPUTS_PARCEL
 
 NAME = "timeit"
 # The keys whose snippets may read the caller's variables, in the order in which they run. The second group is given

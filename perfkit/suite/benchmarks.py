@@ -8,12 +8,11 @@ import sys
 from typing import Any
 
 from perfkit._errors import suggest
+from perfkit.protocol.specs import PROVIDED_NAMES, Program, Snippet, Snippets, leading_imports, names_in
 from perfkit.suite.candidates import Candidates, check_name
 from perfkit.suite.model import Benchmark, Candidate, Entry
 from perfkit.suite.schema import BenchmarkTable, SuiteTable
 from perfkit.suite.source import Key, Source
-from perfkit.worker.protocol import PROVIDED_NAMES, Program, Snippet, Snippets, names_in
-from perfkit.worker.specs import leading_imports
 
 _PER_CANDIDATE = ("setup", "before", "run", "result", "check", "counters", "rtol", "atol")
 _WORK = ("flops", "bytes", "items", "size")

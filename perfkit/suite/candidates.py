@@ -4,10 +4,10 @@ import difflib
 from dataclasses import replace
 
 from perfkit._errors import suggest
+from perfkit.protocol.registry import BACKENDS
 from perfkit.suite.model import Candidate
 from perfkit.suite.schema import SuiteTable
 from perfkit.suite.source import Key, Source
-from perfkit.worker.registry import BACKENDS
 
 PREDECLARED = {
     name: Candidate(name, backend, device)

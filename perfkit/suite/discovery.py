@@ -14,11 +14,11 @@ from pathlib import Path
 
 from perfkit._errors import PerfkitError
 from perfkit.processes.workspace import Workspace
+from perfkit.protocol import BOOT_SCRIPT, specs
+from perfkit.protocol.specs import Discovered, Found
 from perfkit.results.masking import mask_message
 from perfkit.suite.model import Benchmark, Candidate, Entry, Site
 from perfkit.suite.schema import BenchmarkTable
-from perfkit.worker import protocol
-from perfkit.worker.specs import Discovered, Found
 
 # For each module, unless --timeout says otherwise. Some build their data as they are imported.
 _TIMEOUT = 600.0
@@ -76,7 +76,7 @@ def _benchmark(kind: str, target: str, timeout: float | None, env: dict[str, str
     table = BenchmarkTable().model_copy(
         update={"params": [found.params], "timeout": found.timeout or timeout, "tags": list(found.tags)}
     )
-    program = protocol.Program(kind, Discovered(target, found), shared=f"{kind}: {found.module}")
+    program = specs.Program(kind, Discovered(target, found), shared=f"{kind}: {found.module}")
     title = f"cannot be imported: {mask_message(found.error)}" if found.error else found.title
     candidate = Candidate("python", env=_HASH_SEED | env if found.needs_hash_seed else env)
     return Benchmark(found.name, table, None, None, (Entry(candidate, program),), title, bool(found.error))
@@ -112,7 +112,7 @@ class _Lister:
         output.touch()
         with open(task, "rb") as stdin, open(errors, "wb") as stderr:
             process = subprocess.Popen(
-                [site.python, Path(protocol.__file__).with_name("standalone.py"), reply],
+                [site.python, Path(BOOT_SCRIPT).with_name("standalone.py"), reply],
                 stdin=stdin,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,

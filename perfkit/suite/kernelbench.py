@@ -13,12 +13,11 @@ import psutil
 from perfkit._errors import PerfkitError
 from perfkit._files import read_text
 from perfkit.processes.nvml import list_gpus
+from perfkit.protocol.specs import Program, Snippet, Task, assigned_names
 from perfkit.results.privacy import public_path
 from perfkit.suite.model import Benchmark, Candidate, Entry, Suite
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.source import Source
-from perfkit.worker.protocol import Program, Snippet
-from perfkit.worker.specs import Task, assigned_names
 
 PREFIX, REFERENCE = "kernelbench:", "reference"
 _PARTS = ("Model", "get_inputs", "get_init_inputs")

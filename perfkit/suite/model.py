@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from perfkit._quantities import spell
 from perfkit.processes.interpreters import project_python
+from perfkit.protocol.specs import Discovered, Place, Program, Snippet, Task
 from perfkit.results.masking import mask_name
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.source import Source
-from perfkit.worker.protocol import Place, Program, Snippet
-from perfkit.worker.specs import Discovered, Task
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from perfkit._quantities import parse_duration, parse_limit, parse_percent
-from perfkit.worker.metrics import METRICS
-from perfkit.worker.registry import BACKENDS
+from perfkit.protocol.metrics import METRICS
+from perfkit.protocol.registry import BACKENDS
 
 if TYPE_CHECKING:
     BackendName = str

@@ -9,11 +9,11 @@ from typing import Any
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit._quantities import spell
+from perfkit.protocol.specs import Snippet
 from perfkit.results.patterns import matching_names
 from perfkit.settings import Selection
 from perfkit.suite.benchmarks import CONDITION_NAMES
 from perfkit.suite.model import Benchmark, Case, Entry, Suite
-from perfkit.worker.protocol import Snippet
 
 MAX_CASES = 20_000
 _MAX_FAILURES = 3

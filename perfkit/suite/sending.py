@@ -48,7 +48,7 @@ def names_read(snippets: Iterable[str]) -> list[str]:
 def pack(objects: Mapping[str, Any], path: Path) -> Parcel:
     if not objects:
         return Parcel(str(path))
-    from perfkit.worker.parcels import Packer
+    from perfkit.protocol.objects import Packer
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "wb") as file:
@@ -72,7 +72,7 @@ def pack(objects: Mapping[str, Any], path: Path) -> Parcel:
 
 def _culprit(parts: Iterable[tuple[str, Any]], folder: Path, depth: int = 0) -> str:
     """The name of the innermost part that cannot be packed, or nothing if each of them can."""
-    from perfkit.worker.parcels import Packer
+    from perfkit.protocol.objects import Packer
 
     for name, value in parts if depth < _DEEPEST_SEARCH else ():
         try:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from perfkit._errors import PerfkitError
-from perfkit.worker.protocol import Snippet
+from perfkit.protocol.specs import Snippet
 
 Key = tuple[str, ...]
 

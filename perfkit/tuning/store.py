@@ -15,10 +15,10 @@ from perfkit._cache import cache_folder, writable_store
 from perfkit._errors import PerfkitError
 from perfkit._files import claim_output, read_text, write_atomically
 from perfkit.processes.identity import identify
+from perfkit.protocol.specs import python_name
 from perfkit.results.hardware import unlike_hardware
 from perfkit.results.model import Roof
 from perfkit.tuning.model import Calibration, Key
-from perfkit.worker.specs import python_name
 
 FORMAT = 1
 _MAX_BYTES = 16 << 20

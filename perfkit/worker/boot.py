@@ -8,9 +8,9 @@ if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
 
 import ctypes
 import importlib
-import importlib.util
 import json
 import os
+import types
 
 
 def main() -> None:
@@ -23,12 +23,10 @@ def main() -> None:
     elif launch["cpus"] and sys.platform == "win32":
         mask = ctypes.c_size_t(sum(1 << cpu for cpu in launch["cpus"]))
         ctypes.windll.kernel32.SetProcessAffinityMask(ctypes.c_void_p(-1), mask)
-    # Under its own name this package would shadow a perfkit that is itself under test.
-    name = "_perfkit_worker"
-    spec = importlib.util.spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "__init__.py"))
-    assert spec and spec.loader
-    sys.modules[name] = importlib.util.module_from_spec(spec)
-    importlib.import_module(f"{name}.forkserver").serve(launch)
+    # Under its own name the package would shadow a perfkit that is itself under test.
+    package = sys.modules["_perfkit"] = types.ModuleType("_perfkit")
+    package.__path__ = [os.path.dirname(os.path.dirname(__file__))]
+    importlib.import_module("_perfkit.worker.forkserver").serve(launch)
 
 
 if __name__ == "__main__":

@@ -13,12 +13,12 @@ import time
 import warnings
 from typing import Any, NoReturn
 
+from ..protocol.channel import Channel
+from ..protocol.messages import Fork, Reap, Started
 from . import parent_packages
-from .channel import Channel
 from .checking import audit  # noqa: F401  (they register their handlers)
 from .observing import trial  # noqa: F401  (they register their handlers)
 from .observing.probes import anonymous_memory, children, prctl
-from .protocol import Fork, Reap, Started
 from .session import Session, answers
 from .timing import clock, controls, sampling  # noqa: F401  (they register their handlers)
 from .timing.pyperf_runner import Sampler

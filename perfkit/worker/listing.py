@@ -5,11 +5,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from ..protocol.specs import Found, Place
 from . import parent_packages, tracebacks
 from .backends import set_extension_folder
 from .observing.looking import look
-from .protocol import Place
-from .specs import Found
 from .tracing import imports
 from .workloads import module_of
 

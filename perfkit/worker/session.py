@@ -6,13 +6,14 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..protocol.channel import Channel
+from ..protocol.messages import OWN_WRITE_FAILED, Failure, Loaded, Open, R, Request, Reset, SetUp, Share, TearDown
+from ..protocol.specs import Place
 from . import tracebacks
 from .backends import Absent, Backend, devices_in_use, open_backend, set_extension_folder, waiter_for
-from .channel import Channel
 from .observing import probes
 from .observing.first_call import FirstCall
 from .observing.looking import look
-from .protocol import OWN_WRITE_FAILED, Failure, Loaded, Open, Place, R, Request, Reset, SetUp, Share, TearDown
 from .timing import clock, heap
 from .timing.pyperf_runner import Abandoned, Sampler
 from .timing.timers import AWAIT, Finish, WallTimer, events, make_timer

@@ -17,14 +17,12 @@ if TYPE_CHECKING:
 
 
 def call_in_worker(module: str, function: str, *arguments: "Any") -> "Any":
-    import importlib.util
+    import importlib
     import os
 
-    name = "_perfkit_worker"
-    spec = importlib.util.spec_from_file_location(name, os.path.join(os.path.dirname(__file__), "__init__.py"))
-    assert spec and spec.loader
-    sys.modules[name] = importlib.util.module_from_spec(spec)
-    return getattr(importlib.import_module(f"{name}.{module}"), function)(*arguments)
+    package = sys.modules["_perfkit"] = type(sys)("_perfkit")  # as in boot.py
+    package.__path__ = [os.path.dirname(os.path.dirname(__file__))]
+    return getattr(importlib.import_module(f"_perfkit.worker.{module}"), function)(*arguments)
 
 
 def time_statements(path: list[str], names: "dict[str, Any]", setup: "list[Any]", run: "Any") -> "Any":

@@ -2,13 +2,11 @@
 
 import contextlib
 import linecache
-import os
 import traceback
 from collections.abc import Iterator
 
-from .protocol import Snippet
-
-WORKER_FOLDER = os.path.dirname(__file__)
+from ..protocol import PERFKIT_FOLDERS
+from ..protocol.specs import Snippet
 
 _by_filename: dict[str, Snippet] = {}
 # The files of an asv or pytest suite, and the name under which each is shown.
@@ -47,7 +45,7 @@ def describe(error: BaseException, suite_name: str) -> tuple[str, str]:
             line = snippet.line + (frame.lineno or 1) - 1
             place = f"{suite_name}:{line}: {snippet.key}: "
             lines.append(f'  File "{suite_name}", line {line}, in {snippet.key}')
-        elif not place or frame.filename.startswith((WORKER_FOLDER, "<frozen")):
+        elif not place or frame.filename.startswith((*PERFKIT_FOLDERS, "<frozen")):
             continue
         else:
             lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}')

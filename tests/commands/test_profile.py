@@ -13,7 +13,7 @@ NATIVE_CLOCK = """
 import sys, time
 import numpy as np
 now = np.zeros(1)
-time.perf_counter = sys.modules["_perfkit_worker.timing.clock"].now = now.item
+time.perf_counter = sys.modules["_perfkit.worker.timing.clock"].now = now.item
 """
 SUITE = 'helpers = ["clock.py"]\n[benchmarks.work]\nsetup = "import clock, lib"\nrun = "lib.top()"'
 

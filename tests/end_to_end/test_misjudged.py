@@ -226,7 +226,7 @@ def test_a_sleep_that_became_a_spin_and_a_longer_tail_have_verdicts_of_their_own
         import sys, clock
         from clock import spend
         slept = calls = 0
-        sys.modules["_perfkit_worker.timing.clock"].cpu = lambda: clock.now - slept
+        sys.modules["_perfkit.worker.timing.clock"].cpu = lambda: clock.now - slept
         def twin(): spend(2e-4)
     """
     base = clocks + """

@@ -6,9 +6,8 @@ import pytest
 
 import perfkit as api
 from perfkit.engine.plan import Observation, draws_for
+from perfkit.protocol.messages import Calls, Draw
 from perfkit.suite.schema import BenchmarkTable
-from perfkit.worker.draws import Draw
-from perfkit.worker.protocol import Calls
 
 from helpers.cli import codes, measure, perfkit, said, write
 from helpers.shortcuts import FAIR, UNFAIR, write_shortcuts

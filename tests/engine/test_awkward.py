@@ -279,7 +279,7 @@ def test_cold_code_is_not_taken_for_a_cache():
     write("lib.py", """
         import functools, sys
         from clock import spend
-        sys.modules["_perfkit_worker.observing.probes"].page_faults = lambda: 0  # they take no time on this clock
+        sys.modules["_perfkit.worker.observing.probes"].page_faults = lambda: 0  # they take no time on this clock
         is_cold, entry = True, []
         def cold(seconds, value):
             global is_cold
@@ -310,7 +310,7 @@ def test_a_stall_at_the_start_of_the_soak_does_not_shorten_the_samples(stalled_c
     write("lib.py", f"""
         import sys, clock
         calls, lost = 0, 0.0
-        sys.modules["_perfkit_worker.timing.clock"].cpu = lambda: clock.now - lost
+        sys.modules["_perfkit.worker.timing.clock"].cpu = lambda: clock.now - lost
         def quick():
             global calls, lost
             calls += 1

@@ -7,8 +7,8 @@ import pytest
 from perfkit.engine.pacing import rounds_for
 from perfkit.engine.plan import Observation, plan
 from perfkit.judge.policy import Policy
+from perfkit.protocol.messages import Calls, Manner, Soak, Traits
 from perfkit.suite.schema import BenchmarkTable
-from perfkit.worker.protocol import Calls, Manner, Soak, Traits
 
 from helpers.simulated import ROUNDS, row, steady
 

@@ -13,8 +13,8 @@ import workloads
 
 import perfkit
 from perfkit.processes.nvml import Watch, attempt
+from perfkit.protocol.specs import Program
 from perfkit.worker.backends import Absent, open_backend
-from perfkit.worker.protocol import Program
 from perfkit.worker.timing.clock import cpu_step
 
 OPERATIONS = ("matmul", "add")

@@ -30,7 +30,7 @@ def spend(seconds):
     global now
     now += seconds
 time.perf_counter = lambda: now
-if worker := sys.modules.get('_perfkit_worker.timing.clock'): worker.now = worker.cpu = time.perf_counter
+if worker := sys.modules.get('_perfkit.worker.timing.clock'): worker.now = worker.cpu = time.perf_counter
 """
 
 

@@ -18,15 +18,16 @@ def test_the_private_parts_of_pyperf_that_workers_replace_are_still_used():
     assert list(inspect.signature(pyperf._collect_metadata.collect_metadata).parameters) == ["process"]
 
 
-def test_a_metric_is_one_file(monkeypatch, tmp_path):
+def test_a_metric_is_one_declaration_and_one_reader(monkeypatch, tmp_path):
     shutil.copytree(REPOSITORY / "perfkit", tmp_path / "copy/perfkit")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "copy"))
-    write(tmp_path / "copy/perfkit/worker/metrics/queries.py", """
-        import sys
-        from .base import Metric, Rule
-        METRIC = Metric("queries", 90, "queries", Rule("more queries", "fewer queries", "queries", least=0.5),
-                        counter=lambda _: lambda: sys.modules["lib"].queries, titles={"main": "queries"}, column="queries")
-    """)  # fmt: skip
+    declaration = """Metric("queries", "queries", Rule("more queries", "fewer queries", "queries", least=0.5), titles={"main": "queries"}, column="queries")"""
+    for file, last_entry, entry in (
+        ("protocol/metrics.py", '    "tracked": ', declaration),
+        ("worker/metrics.py", '    "faults": ', 'lambda _: lambda: sys.modules["lib"].queries'),
+    ):
+        path = tmp_path / "copy/perfkit" / file
+        path.write_text(path.read_text().replace(last_entry, f'    "queries": {entry},\n{last_entry}'))
     for side, count in (("base", 1), ("new", 3)):
         write(f"{side}/lib.py", f"queries = 0\ndef work():\n    global queries; queries += {count}")
     write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib"\nrun = "lib.work()"\ncolumns = ["queries"]')

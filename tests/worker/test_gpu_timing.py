@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from perfkit.protocol.specs import Program
 from perfkit.worker.backends import Absent, open_backend
-from perfkit.worker.protocol import Program
 
 from helpers.cli import codes, measure, perfkit, said, write
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from perfkit._quantities import format_change, plural
 from perfkit.judge.verdict import Verdict, notes_to_dicts
+from perfkit.protocol.metrics import TIME
 from perfkit.report.commands import MOST_COMMANDS, Commands
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.report.pages import Page
@@ -13,7 +14,6 @@ from perfkit.report.steps import change_cell, row_title, shorten
 from perfkit.results.model import Note
 from perfkit.search.bisect import Bisection, Finding
 from perfkit.search.bisection import Reason, Stretch
-from perfkit.worker.metrics import TIME
 
 # What a table calls a range, and why it was narrowed no further.
 _REASONS: dict[Reason, tuple[str, str]] = {

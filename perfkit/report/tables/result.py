@@ -7,13 +7,13 @@ from typing import TypeVar
 from perfkit._quantities import digits, format_percent, format_seconds, plural
 from perfkit.judge.doubts import describe_gpu
 from perfkit.judge.verdict import Judgement, Verdict
+from perfkit.protocol.metrics import METRICS
 from perfkit.report import cells
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.report.plans import plans_table
 from perfkit.report.ranking import RankedRow, Ranking
 from perfkit.results.model import Result, Status
 from perfkit.tuning.roofline import Placement
-from perfkit.worker.metrics import METRICS
 
 T = TypeVar("T")
 

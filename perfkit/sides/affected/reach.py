@@ -14,12 +14,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from perfkit._cache import key
+from perfkit.protocol.messages import Footprint
+from perfkit.protocol.specs import Program, Snippet
 from perfkit.sides import projects
 from perfkit.sides.affected.outlines import Outline, Part, Reads, reads_of
 from perfkit.sides.affected.versions import Version
 from perfkit.sides.building.toolchain import INCIDENTAL
-from perfkit.worker.footprint import Footprint
-from perfkit.worker.protocol import Program, Snippet
 
 # A digest of each thing, by its file and its name. The name of a whole file is empty, and so is the file of a setting.
 Dependencies = dict[tuple[str, str], object]

@@ -9,7 +9,7 @@ import zlib
 from perfkit._cache import Cache
 from perfkit._files import write_atomically
 from perfkit.processes.interpreters import examine
-from perfkit.worker.footprint import Footprint
+from perfkit.protocol.messages import Footprint
 
 # Each footprint with a digest of what it depended on, by a digest of its row's definition.
 Stored = dict[str, tuple[Footprint, str]]

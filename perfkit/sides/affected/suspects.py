@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
+from perfkit.protocol.messages import Footprint
+from perfkit.protocol.specs import Program
 from perfkit.sides.affected.reach import dependencies
 from perfkit.sides.affected.versions import Commit
-from perfkit.worker.footprint import Footprint
-from perfkit.worker.protocol import Program
 
 # Reading every commit of a longer range takes more time than halving it does.
 _LONGEST = 300

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ...protocol.registry import BACKENDS
+from ...protocol.specs import Program
 from ..observing.looking import look
-from ..protocol import Program
-from ..registry import BACKENDS
 from .host import Absent, Backend, Gpu, InUse
 
 __all__ = ["Absent", "Backend", "Gpu", "devices_in_use", "open_backend", "set_extension_folder", "waiter_for"]

@@ -8,7 +8,7 @@ from typing import Any
 
 import cupy
 
-from ..protocol import Program
+from ...protocol.specs import Program
 from .host import CYCLES_PER_SECOND, FLUSH_FACTOR, GPU_TRAITS, Absent, Backend, InUse
 from .kernels import Kernel, compiler_version
 

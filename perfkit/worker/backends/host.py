@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from ...protocol.messages import Traits
 from ..checking.store import is_sparse
 from ..observing.looking import look
-from ..protocol import Traits
 
 # Holding a stream needs only roughly the right time, since the timer checks that it was long enough.
 CYCLES_PER_SECOND = 2e9

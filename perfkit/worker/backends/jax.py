@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...protocol.messages import Traits
+from ...protocol.specs import Program
 from ..observing.looking import look
-from ..protocol import Program, Traits
 from .host import GPU_TRAITS, Absent, Backend, InUse
 
 # A fence costs tens of microseconds, which would show in shorter samples.

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..protocol import Program
+from ...protocol.specs import Program
 from .host import CYCLES_PER_SECOND, FLUSH_FACTOR, GPU_TRAITS, Absent, Backend, InUse
 
 # Older versions give neither a device's UUID nor the size of its L2 cache.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from ...protocol.messages import Draw, Fault, Outcome, Refill, ReviewSamples, Rules, TryDraw
 from .. import tracebacks
-from ..draws import Draw, Fault, Outcome, Refill, ReviewSamples, Rules, TryDraw
 from ..observing.looking import checking
 from ..session import Session, answers
 from ..timing import clock

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..draws import Fault, Rules
+from ...protocol.arrays import is_portable
+from ...protocol.messages import Fault, Rules
 from ..observing.looking import look
 from ..session import Session
 from ..workloads import Wrong
@@ -73,7 +74,7 @@ def _forms(value: Any, where: str, found: dict[str, Form]) -> dict[str, Form]:
         found[where] = Form(kind, dtype if dtype.isalnum() else "", device)
     else:
         # The array types of libraries such as pandas hold their values. A class of the code under test may not.
-        is_wrapper = hasattr(type(value), "__array__") and not store.is_portable(type(value))
+        is_wrapper = hasattr(type(value), "__array__") and not is_portable(type(value))
         found[where] = Form("None" if value is None else f"a {type(value).__name__}", is_wrapper=is_wrapper)
     return found
 

@@ -8,7 +8,7 @@ import threading
 import tracemalloc
 from collections.abc import Callable, Iterator
 
-from ..protocol import Figure
+from ...protocol.messages import Figure
 from . import probes
 
 Call = Callable[[], object]

@@ -6,10 +6,10 @@ import os
 import sys
 from typing import NamedTuple
 
+from ...protocol.messages import Software
+from ...protocol.registry import PRELOADABLE
+from ...protocol.specs import python_name
 from ..parent_packages import parents_copy
-from ..protocol import Software
-from ..registry import PRELOADABLE
-from ..specs import python_name
 from ..timing import clock
 
 if sys.platform != "win32":

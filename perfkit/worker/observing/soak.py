@@ -15,7 +15,7 @@ from operator import attrgetter
 from statistics import median_low
 from typing import NamedTuple
 
-from ..protocol import Observe, Soak
+from ...protocol.messages import Observe, Soak
 from ..session import Session
 from ..timing import clock, timers
 from . import memory, probes

@@ -8,12 +8,11 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from .. import protocol
+from ...protocol import messages
+from ...protocol.messages import Footprint, Trace
 from ..backends import Absent, open_backend
 from ..checking.outputs import compare_output
-from ..footprint import Footprint, Trace
-from ..metrics import METRICS
-from ..metrics.base import Tried
+from ..metrics import TRIAL_READERS, Tried
 from ..session import Session, answers
 from ..timing import clock, timers
 from . import memory, probes
@@ -25,8 +24,8 @@ from .soak import soak
 _BUSY = 0.03
 
 
-@answers(protocol.Probe)
-def _probe(session: Session, _: protocol.Probe) -> protocol.Device:
+@answers(messages.Probe)
+def _probe(session: Session, _: messages.Probe) -> messages.Device:
     """Raise Absent unless this row's modules, backend and device are all here."""
     for name in session.job.program.requires:
         try:
@@ -36,20 +35,20 @@ def _probe(session: Session, _: protocol.Probe) -> protocol.Device:
         if found is None:
             raise Absent(f"the module {name} is not installed")
     backend = open_backend(session.job.program, session.job.threads)
-    return protocol.Device(backend.traits, backend.identity(), backend.device)
+    return messages.Device(backend.traits, backend.identity(), backend.device)
 
 
-@answers(protocol.PrepareInputs)
-def _prepare_inputs(session: Session, _: protocol.PrepareInputs) -> tuple[protocol.Inputs, protocol.Loaded]:
+@answers(messages.PrepareInputs)
+def _prepare_inputs(session: Session, _: messages.PrepareInputs) -> tuple[messages.Inputs, messages.Loaded]:
     return session.workload.prepare_inputs(), session.loaded()
 
 
-@answers(protocol.Check)
-def _check(session: Session, request: protocol.Check) -> protocol.Checked:
+@answers(messages.Check)
+def _check(session: Session, request: messages.Check) -> messages.Checked:
     workload, differs = session.workload, None
     session.tracer.begin_calls()
     if (figures := workload.figures()) is not None:
-        return protocol.Checked(figures=figures)
+        return messages.Checked(figures=figures)
     workload.prepare_checks()
     session.first_call = first = FirstCall(workload)
     result = session.result(first.make(lambda: session.call(is_checked=True)))
@@ -60,18 +59,18 @@ def _check(session: Session, request: protocol.Check) -> protocol.Checked:
     workload.review()  # a second call could undo what the first did to the inputs
     backend = session.backend
     adopted = (
-        protocol.Device(backend.traits, backend.identity(), backend.adopted[0].device) if backend.adopted else None
+        messages.Device(backend.traits, backend.identity(), backend.adopted[0].device) if backend.adopted else None
     )
     if adopted and adopted.traits.accelerator and workload.names_its_device:
         workload.notes["unfenced"] = (
             f"this CPU row used {adopted.name}, so perfkit waited for that; to time it by events and have its inputs "
             'moved there, give its candidate `device = "cuda"`'
         )
-    return protocol.Checked(first.seconds, differs, first.lazy_result, workload.describe(result), adopted)
+    return messages.Checked(first.seconds, differs, first.lazy_result, workload.describe(result), adopted)
 
 
-@answers(protocol.Observe)
-def _observe(session: Session, request: protocol.Observe) -> tuple[protocol.Calls, protocol.Figures]:
+@answers(messages.Observe)
+def _observe(session: Session, request: messages.Observe) -> tuple[messages.Calls, messages.Figures]:
     manner, first = session.workload.manner, session.first_call
     ended_children, earlier, others_cpu = probes.ended_children(), probes.thread_seconds(), _others_cpu()
     resident, cost, seen, start = None, first.seconds, None, clock.date()
@@ -96,7 +95,7 @@ def _observe(session: Session, request: protocol.Observe) -> tuple[protocol.Call
             seen, cost = soak(session, request, second_call)
         else:
             second_call()
-            if not manner.calls_per_sample and cost < protocol.SLOW_CALL:
+            if not manner.calls_per_sample and cost < messages.SLOW_CALL:
                 cost = timers.calibrate(session.timer, request.sample_seconds)
     busy_from = _BUSY * (clock.date() - start) + 2 * clock.cpu_step()
     # In a fork, the main thread's recorded id may still be its parent's.
@@ -104,7 +103,7 @@ def _observe(session: Session, request: protocol.Observe) -> tuple[protocol.Call
     grown = {thread: now - earlier.get(thread, 0) for thread, now in probes.thread_seconds().items()}
     library_threads = sum(seconds > busy_from for thread, seconds in grown.items() if thread not in pythons)
     has_children = probes.ended_children() > ended_children or bool(probes.descendants())
-    calls = protocol.Calls(
+    calls = messages.Calls(
         cost=max(cost, 1e-9),
         soak=seen,
         threads=max(session.job.threads, threading.active_count() + library_threads),
@@ -121,7 +120,7 @@ def _observe(session: Session, request: protocol.Observe) -> tuple[protocol.Call
         else first.excess(cost, lambda: session.call()[0], lambda: session.timer(1).seconds),
     )
     tried = Tried(session, calls, resident, has_children)
-    figures = {name: metric.of_trial(tried) for name, metric in METRICS.items() if metric.of_trial}
+    figures = {name: read(tried) for name, read in TRIAL_READERS.items()}
     return calls, {name: figure for name, figure in figures.items() if figure}
 
 
@@ -154,8 +153,8 @@ def _trace(session: Session, _: Trace) -> Footprint:
     return look(lambda: session.tracer.footprint(session.job, session.files), unknown)
 
 
-@answers(protocol.Describe)
-def _describe(session: Session, _: protocol.Describe) -> protocol.Described:
+@answers(messages.Describe)
+def _describe(session: Session, _: messages.Describe) -> messages.Described:
     workload = session.workload
     session.tracer.end_calls()
     workload.review()
@@ -167,4 +166,4 @@ def _describe(session: Session, _: protocol.Describe) -> protocol.Described:
     runtime |= {"starts_processes": True} if workload.manner.starts_processes else {}
     software = probes.software(runtime, may_preload=not session.environment.changed)
     run_folder = os.path.dirname(os.path.dirname(session.job.folder))
-    return protocol.Described(software, session.loaded(), notes, *session.files.outside(run_folder))
+    return messages.Described(software, session.loaded(), notes, *session.files.outside(run_folder))

@@ -11,7 +11,7 @@ import random
 import time
 from collections.abc import Callable
 
-from ..protocol import TimeControls
+from ...protocol.messages import TimeControls
 from ..session import Session, answers
 
 # The first fits into a core's own cache and the second into no cache. Each sample copies one window of it.

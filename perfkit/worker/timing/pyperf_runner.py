@@ -14,9 +14,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..channel import Channel
+from ...protocol.channel import Channel
+from ...protocol.messages import Sample, StartSampling, TearDown
 from ..parent_packages import parents_copy
-from ..protocol import Sample, StartSampling, TearDown
 from . import heap
 
 

@@ -4,10 +4,9 @@ import gc
 import os
 from statistics import median
 
-from ..metrics import METRICS
-from ..metrics.base import Taken
+from ...protocol.messages import FirstCall, Loaded, Sample, Sampled, StartSampling
+from ..metrics import COUNTERS, PROCESS_READERS, Taken
 from ..observing import probes
-from ..protocol import FirstCall, Loaded, Sample, Sampled, StartSampling
 from ..session import Session, answers
 from ..tracing.profiling import Profiler
 from . import clock, heap
@@ -28,8 +27,7 @@ class _Counters:
     """A loop that also reads the metrics' counters at both of its ends."""
 
     def __init__(self, session: Session) -> None:
-        makers = {name: metric.counter for name, metric in METRICS.items() if metric.counter}
-        self._readers = {name: reader for name, make in makers.items() if (reader := make(session))}
+        self._readers = {name: reader for name, make in COUNTERS.items() if (reader := make(session))}
         self._loop: Loop = session.timer.loop
         self._spans = self._calls = 0
         self._growth = [0.0] * len(self._readers)
@@ -95,7 +93,7 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
     run = session.sampler.run(session.channel, sample, request)
     # Only now, since calls between the samples could fall in step with a cycle of rare costs.
     taken.single_calls.extend([timer(1).seconds for _ in range(request.single_calls - len(taken.single_calls))])
-    figures = {name: metric.of_process(taken) for name, metric in METRICS.items() if metric.of_process}
+    figures = {name: read(taken) for name, read in PROCESS_READERS.items()}
     if timer.times_calls_alone and median(run.values) < _TIMER_BOUND:
         workload.notes["timer-bound"] = "calls under 1 µs are timed one by one here, so much of this is the clock"
     workload.review()

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
+from ...protocol.specs import Program
 from ..backends import Backend, Gpu
 from ..observing import probes
-from ..protocol import Program
 from . import clock
 
 # Makes that many calls, and gives the seconds until they were done and until they were queued.

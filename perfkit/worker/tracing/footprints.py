@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from ..footprint import Footprint
+from ...protocol import PERFKIT_FOLDERS
+from ...protocol.messages import Footprint, Open
 from ..observing import probes
-from ..protocol import Open
-from ..tracebacks import WORKER_FOLDER
 from . import imports
 
 # Python reserves the other numbers for debuggers, coverage tools, profilers and optimisers.
@@ -116,7 +115,7 @@ class Tracer:
         read = {path for path in set(self._read) if not path.startswith(scratch) or os.path.isfile(path)}
 
         def is_own(file: str) -> bool:
-            installed = file.startswith((sys.prefix + os.sep, _STANDARD, WORKER_FOLDER)) or "-packages" in file
+            installed = file.startswith((sys.prefix + os.sep, _STANDARD, *PERFKIT_FOLDERS)) or "-packages" in file
             return (file.startswith(tree) or not installed) and os.path.isfile(file)
 
         own = [code for file, runs in list(self._modules.items()) if is_own(file) for code in runs.values()]
@@ -126,7 +125,7 @@ class Tracer:
         others = {*loaded.values(), *imports.libraries_of(watch, loaded)} - modules
         if any(file.startswith(tree) and file.endswith((".py", ".pyc")) for file in others):
             self.doubts.add("the project was imported before the trial could watch it")
-        files = (file for file in read | others if not file.startswith(("/proc/", "/sys/", WORKER_FOLDER)))
+        files = (file for file in read | others if not file.startswith(("/proc/", "/sys/", *PERFKIT_FOLDERS)))
         return Footprint(
             modules=sorted(modules),
             late_modules=[os.path.abspath(code.co_filename) for code in own if code.co_filename in self._late],
@@ -196,7 +195,7 @@ def _is_imported_by_library(frame: FrameType) -> bool:
     while "importlib" in (file := frame.f_code.co_filename) and _is_standard(file) and frame.f_back:
         frame = frame.f_back
     is_library = _is_standard(file) or "-packages" in file
-    return is_library and not (file.startswith(WORKER_FOLDER) or _MACHINERY.search(file))
+    return is_library and not (file.startswith(PERFKIT_FOLDERS) or _MACHINERY.search(file))
 
 
 def _is_for_machinery(frame: FrameType) -> bool:

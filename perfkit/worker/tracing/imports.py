@@ -12,8 +12,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ...protocol import PERFKIT_FOLDERS
+from ...protocol.messages import Loaded
+from ...protocol.specs import Place
 from .. import tracebacks
-from ..protocol import Loaded, Place
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 # Caches whose entries follow the source that they were made from, and so cannot mix two sides up.
@@ -215,7 +217,7 @@ def loaded(place: Place, watch: FileWatch) -> Loaded:
             _cache_bytecode(name, file)
         elif _in_project(name, place) and file not in helpers:
             strays[name] = file
-        elif not file.startswith((*installed, tracebacks.WORKER_FOLDER)) and file not in helpers:
+        elif not file.startswith((*installed, *PERFKIT_FOLDERS)) and file not in helpers:
             real = os.path.realpath(file)
             if real.startswith(foreign) and "site-packages" not in real:
                 strays[name] = file

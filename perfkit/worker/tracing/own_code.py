@@ -15,7 +15,7 @@ import textwrap
 from collections.abc import Iterable
 from typing import Any
 
-from ..protocol import Place
+from ...protocol.specs import Place
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 

@@ -16,7 +16,7 @@ from statistics import median
 from types import CodeType, FrameType
 from typing import Any
 
-from ..protocol import Profile, Sample, Spent
+from ...protocol.messages import Profile, Sample, Spent
 from ..timing import clock
 from ..timing.timers import WallTimer
 from . import stacks

@@ -10,8 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
+from ...protocol.messages import Spent
 from ..observing.probes import prctl
-from ..protocol import Spent
 
 _PR_SET_PTRACER = 0x59616D61
 _RATE = 500

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
+from ...protocol.messages import Description, Draw, Figures, Inputs, Manner, Open, Scalar, SetUp
+from ...protocol.registry import WORKLOADS
+from ...protocol.specs import Snippet
 from ..backends import Backend
 from ..checking.checks import Tolerance
-from ..draws import Draw
-from ..protocol import Description, Figures, Inputs, Manner, Open, Scalar, SetUp, Snippet
-from ..registry import WORKLOADS
 from ..timing.timers import Finish, Loop
 from ..tracing.imports import shadowed_sources
 from .compiling import compile_loop

@@ -21,12 +21,12 @@ from statistics import median
 from types import ModuleType
 from typing import Any
 
+from ...protocol.messages import Description, Figure, Figures, Manner, Open
+from ...protocol.specs import Discovered, Found, Place
 from ..backends import Absent, Backend
 from ..listing import Listing
 from ..observing import memory
 from ..parent_packages import parents_copy
-from ..protocol import Description, Figure, Figures, Manner, Open, Place
-from ..specs import Discovered, Found
 from ..timing import clock
 from ..timing.timers import Finish, Loop
 from ..tracebacks import writing

@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
+from ...protocol.messages import Manner
 from ..backends import Backend
-from ..protocol import Manner
 from ..timing.timers import Finish, Loop
 from . import loop_over, snippets
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any
 
-from ..protocol import Snippet, names_in
+from ...protocol.specs import Snippet, names_in
 from ..timing import clock
 from ..timing.timers import AWAIT, Finish, Loop, run_to_end
 from ..tracebacks import filename_for

@@ -15,8 +15,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from ...protocol.messages import Manner, Open
+from ...protocol.specs import PROVIDED_NAMES, names_in
 from ..backends import Backend, open_backend, waiter_for
-from ..protocol import PROVIDED_NAMES, Manner, Open, names_in
 from ..timing import clock
 from ..timing.timers import Finish, Loop, run_to_end
 from ..tracing import imports

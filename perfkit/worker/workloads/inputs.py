@@ -9,13 +9,12 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+from ...protocol.messages import Draw, Inputs
+from ...protocol.specs import INPUTS_PARCEL, Place, Snippets, names_in
 from ..backends import Absent, Backend
 from ..backends.host import parts_of
 from ..checking import checks, store
-from ..draws import Draw
 from ..observing.looking import look
-from ..protocol import Inputs, Place, Snippets, names_in
-from ..specs import INPUTS_PARCEL
 from ..tracing.imports import helper_modules
 from . import compiling
 from .compiling import Namespace
@@ -55,7 +54,7 @@ def _digest(value: Any) -> str | None:
 def _unpacked(parcel: str | Path | None) -> dict[str, Any]:
     if not (parcel and Path(parcel).exists()):  # there was nothing to send
         return {}
-    from ..parcels import unpack  # only the interpreter of a `timeit` call is sure to have cloudpickle
+    from ...protocol.objects import unpack  # only the interpreter of a `timeit` call is sure to have cloudpickle
 
     return unpack(parcel)
 

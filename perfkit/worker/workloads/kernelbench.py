@@ -11,16 +11,15 @@ from typing import Any
 
 import torch
 
+from ...protocol.messages import Draw, Open
+from ...protocol.specs import Task, assigned_names
 from .. import tracebacks
 from ..backends import Absent, Backend, set_extension_folder
 from ..backends.host import TF32_RTOL
 from ..backends.torch import set_tf32
 from ..checking import store
 from ..checking.checks import Tolerance
-from ..draws import Draw
 from ..observing.looking import look
-from ..protocol import Open
-from ..specs import Task, assigned_names
 from ..timing.timers import Finish, Loop
 from . import Workload, loop_over, seed_generators
 from .refilling import refilled, varied

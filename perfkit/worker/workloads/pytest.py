@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...protocol.messages import Manner, Open, Scalar
+from ...protocol.specs import Discovered, Found
 from ..backends import Absent, Backend
 from ..listing import Listing
 from ..observing.looking import look
-from ..protocol import Manner, Open, Scalar
-from ..specs import Discovered, Found
 from ..timing import clock
 from ..timing.timers import Finish, Loop
 from ..tracing.own_code import OwnCode

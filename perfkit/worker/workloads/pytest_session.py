@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from ..protocol import Place
+from ...protocol.specs import Place
 from ..tracing import imports
 from . import seed_generators
 from .pytest_plugins import StandIn, pytest

@@ -5,13 +5,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ...protocol.messages import Description, Draw, Inputs, Open
+from ...protocol.specs import Snippet, Snippets, leading_imports
 from ..backends import Backend
 from ..backends.host import parts_of
 from ..checking import checks, store
-from ..draws import Draw
 from ..observing.looking import checking, look
-from ..protocol import Description, Inputs, Open, Snippet, Snippets
-from ..specs import leading_imports
 from ..timing.timers import Finish, Loop
 from . import Workload, Wrong, compiling, scalar, seed_generators
 from .inputs import CaseData, Host

@@ -60,7 +60,7 @@ def _wait_for(moment):
 
 
 time.perf_counter = lambda: _Timeline.now
-if _clock := sys.modules.get("_perfkit_worker.timing.clock"):
+if _clock := sys.modules.get("_perfkit.worker.timing.clock"):
     _clock.now = _clock.cpu = time.perf_counter
 
 

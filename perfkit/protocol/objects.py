@@ -17,13 +17,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from .checking import store
+from . import arrays
 
 # From this size an array is mapped into each process and not copied. A smaller one may fit a cache, where its speed
 # depends on which pages it has, so each process gets new ones and that luck averages out.
 _MAPPED_BYTES = 32 << 20
 # The parent and a worker know this package by different names.
-_PARENTS_PACKAGE = "perfkit.worker."
+_PARENTS_PACKAGE = "perfkit.protocol."
 
 
 class Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -31,7 +31,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=5)
         self.packages: set[str] = set()  # what unpacking will import
         self.gpus: dict[str, str] = {}  # the backend of each GPU that holds a tensor
-        self._arrays = store.DataPickler(file)
+        self._arrays = arrays.DataPickler(file)
         self._arrays.folder, self._arrays.windowed = folder, set()
 
     def reducer_override(self, value: Any) -> Any:
@@ -78,7 +78,7 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
 
 def _mapped_if_large(path: str, shape: Any, dtype: Any, order: Any, writeable: bool, phase: int | None) -> Any:
     if math.prod(shape) * dtype.itemsize < _MAPPED_BYTES:
-        return store.load_array(path, shape, dtype, order, writeable, phase)
+        return arrays.load_array(path, shape, dtype, order, writeable, phase)
     with open(path, "rb") as file:  # a process that writes to a page gets its own copy of that page
         array = np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), order=order)
     array.flags.writeable = writeable
@@ -92,7 +92,7 @@ class _Unpacker(pickle.Unpickler):
         if module.startswith(_PARENTS_PACKAGE):
             module = f"{__package__}.{module.removeprefix(_PARENTS_PACKAGE)}"
         found = super().find_class(module, name)
-        return _mapped_if_large if found is store.load_array else found
+        return _mapped_if_large if found is arrays.load_array else found
 
 
 def unpack(path: str | os.PathLike[str]) -> dict[str, Any]:

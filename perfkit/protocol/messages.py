@@ -1,117 +1,17 @@
-"""What the parent and a worker say to each other."""
+"""The requests that the parent sends to a worker, and their replies."""
 
-import ast
-from collections.abc import Iterable, Sequence
-from dataclasses import FrozenInstanceError, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from collections.abc import Sequence
+from dataclasses import field
+from typing import ClassVar, Generic, TypeVar
 
-if TYPE_CHECKING:
-    from typing import dataclass_transform
-else:  # a worker may run in Python 3.10, which lacks it
-    dataclass_transform = lambda **_: lambda marked: marked  # noqa: E731
+from .channel import Message
+from .specs import Place, Program
 
 R = TypeVar("R")
 Scalar = bool | int | float | str | None
 
-# Names that every row's namespace provides.
-PROVIDED_NAMES = ("host", "np", "rng", "xp", "device", "to_device", "to_host", "here", "cuda_kernel")
 # A call this long warms its own caches and is a sample by itself, so it needs no warm-up and no calibration.
 SLOW_CALL = 0.005
-
-message_types: dict[str, type] = {}
-
-
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-class Message:
-    """Every subclass is a frozen dataclass that can cross the channel.
-
-    Generating the methods below for each of them would add a sixth to the time that a worker takes to start.
-    """
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        message_types[cls.__name__] = dataclass(eq=False, repr=False)(cls)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in self.__dict__:
-            raise FrozenInstanceError(name)
-        self.__dict__[name] = value
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __hash__(self) -> int:
-        return hash(tuple(vars(self).values()))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({vars(self)})"
-
-
-# What a row runs.
-
-
-class Snippet(Message):
-    key: str  # as in the suite: benchmarks.matmul.run
-    text: str
-    line: int  # of its first line in the suite's file
-
-    def names(self) -> set[str]:
-        return {node.id for node in ast.walk(ast.parse(self.text)) if isinstance(node, ast.Name)}
-
-
-def names_in(snippets: Iterable[Snippet]) -> set[str]:
-    return set().union(*(snippet.names() for snippet in snippets))
-
-
-class Snippets(Message):
-    """One candidate's part of a TOML benchmark."""
-
-    run: Snippet
-    params: dict[str, Any] = field(default_factory=dict)
-    inputs: dict[str, Snippet] = field(default_factory=dict)
-    setup: Sequence[Snippet] = ()
-    before: Snippet | None = None
-    result: Snippet | None = None
-    expect: Snippet | None = None
-    check: Snippet | None = None
-    counters: Snippet | None = None
-    work: dict[str, Snippet] = field(default_factory=dict)
-    rtol: float | None = None
-    atol: float | None = None
-    seed: int = 0
-    stateful: bool = False
-    transfer: bool = False
-    parcel: str | None = None  # in a `timeit` call, the file for the objects that the caller sends
-    tuples: Sequence[str] = ()  # and the parameters that it gave as tuples
-
-
-class Program(Message):
-    """A workload, and where and how it is timed."""
-
-    kind: str  # a key of registry.WORKLOADS
-    spec: Any  # what that kind of workload needs to know
-    backend: str = "numpy"
-    device: str = "cpu"
-    tf32: bool = False
-    timer: str = "wall"
-    cache: str = "warm"
-    requires: Sequence[str] = ()
-    shared: str = ""  # programs with one key fork from a process that has loaded what they have in common
-
-
-class Place(Message):
-    """Where a row's code comes from."""
-
-    suite_name: str
-    here: str
-    cwd: str
-    helpers: Sequence[str] = ()  # relative to `here`
-    root: str | None = None  # the tree under test, when revisions are compared
-    import_paths: Sequence[str] = ()
-    project: Sequence[str] = ()  # top-level names that must come from `root`
-    foreign_roots: Sequence[str] = ()  # trees that nothing may come from
-    prefer_installed: bool = False  # the interpreter's own packages are what is under test
-    programs: Sequence[str] = ()  # folders of programs that the side's build made
 
 
 # Replies.
@@ -280,6 +180,67 @@ class Sampled(Message):
     loaded: Loaded
 
 
+class Footprint(Message):
+    """What a row ran and read, at import, in its set-up and in its calls."""
+
+    modules: Sequence[str] = ()  # the files of those that are not installed libraries
+    late_modules: Sequence[str] = ()  # those whose import is measured, or was made by a library
+    helpers: Sequence[str] = ()  # those that belong to the benchmark
+    functions: Sequence[str] = ()  # as FILE::NAME
+    files: Sequence[str] = ()  # data, compiled code, and the modules of libraries
+    folders: Sequence[str] = ()  # those that it listed
+    written: Sequence[str] = ()
+    imports: Sequence[str] = ()  # the modules that it looked for, found or not
+    names: Sequence[str] = ()  # those that its pickles asked for
+    doubts: Sequence[str] = ()  # why it may have used more
+
+    def __or__(self, other: "Footprint") -> "Footprint":
+        return Footprint(**{name: sorted({*own, *vars(other)[name]}) for name, own in vars(self).items()})
+
+
+class Draw(Message):
+    """One way to give a call other inputs."""
+
+    seed: int
+    held: Sequence[str] = ()  # the inputs that stay as they are
+    renews: bool = True  # otherwise all of them stay
+    in_place: bool = False  # into the memory of the present inputs
+    sets_up: bool = False  # the set-up runs again
+    factor: float = 1.0  # on every floating-point input
+    nudged: bool = False  # those are also moved in their last bits
+    calls: int = 1
+
+
+class Rules(Message):
+    """What a result is held to."""
+
+    reference: int | None  # the index of the arm whose results are the right ones
+    is_audit: bool
+    is_twin: bool = True  # the reference runs the same snippet, so types and dtypes must be equal
+    may_narrow: bool = False  # its floats may be less precise than the reference's
+    ignored_inputs: Sequence[str] = ()
+    is_random: bool = False
+    is_stateful: bool = False
+
+
+class Fault(Message):
+    code: str
+    message: str
+
+
+class Outcome(Message):
+    """What the calls on one draw showed."""
+
+    fault: Fault | None = None
+    lost: str | None = None  # why nothing can be said
+    is_verified: bool = False  # `expect` or `check` had the last word on it
+    error: float | None = None  # against the reference, as a share of its norm
+    weakness: str | None = None  # what else would have passed
+    given: dict[str, int | None] = field(default_factory=dict)  # a checksum of each input
+    numbers: Sequence[str] = ()  # the inputs that are single numbers
+    seconds: float = 0.0
+
+
 # Requests. The type in brackets is that of the reply.
 
 
@@ -358,6 +319,30 @@ class Observe(Request[tuple[Calls, Figures]]):
 
 class Describe(Request[Described]):
     doing = "looking at the inputs"
+
+
+class Trace(Request[Footprint]):
+    doing = "listing what ran"
+
+
+class TryDraw(Request[Outcome]):
+    doing = "a call on other inputs"
+    draw: Draw
+    rules: Rules
+    records: bool = False  # it stores its results for the other arms
+    probes: bool = False  # it finds out what rounding does to its result, and whether the check is weak
+
+
+class Refill(Request[None]):
+    """From now on, every call gets new inputs."""
+
+    draw: Draw
+    rules: Rules
+    checked_samples: Sequence[int] = ()  # one call of each of these is checked
+
+
+class ReviewSamples(Request[Outcome]):
+    doing = "the audit of the timed calls"
 
 
 class FirstCall(Request[None]):

@@ -2,11 +2,42 @@
 
 import json
 import socket
-from typing import Any
+from dataclasses import FrozenInstanceError, dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from .protocol import message_types
+if TYPE_CHECKING:
+    from typing import dataclass_transform
+else:  # a worker may run in Python 3.10, which lacks it
+    dataclass_transform = lambda **_: lambda marked: marked  # noqa: E731
 
 _TYPE = "\0type"
+_message_types: dict[str, type] = {}
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Message:
+    """Every subclass is a frozen dataclass that can cross the channel.
+
+    Generating the methods below for each of them would add a sixth to the time that a worker takes to start.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _message_types[cls.__name__] = dataclass(eq=False, repr=False)(cls)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dict__:
+            raise FrozenInstanceError(name)
+        self.__dict__[name] = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
 
 
 class Channel:
@@ -39,4 +70,4 @@ class Channel:
 
 
 def _as_message(fields: dict[str, Any]) -> Any:
-    return message_types[fields.pop(_TYPE)](**fields) if _TYPE in fields else fields
+    return _message_types[fields.pop(_TYPE)](**fields) if _TYPE in fields else fields

@@ -1,18 +1,84 @@
-"""What the parent and a worker must agree on about the kinds of benchmark."""
+"""What a row runs and where its code comes from, for each kind of benchmark."""
 
 import ast
 import itertools
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import field
 from typing import Any
 
-from .protocol import Message, Snippet
+from .channel import Message
 from .registry import PRELOADABLE
 
+# Names that every row's namespace provides.
+PROVIDED_NAMES = ("host", "np", "rng", "xp", "device", "to_device", "to_host", "here", "cuda_kernel")
 # Beside the parcel of each candidate of a `timeit` call is this one, with what `inputs` and `expect` read.
 INPUTS_PARCEL = "inputs.pickle"
+
+
+class Snippet(Message):
+    key: str  # as in the suite: benchmarks.matmul.run
+    text: str
+    line: int  # of its first line in the suite's file
+
+    def names(self) -> set[str]:
+        return {node.id for node in ast.walk(ast.parse(self.text)) if isinstance(node, ast.Name)}
+
+
+def names_in(snippets: Iterable[Snippet]) -> set[str]:
+    return set().union(*(snippet.names() for snippet in snippets))
+
+
+class Snippets(Message):
+    """One candidate's part of a TOML benchmark."""
+
+    run: Snippet
+    params: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, Snippet] = field(default_factory=dict)
+    setup: Sequence[Snippet] = ()
+    before: Snippet | None = None
+    result: Snippet | None = None
+    expect: Snippet | None = None
+    check: Snippet | None = None
+    counters: Snippet | None = None
+    work: dict[str, Snippet] = field(default_factory=dict)
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int = 0
+    stateful: bool = False
+    transfer: bool = False
+    parcel: str | None = None  # in a `timeit` call, the file for the objects that the caller sends
+    tuples: Sequence[str] = ()  # and the parameters that it gave as tuples
+
+
+class Program(Message):
+    """A workload, and where and how it is timed."""
+
+    kind: str  # a key of registry.WORKLOADS
+    spec: Any  # what that kind of workload needs to know
+    backend: str = "numpy"
+    device: str = "cpu"
+    tf32: bool = False
+    timer: str = "wall"
+    cache: str = "warm"
+    requires: Sequence[str] = ()
+    shared: str = ""  # programs with one key fork from a process that has loaded what they have in common
+
+
+class Place(Message):
+    """Where a row's code comes from."""
+
+    suite_name: str
+    here: str
+    cwd: str
+    helpers: Sequence[str] = ()  # relative to `here`
+    root: str | None = None  # the tree under test, when revisions are compared
+    import_paths: Sequence[str] = ()
+    project: Sequence[str] = ()  # top-level names that must come from `root`
+    foreign_roots: Sequence[str] = ()  # trees that nothing may come from
+    prefer_installed: bool = False  # the interpreter's own packages are what is under test
+    programs: Sequence[str] = ()  # folders of programs that the side's build made
 
 
 class Found(Message):
