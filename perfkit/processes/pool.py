@@ -50,7 +50,7 @@ class Launch:
 
     python: str
     cpus: tuple[int, ...]
-    threads: int = 1
+    threads: int = 1  # 0 leaves each library its own default
     env: tuple[tuple[str, str], ...] = ()
     preload: tuple[str, ...] = ()
     kind: str = "snippets"  # of workload
@@ -207,11 +207,12 @@ class Pool:
             "socket": theirs.fileno(),
             "parent_packages": {name: _origin(name) for name in ("pyperf", "threadpoolctl", "asv_runner", "pympler")},
         }
+        threads = dict.fromkeys(_THREAD_VARIABLES, str(launch.threads)) if launch.threads else {}
         log = new_log(self.workspace.folder)
         with theirs, open(log, "ab") as stderr:
             process = subprocess.Popen(
                 [launch.python, BOOT_SCRIPT, json.dumps(settings)],
-                env=_DEFAULTS | os.environ | dict.fromkeys(_THREAD_VARIABLES, str(launch.threads)) | dict(launch.env),
+                env=_DEFAULTS | os.environ | threads | dict(launch.env),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,

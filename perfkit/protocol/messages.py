@@ -5,7 +5,7 @@ from dataclasses import field
 from typing import ClassVar, Generic, TypeVar
 
 from .channel import Message
-from .specs import Place, Program
+from .specs import Found, Place, Program
 
 R = TypeVar("R")
 Scalar = bool | int | float | str | None
@@ -276,6 +276,19 @@ class Open(Request[None]):
     threads: int
     heap_seed: int | None  # only a process that will be timed has one
     others_imports: Sequence[str] = ()  # what its interpreter imported for other arms alone
+
+
+class Importing(Message):
+    name: str  # of the benchmark that stands for the module if the import fails
+    module: str
+
+
+class ListBenchmarks(Request[list[Found] | Importing]):
+    """Before its reply, the worker sends an `Importing` for each module that it is about to import."""
+
+    doing = "looking for the benchmarks"
+    target: str
+    left_out: Sequence[str]  # modules that must not be imported
 
 
 class Probe(Request[Device]):

@@ -1,21 +1,18 @@
-"""Listing an asv or pytest suite, by importing it in another process."""
+"""Listing an asv or pytest suite, by importing it in a worker."""
 
 import contextlib
-import importlib.util
-import json
-import marshal
-import os
+import functools
 import re
-import subprocess
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
+from perfkit.processes.pool import Launch, Pool
+from perfkit.processes.workers import RowEnded
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol import BOOT_SCRIPT, specs
-from perfkit.protocol.specs import Discovered, Found
+from perfkit.protocol.messages import Importing, ListBenchmarks, Open
+from perfkit.protocol.specs import Discovered, Found, Program
 from perfkit.results.masking import mask_message
 from perfkit.suite.model import Benchmark, Candidate, Entry, Site
 from perfkit.suite.schema import BenchmarkTable
@@ -24,7 +21,6 @@ from perfkit.suite.schema import BenchmarkTable
 _TIMEOUT = 600.0
 # Parameters that come from a set then have one order, so that shards and processes agree on the cases.
 _HASH_SEED = {"PYTHONHASHSEED": "0"}
-_PARENT_PACKAGES = ("asv_runner", "pympler")
 
 Variables = dict[str, list[object]]  # the values of each, of which perfkit uses the first
 
@@ -42,7 +38,7 @@ def discover(
     env = {name: str(values[0]) for name, values in variables.items() if values[0] is not None}
     ignored = [f"the other values of {name}" for name, values in variables.items() if len(values) > 1]
     unwanted = _ruled_out(sites[-1].place.helpers, patterns)
-    list_on = _Lister(kind, target, _HASH_SEED | env, limit or _TIMEOUT).list_on
+    list_on = functools.partial(_list_on, kind, target, _HASH_SEED | env, limit or _TIMEOUT)
     found = list_on(sites[-1], unwanted) or (list_on(sites[-1], []) if unwanted else [])
     for site in reversed(sites[:-1]):
         if failed := [one.module for one in found if one.error]:
@@ -76,64 +72,35 @@ def _benchmark(kind: str, target: str, timeout: float | None, env: dict[str, str
     table = BenchmarkTable().model_copy(
         update={"params": [found.params], "timeout": found.timeout or timeout, "tags": list(found.tags)}
     )
-    program = specs.Program(kind, Discovered(target, found), shared=f"{kind}: {found.module}")
+    program = Program(kind, Discovered(target, found), shared=f"{kind}: {found.module}")
     title = f"cannot be imported: {mask_message(found.error)}" if found.error else found.title
     candidate = Candidate("python", env=_HASH_SEED | env if found.needs_hash_seed else env)
     return Benchmark(found.name, table, None, None, (Entry(candidate, program),), title, bool(found.error))
 
 
-@dataclass(frozen=True)
-class _Lister:
-    kind: str
-    target: str
-    env: dict[str, str]
-    timeout: float
-
-    def list_on(self, site: Site, unwanted: list[str]) -> list[Found]:
-        """A module that ends the process, or hangs, is left out of another attempt."""
-        fatal: dict[str, Found] = {}
+def _list_on(
+    kind: str, target: str, env: dict[str, str], timeout: float, site: Site, unwanted: list[str]
+) -> list[Found]:
+    """Return the benchmarks of one site. After a module ends the worker or hangs, a new worker lists the others."""
+    launch = Launch(site.python, cpus=(), threads=0, env=tuple(env.items()), kind=kind)
+    fatal: dict[str, Found] = {}
+    with Workspace() as workspace, contextlib.closing(Pool(workspace)) as pool:
+        job = Open(Program(kind, None), site.place, str(workspace.data / "listing"), arm=0, threads=0, heap_seed=0)
         while True:
-            with Workspace() as workspace:
-                lines, death = self._attempt(site, [*unwanted, *fatal], workspace)
-            if death is None:
-                return [*(Found(**line) for line in lines if isinstance(line, dict)), *fatal.values()]
-            if not (begun := [line for line in lines if isinstance(line, list)]):
-                raise PerfkitError(f"{self.target}: its benchmarks cannot be listed with {site.python}: {death}")
-            name, module = begun[-1]
-            fatal[module] = Found(name, module, error=death)
-
-    def _attempt(self, site: Site, left_out: list[str], workspace: Workspace) -> tuple[list[object], str | None]:
-        """What the process wrote, and why it ended early, if it did."""
-        task, output, errors, reply = (workspace.folder / name for name in ("task", "listing", "errors", "reply"))
-        origins = {name: spec.origin for name in _PARENT_PACKAGES if (spec := importlib.util.find_spec(name))}
-        request = {"kind": self.kind, "target": self.target, "place": vars(site.place), "output": str(output),
-                   "left_out": left_out, "parent_packages": origins}  # fmt: skip
-        task.write_bytes(marshal.dumps(("call_in_worker", "listing", "write_listing", request), 4))
-        output.touch()
-        with open(task, "rb") as stdin, open(errors, "wb") as stderr:
-            process = subprocess.Popen(
-                [site.python, Path(BOOT_SCRIPT).with_name("standalone.py"), reply],
-                stdin=stdin,
-                stdout=subprocess.DEVNULL,
-                stderr=stderr,
-                env=os.environ | self.env | workspace.mark_children(),
-                start_new_session=True,
-            )
-        workspace.adopt(process.pid)
-        if (code := self._wait(process, output)) is None:
-            death = f"importing it took over {self.timeout:g} s; raise --timeout"
-        else:
-            workspace.release(process.pid)
-            last_line = errors.read_text(errors="replace").strip().rpartition("\n")[2]
-            death = last_line or f"the process ended with status {code}"
-        return [json.loads(line) for line in output.read_text().splitlines()], None if reply.exists() else death
-
-    def _wait(self, process: "subprocess.Popen[bytes]", output: Path) -> int | None:
-        """Its exit code, or None if it hangs. It writes a line as it begins each module, which starts the clock."""
-        while True:
-            written = output.stat()
-            left = written.st_mtime + (self.timeout if written.st_size else max(self.timeout, _TIMEOUT)) - time.time()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return process.wait(max(0.0, min(left, self.timeout)))
-            if left <= 0:
-                return None
+            importing = None
+            try:
+                with contextlib.closing(pool.start(launch, job, _TIMEOUT, from_template=False)) as worker:
+                    reply = worker.ask(ListBenchmarks(target, [*unwanted, *fatal]))
+                    worker.timeout = timeout
+                    while isinstance(reply, Importing):
+                        importing = reply
+                        reply = worker.await_reply("the import")
+                    return [*reply, *fatal.values()]
+            except RowEnded as reason:
+                last_words = (reason.traceback or "").splitlines()[-1:] if reason.code == "crash" else []
+                cause = ": ".join([str(reason), *last_words])
+                if not importing:
+                    raise PerfkitError(
+                        f"{target}: its benchmarks cannot be listed with {site.python}: {cause}"
+                    ) from None
+                fatal[importing.module] = Found(importing.name, importing.module, error=cause)

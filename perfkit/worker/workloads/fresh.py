@@ -23,7 +23,7 @@ from ..timing.timers import Finish, Loop, run_to_end
 from ..tracing import imports
 from . import compiling, snippets
 
-_SCRIPT = Path(__file__).parents[1] / "standalone.py"
+_SCRIPT = Path(__file__).parents[1] / "fresh_sample.py"
 
 
 def _ask_new_interpreter(job: Open, task: tuple[Any, ...], environment: dict[str, str]) -> Any:
@@ -98,7 +98,7 @@ class Implementation(snippets.Implementation):
         used = (names_in([*steps, spec.run]) & provided) - imported
         awaits = any(isinstance(node, ast.Await | ast.AsyncWith | ast.AsyncFor) for node in nodes)
         if used - {"here"} or finish or awaits or job.program.backend != "numpy":
-            task = "call_in_worker", "workloads.fresh", "time_first_call", pickle.dumps(job)
+            task = "time_with_inputs", pickle.dumps(job)
 
             def sample() -> float:
                 return float(_ask_new_interpreter(job, task, self._environment))

@@ -62,7 +62,7 @@ def discover(target: str, listing: Listing) -> None:
                 )
             )
 
-    collect(listing.place, target, os.path.dirname(listing.path), describe, lambda f: listing.may_import(f, f))
+    collect(listing.place, target, listing.folder, describe, lambda f: listing.may_import(f, f))
 
 
 def _mentions_benchmarks(path: Path) -> bool:

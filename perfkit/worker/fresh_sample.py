@@ -1,4 +1,4 @@
-"""The script for work that needs an interpreter to itself: a `fresh` sample, and listing a project's benchmarks.
+"""The script that takes one sample in an interpreter of its own, for `fresh` and for asv's `timeraw_`.
 
 A sample may be the time of any import, so nothing but built-in modules is loaded before it.
 """
@@ -16,17 +16,18 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def call_in_worker(module: str, function: str, *arguments: "Any") -> "Any":
+def time_with_inputs(pickled_job: bytes) -> "Any":
+    """Return the seconds of a first call whose set-up needs the worker's own code."""
     import importlib
     import os
 
     package = sys.modules["_perfkit"] = type(sys)("_perfkit")  # as in boot.py
     package.__path__ = [os.path.dirname(os.path.dirname(__file__))]
-    return getattr(importlib.import_module(f"_perfkit.worker.{module}"), function)(*arguments)
+    return importlib.import_module("_perfkit.worker.workloads.fresh").time_first_call(pickled_job)
 
 
 def time_statements(path: list[str], names: "dict[str, Any]", setup: "list[Any]", run: "Any") -> "Any":
-    """The seconds that `run` took, and the file of each module that is loaded by then."""
+    """Return the seconds that `run` took, and the file of each module that is loaded by then."""
     sys.path[:] = path
     for code in setup:
         exec(code, names)
