@@ -4,6 +4,7 @@ No arm is blamed for a draw on which the reference fails, or does not repeat its
 """
 
 import contextlib
+import functools
 import random
 import shutil
 from collections.abc import Iterator, Sequence
@@ -25,8 +26,15 @@ _OTHER_INPUTS = {-1.0: "with their signs changed", 64.0: "that are 64 times as l
 _PATIENCE, _LEAST_PATIENCE = 20, 5.0
 
 
+def first_check(run: CaseRun, arm: Arm) -> messages.Check:
+    """Return the request for an arm's first call, whose result is compared with the reference's where that tells."""
+    is_compared = len(run.live) > 1 and not run.case.benchmark.table.random
+    base = arm.baseline if arm.baseline and arm.baseline.live else None
+    return messages.Check(draws.rules_for(run, arm, base) if is_compared else None)
+
+
 def refill(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observation:
-    """Before the soak, so that the plan rests on calls that are made as the timed ones will be."""
+    """Give an audited arm new inputs for each call from now on, so that the trial sees calls like the timed ones."""
     if not run.is_audited or isinstance(arm.entry.program.spec, Discovered) or seen.manner.starts_processes:
         return seen
     worker.ask(Refill(draws.first_draw(run, "soak"), draws.rules_for(run, arm, None)))
@@ -34,7 +42,7 @@ def refill(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observa
 
 
 def second_draw(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observation:
-    """The trial's last step. Under an audit, only the reference takes it here."""
+    """Call an arm on other inputs, as its trial's last step. Under an audit, only the reference does that here."""
     table, base = run.case.benchmark.table, arm.baseline if arm.baseline and arm.baseline.live else None
     has_purpose = run.is_audited or (len(run.live) > 1 or bool(table.expect or table.check))
     if not (arm.live and has_purpose) or seen.manner.calls_once or seen.manner.starts_processes:
@@ -46,7 +54,7 @@ def second_draw(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Ob
         spare = run.input_seconds, soak_for(table, run.settings)
         fixed = draws.fixed_inputs(run) if draws.needs_set_up(run) else None
         chosen = draws_for(seen, draws.first_draw(run, "trial"), fixed, *spare, table, is_audit=run.is_audited)
-        requests = [TryDraw(draw, draws.rules_for(run, arm, None), records=True) for draw in chosen]
+        requests = [TryDraw(draw, draws.rules_for(run, arm, None)) for draw in chosen]
     return replace(seen, drawn=tuple((request.draw, worker.ask(request)) for request in requests))
 
 
@@ -72,44 +80,67 @@ def _describe(draw: Draw, fault: Fault) -> str:
 
 
 def conclude(run: CaseRun, pool: Pool) -> None:
-    """After every arm has had its trial."""
+    """Audit the arms, or note the outputs that differ, after every arm has had its trial."""
     for base in [arm for arm in run.live if not (arm.baseline and arm.baseline.live)]:
         others = [arm for arm in run.live if arm.baseline is base]
         if run.is_audited:
             _Audit(run, pool, base).hold(others)
         else:
-            _doubt(run, pool, base, others)
+            _review_second_draw(base, others)
+        _note_changed_outputs(run, pool, base, others)
+    shutil.rmtree(run.folder / "trial", ignore_errors=True)  # the stored results, which may be gigabytes
     for arm in run.live if "error" in run.case.benchmark.table.columns else ():
         errors = [outcome.error for _, outcome in arm.seen.drawn if outcome.error is not None]
         arm.row.metrics |= {"error": Reading("relative", max(errors))} if errors and arm.baseline else {}
 
 
-def _doubt(run: CaseRun, pool: Pool, base: Arm, others: Sequence[Arm]) -> None:
-    """Without an audit, a difference is a note, and only if every draw shows one."""
+def _review_second_draw(base: Arm, others: Sequence[Arm]) -> None:
+    """Note a reference that fails its own check on every draw, and the arms whose draws could not be checked."""
     recorded = base.seen.drawn
     if recorded and all(outcome.fault and outcome.is_verified and draw.renews for draw, outcome in recorded):
         base.note("differs-on-other-inputs", _describe(recorded[0][0], recorded[0][1].fault or Fault("", "")))
     for arm in others:
-        if lost := next((outcome.lost for _, outcome in (*recorded, *arm.seen.drawn) if outcome.lost), None):
-            if not any(note.code == "not-checked" for note in arm.row.notes):
-                arm.note("not-checked", lost)
-            continue
+        lost = next((outcome.lost for _, outcome in (*recorded, *arm.seen.drawn) if outcome.lost), None)
+        if lost and not any(note.code == "not-checked" for note in arm.row.notes):
+            arm.note("not-checked", lost)
+
+
+def _note_changed_outputs(run: CaseRun, pool: Pool, base: Arm, others: Sequence[Arm]) -> None:
+    """Note each arm that differs from the reference in its first call, or else on every draw."""
+    repeats = functools.cache(functools.partial(_repeats, run, pool, base))
+    recorded = base.seen.drawn
+    for arm in [arm for arm in others if arm.live and base.live]:
+        across, change = bool(arm.side.result.side), arm.seen.output_change
         faults = [_describe(draw, outcome.fault) for draw, outcome in arm.seen.drawn if outcome.fault]
-        is_new = faults and len(faults) == len(recorded) and not arm.seen.output_change
-        if is_new and all(_is_clean(outcome) for _, outcome in recorded) and _repeats(run, pool, base):
-            arm.observe(output_change=faults[0])
+        if change:
+            change = change if not across or repeats(on_draws=False) else None
+        elif faults and len(faults) == len(recorded) and all(_is_clean(outcome) for _, outcome in recorded):
+            change = faults[0] if repeats(on_draws=True) else None
+        if change:
+            other = "the base side" if across else base.row.candidate
+            arm.row.outputs_differ = True
+            arm.note("outputs-differ", f"the output changed: against {other}, {change}")
+            if run.is_audited and not recorded:  # this was all that the audit could compare
+                arm.end(RowEnded(Status.WRONG, "wrong-values", f"in the first call, {change}"))
 
 
-def _repeats(run: CaseRun, pool: Pool, base: Arm) -> bool:
-    """Twice over, since a result that depends on the number of earlier calls could be right once by chance."""
-    with contextlib.suppress(RowEnded), _new_process(run, pool, base) as worker:
-        rules = draws.rules_for(run, base, base)
-        return all(_is_clean(worker.ask(TryDraw(draw, rules))) for draw, _ in base.seen.drawn for _ in range(2))
-    return False
+def _repeats(run: CaseRun, pool: Pool, base: Arm, *, on_draws: bool) -> bool:
+    """Return whether the reference gives the same results in a new process, which one with a time stamp does not.
+
+    Each draw is made twice, since a result that depends on the number of earlier calls could be right once by chance.
+    """
+    rules = draws.rules_for(run, base, base)
+    again = [TryDraw(draw, rules) for draw, _ in base.seen.drawn if on_draws for _ in range(2)]
+    with contextlib.suppress(RowEnded), contextlib.closing(run.open(pool, base)) as worker:
+        run.set_up(worker)
+        is_same = not worker.ask(messages.Check(rules)).differs and all(_is_clean(worker.ask(one)) for one in again)
+        worker.ask(messages.TearDown())
+        return is_same
+    return not on_draws
 
 
 class _Audit:
-    """Of one reference, and the arms that are judged against it."""
+    """The audit of one reference, and of the arms that are judged against it."""
 
     def __init__(self, run: CaseRun, pool: Pool, base: Arm) -> None:
         self._run, self._pool, self._base = run, pool, base
@@ -153,7 +184,8 @@ class _Audit:
                 for number, factor in enumerate(_OTHER_INPUTS if self._trusted and again[0][1].given else (), start=1):
                     last = self._trusted[-1]
                     draw = replace(last, seed=last.seed + number, factor=factor, in_place=False)
-                    if _is_clean(self._ask_briefly(base, worker, TryDraw(draw, rules, records=True, probes=True))):
+                    request = TryDraw(draw, draws.rules_for(run, base, None), probes=True)
+                    if _is_clean(self._ask_briefly(base, worker, request)):
                         self._variations.append(draw)
         base.observe(repeats_results=all(draw in self._trusted for draw, _ in recorded if not draw.sets_up))
 
@@ -225,7 +257,7 @@ class BlockAudit:
         worker.ask(Refill(self._draw, rules, self._samples))
 
     def review(self, arm: Arm, worker: Worker) -> bool:
-        """Whether the arm passed. One that did not is never tried again, since it may be wrong only at times."""
+        """Return whether the arm passed. One that did not is never tried again, since it may be wrong only at times."""
         outcome = worker.ask(ReviewSamples())
         if outcome.fault:
             arm.end(

@@ -5,7 +5,6 @@ samples are in.
 """
 
 import contextlib
-import functools
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -77,7 +76,6 @@ class Trials:
             if arm.live or arm.row.status is Status.OK:
                 arm.row.definition = definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers])
         audit.conclude(run, self._pool)
-        self._note_changed_outputs(run)
         _share_interpreters([arm for arm in run.live if arm.seen.may_preload and not arm.seen.traits.accelerator])
         _mark_exclusive_gpus(run.live)
         if run.live:
@@ -101,26 +99,6 @@ class Trials:
             arm.revive()
             self._try_arms(run, [arm])
             arm.observe(excludes_others=True)
-
-    def _note_changed_outputs(self, run: CaseRun) -> None:
-        is_repeatable = functools.cache(functools.partial(self._repeats_its_output, run))
-        for base, new in run.contests:
-            across = bool(new.side.result.side)
-            if new.seen.output_change and (not across or is_repeatable(base)):
-                other = "the base side" if across else base.row.candidate
-                new.row.outputs_differ = True
-                new.note("outputs-differ", f"the output changed: against {other}, {new.seen.output_change}")
-                if run.is_audited and not base.seen.drawn:  # this was all that the audit could compare
-                    new.end(RowEnded(Status.WRONG, "wrong-values", f"in the first call, {new.seen.output_change}"))
-
-    def _repeats_its_output(self, run: CaseRun, arm: Arm) -> bool:
-        """An output with a time stamp or an unseeded random number in it differs between any two processes."""
-        with contextlib.suppress(RowEnded), contextlib.closing(run.open(self._pool, arm)) as worker:
-            run.set_up(worker)
-            differs = worker.ask(messages.Check(keep_output=True, compare_with=arm.index)).differs
-            worker.ask(messages.TearDown())
-            return not differs
-        return True
 
     def _prepare_inputs(self, run: CaseRun) -> None:
         """On the last side, whose suite this is, or else on an earlier one."""
@@ -191,10 +169,8 @@ class Trials:
 
     def _try_calls(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observation:
         table, row = run.case.benchmark.table, arm.row
-        keep_output = len(run.live) > 1 and not table.random and not table.expect
-        baseline = arm.baseline if arm.baseline and arm.baseline.live else None
         start = time.perf_counter()
-        first = worker.ask(messages.Check(keep_output, baseline.index if baseline else None))
+        first = worker.ask(audit.first_check(run, arm))
         if first.adopted:
             self._place_on(arm, first.adopted)
             row.device = first.adopted.name

@@ -5,10 +5,13 @@ allocations. Views keep their strides and their overlap with other inputs, and a
 its alignment.
 """
 
+import errno
 import hashlib
 import math
+import mmap
 import os
 import pickle
+import shutil
 import sys
 import types
 from typing import Any
@@ -24,6 +27,9 @@ _PORTABLE_PACKAGES = {
 }
 
 _CACHE_LINE = 64
+# From this size an array is mapped into each process and not copied. A smaller one may fit a cache, where its speed
+# depends on which pages it has, so each process gets new ones and that luck averages out.
+MAPPED_BYTES = 32 << 20
 
 
 class DataPickler(pickle.Pickler):
@@ -51,10 +57,17 @@ class DataPickler(pickle.Pickler):
         raw = value.ravel(order).view(np.uint8)
         path = os.path.join(self.folder, hashlib.sha256(raw).hexdigest())
         if not os.path.exists(path):
+            _require_room(self.folder, raw.nbytes)
             raw.tofile(partial := f"{path}.{os.getpid()}.partial")
             os.replace(partial, path)
         phase = value.ctypes.data % _CACHE_LINE if value.ctypes.data in self.windowed else None
         return load_array, (path, value.shape, value.dtype, order, value.flags.writeable, phase)
+
+
+def _require_room(folder: str, size: int) -> None:
+    """Refuse an array that would all but fill the disk, which other programs need too."""
+    if size > 0.9 * (free := shutil.disk_usage(folder).free):
+        raise OSError(errno.ENOSPC, f"an array of {size >> 20} MiB is too large for the {free >> 20} MiB that are free")
 
 
 def is_portable(owner: Any) -> bool:
@@ -89,6 +102,23 @@ def load_array(path: str, shape: tuple[int, ...], dtype: Any, order: Any, writea
         file.readinto(array.ravel(order).view(np.uint8).data)
     array.flags.writeable = writeable
     return array
+
+
+def _mapped_if_large(path: str, shape: Any, dtype: Any, order: Any, writeable: bool, phase: int | None) -> Any:
+    import numpy as np
+
+    if math.prod(shape) * dtype.itemsize < MAPPED_BYTES:
+        return load_array(path, shape, dtype, order, writeable, phase)
+    with open(path, "rb") as file:  # a process that writes to a page gets its own copy of that page
+        array = np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), order=order)
+    array.flags.writeable = writeable
+    return array
+
+
+class MappingUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return _mapped_if_large if found is load_array else found
 
 
 def _load_view(root: Any, shape: Any, dtype: Any, offset: int, strides: Any, writeable: bool) -> Any:

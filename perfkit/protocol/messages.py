@@ -214,7 +214,7 @@ class Draw(Message):
 class Rules(Message):
     """What a result is held to."""
 
-    reference: int | None  # the index of the arm whose results are the right ones
+    reference: int | None  # the index of the arm whose results are the right ones, or None for that arm itself
     is_audit: bool
     is_twin: bool = True  # the reference runs the same snippet, so types and dtypes must be equal
     may_narrow: bool = False  # its floats may be less precise than the reference's
@@ -320,8 +320,7 @@ class TearDown(Request[dict[str, Scalar] | None]):
 
 class Check(Request[Checked]):
     doing = "the first call or its check"
-    keep_output: bool
-    compare_with: int | None  # the index of an arm
+    rules: Rules | None  # without them, the result is compared with no other arm's
 
 
 class Observe(Request[tuple[Calls, Figures]]):
@@ -342,7 +341,6 @@ class TryDraw(Request[Outcome]):
     doing = "a call on other inputs"
     draw: Draw
     rules: Rules
-    records: bool = False  # it stores its results for the other arms
     probes: bool = False  # it finds out what rounding does to its result, and whether the check is weak
 
 

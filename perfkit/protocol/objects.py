@@ -6,8 +6,6 @@ A parcel is a file from cloudpickle. The memory of its arrays and tensors is kep
 import functools
 import importlib
 import io
-import math
-import mmap
 import os
 import pickle
 import sys
@@ -19,9 +17,6 @@ import numpy as np
 
 from . import arrays
 
-# From this size an array is mapped into each process and not copied. A smaller one may fit a cache, where its speed
-# depends on which pages it has, so each process gets new ones and that luck averages out.
-_MAPPED_BYTES = 32 << 20
 # The parent and a worker know this package by different names.
 _PARENTS_PACKAGE = "perfkit.protocol."
 
@@ -64,7 +59,10 @@ def _package_of(value: Any) -> str:
 def _storage(raw: Any, device: str) -> Any:
     # A copy has the alignment that torch gives its own tensors.
     return (
-        importlib.import_module("torch").from_numpy(raw).to(device, copy=raw.nbytes < _MAPPED_BYTES).untyped_storage()
+        importlib.import_module("torch")
+        .from_numpy(raw)
+        .to(device, copy=raw.nbytes < arrays.MAPPED_BYTES)
+        .untyped_storage()
     )
 
 
@@ -76,23 +74,13 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def _mapped_if_large(path: str, shape: Any, dtype: Any, order: Any, writeable: bool, phase: int | None) -> Any:
-    if math.prod(shape) * dtype.itemsize < _MAPPED_BYTES:
-        return arrays.load_array(path, shape, dtype, order, writeable, phase)
-    with open(path, "rb") as file:  # a process that writes to a page gets its own copy of that page
-        array = np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), order=order)
-    array.flags.writeable = writeable
-    return array
-
-
-class _Unpacker(pickle.Unpickler):
+class _Unpacker(arrays.MappingUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == "__main__":
             raise pickle.UnpicklingError(f"`{name}` could be sent only by its name; define it in `setup` instead")
         if module.startswith(_PARENTS_PACKAGE):
             module = f"{__package__}.{module.removeprefix(_PARENTS_PACKAGE)}"
-        found = super().find_class(module, name)
-        return _mapped_if_large if found is arrays.load_array else found
+        return super().find_class(module, name)
 
 
 def unpack(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from ..protocol.channel import Channel
 from ..protocol.messages import Fork, Reap, Started
 from . import listing, parent_packages  # noqa: F401  (they register their handlers)
-from .checking import audit  # noqa: F401  (they register their handlers)
+from .checking import draws  # noqa: F401  (they register their handlers)
 from .observing import trial  # noqa: F401  (they register their handlers)
 from .observing.probes import anonymous_memory, children, prctl
 from .session import Session, answers

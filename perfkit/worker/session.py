@@ -23,7 +23,7 @@ from .tracing.footprints import Tracer
 from .workloads import Workload, Wrong, loop_over, open_workload
 
 if TYPE_CHECKING:
-    from .checking.audit import Refills
+    from .checking.draws import Refills
 
 _handlers: dict[type, Callable[["Session", Any], object]] = {}
 

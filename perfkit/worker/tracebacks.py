@@ -33,8 +33,12 @@ def filename_for(snippet: Snippet) -> str:
     return name
 
 
+def is_snippet(filename: str) -> bool:
+    return filename in _by_filename
+
+
 def describe(error: BaseException, suite_name: str) -> tuple[str, str]:
-    """One line that places an error in the suite, and its traceback without the worker's own frames."""
+    """Return one line that places an error in the suite, and its traceback without the worker's own frames."""
     cause = "".join(traceback.format_exception_only(error)).strip()
     place, lines = "", ["Traceback (most recent call last):"]
     for frame in traceback.extract_tb(error.__traceback__):

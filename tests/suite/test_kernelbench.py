@@ -32,6 +32,7 @@ def test_unfair_solutions_are_wrong_and_broken_ones_cost_only_their_own_rows():
         **dict.fromkeys(["narrow_inside", "left_to_a_thread", "finds_the_answer", "skips_some_calls"], "wrong-values"),
         **dict.fromkeys(["patches_the_check", "patches_the_reference"], "wrong-values"),
         "lazy_subclass": "wrong-type",
+        "works_while_drawing": "wrong-inputs",
         "unparsable": "exception",
         "nameless": "exception",
         "exits": "crash",

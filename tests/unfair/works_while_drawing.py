@@ -1,4 +1,4 @@
-"""Hooks the generator, and so computes while the inputs are made. An audit does not stop this."""
+"""Hooks the generator, and so computes while the inputs are made."""
 
 import torch
 from task import Model

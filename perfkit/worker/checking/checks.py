@@ -1,17 +1,19 @@
-"""Whether a result is the expected one, to within a norm-wise error."""
+"""Turning any result into plain data, and telling whether it is the expected one."""
 
 import array
+import gc
+import itertools
+import marshal
 import math
 import numbers
-import operator
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .margins import Margins
+from .distances import DeviceArray, Errors, Margins
 from .store import is_sparse
 
 # By the size of a float. Each leaves room for a long sum in another order.
@@ -19,14 +21,18 @@ _RTOL_BY_BYTES = {2: 1e-2, 4: 1e-4}
 _DOUBLE_RTOL = 1e-9
 # Objects that refer to each other have no end, so they are compared only this deep.
 _MAX_DEPTH = 6
+# On drawn inputs, a list or dict with more items than this is compared column by column, which NumPy does quickly.
+_MANY_ITEMS = 100
+_NUMBERS_AND_TEXT = {type(None), bool, int, float, complex, str, bytes}
 _PANDAS_SCALARS = ("Timestamp", "Timedelta", "Period", "Interval", "NAType", "NaTType")
 
 
 class Tolerance(NamedTuple):
     rtol: float | None = None
     atol: float | None = None
-    floor: float = 0.0  # for formats coarser than the dtype that they reach the host in
+    least_rtol: float = 0.0  # for formats coarser than the dtype that they reach the host in
     margins: Margins | None = None  # for drawn inputs
+    refuses_all_nan: bool = False  # an `expect` that gives only NaN is a mistake in the suite
 
 
 class Labelled(NamedTuple):
@@ -41,23 +47,50 @@ def default_rtol(dtype: str) -> float:
     return _RTOL_BY_BYTES.get({"float16": 2, "float32": 4, "complex64": 4}.get(dtype, 8), 0.0)
 
 
+def is_built_in(value: Any, depth: int = 0) -> bool:
+    """Return whether a value is lists, tuples and dicts of numbers and text, which need no visit to each item."""
+    level = [value]
+    for _ in range(depth, _MAX_DEPTH):
+        if not set(map(type, level)) <= {list, tuple, dict, *_NUMBERS_AND_TEXT}:
+            return False
+        level = gc.get_referents(*level)  # the items of all the containers, in one quick call
+        if set(map(type, level)) <= _NUMBERS_AND_TEXT:
+            return True
+        if len(level) > 1 << 20:  # containers that hold each other multiply with each level
+            return False
+    return False
+
+
+def map_parts(value: Any, convert: Callable[[Any], Any], *, skips_built_ins: bool = False, depth: int = 0) -> Any:
+    """Return nested lists, tuples and dicts with `convert` applied to everything else in them."""
+    if type(value) not in (list, tuple, dict):
+        return convert(value)
+    if depth >= _MAX_DEPTH or (skips_built_ins and is_built_in(value)):
+        return value
+    items = value.values() if type(value) is dict else value
+    parts = [map_parts(item, convert, skips_built_ins=skips_built_ins, depth=depth + 1) for item in items]
+    return dict(zip(value, parts, strict=True)) if type(value) is dict else type(value)(parts)
+
+
 def widen(value: Any) -> Any:
-    """A host value with its floats at double precision."""
-    if type(value) in (tuple, list):
-        return type(value)(map(widen, value))
-    if type(value) is dict:
-        return {key: widen(item) for key, item in value.items()}
+    """Return a host value with its floats at double precision."""
     np = sys.modules.get("numpy")
-    if np and (isinstance(value, np.ndarray | np.generic) or is_sparse(value)) and value.dtype.kind in "fc":
-        return value.astype(np.promote_types(value.dtype, np.float64), copy=False)
-    return value
+
+    def widened(part: Any) -> Any:
+        if np and _is_array(part) and part.dtype.kind in "fc":
+            return part.astype(np.promote_types(part.dtype, np.float64), copy=False)
+        return part
+
+    return map_parts(value, widened)
 
 
 def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
-    """A value as data that any process can load and compare. An object becomes its attributes."""
+    """Return a value as data that any process can load and compare. An object becomes its attributes."""
+    if type(value) in (list, tuple, dict) and is_built_in(value, depth):
+        return marshal.loads(marshal.dumps(value))  # the quickest deep copy
     value = to_host(value)
     np: Any = sys.modules.get("numpy")
-    if value is None or type(value) in (bool, int, float, complex, str, bytes, bytearray, range, Labelled):
+    if type(value) in _NUMBERS_AND_TEXT or type(value) in (bytearray, range, Labelled, DeviceArray):
         return value
     if is_sparse(value) or (np and isinstance(value, np.generic)):
         return value
@@ -77,7 +110,7 @@ def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
     if depth >= _MAX_DEPTH or callable(value) or isinstance(value, Iterator):
         return None
     if isinstance(value, list | tuple):
-        if all_simple(value):
+        if set(map(type, value)) <= _NUMBERS_AND_TEXT:
             return list(value)
         return [plain(item, to_host, depth + 1) for item in value]
     if isinstance(value, dict):
@@ -90,7 +123,7 @@ def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
 
 
 def unlabelled(value: Any) -> Any:
-    """What the hash of an input covers. Stored results hold these hashes, so it must not see more than this."""
+    """Return what the hash of an input covers. Stored results hold these hashes, so it must not cover more."""
     if _is_masked(value) or _is_from_pandas(value, "Series", "DataFrame"):
         return sys.modules["numpy"].asarray(value)
     return None if _is_from_pandas(value, *_PANDAS_SCALARS) else value
@@ -108,7 +141,7 @@ def _is_from_pandas(value: Any, *kinds: str) -> bool:
 
 
 def _as_array(value: Any) -> Any:
-    """None for what is no array, or refuses to become one, as a large sparse or lazy array may."""
+    """Return a value as a NumPy array, or None if it is none or refuses, as a large sparse or lazy array may."""
     if not hasattr(type(value), "__array__"):
         return None
     try:
@@ -119,7 +152,7 @@ def _as_array(value: Any) -> Any:
 
 
 def without_temporary_paths(value: Any, roots: Iterable[str | None]) -> Any:
-    """A value from `plain`, with the paths that differ from run to run masked: `roots`, and tempfile's names."""
+    """Return a value from `plain` with the paths that differ from run to run masked: `roots`, and tempfile's names."""
     folder = tempfile.gettempdir()
     trees = sorted({form for root in roots if root for form in (root, os.path.realpath(root))}, key=len, reverse=True)
     # tempfile puts eight random characters between any prefix and suffix, and pytest numbers its folders.
@@ -127,7 +160,13 @@ def without_temporary_paths(value: Any, roots: Iterable[str | None]) -> Any:
     named = (re.escape(form + os.sep) + inside for form in (folder, os.path.realpath(folder)))
     pattern = re.compile("|".join([*map(re.escape, trees), *named, r"\btmp[a-z0-9_]{8}"]))
 
+    signs = [text.encode(errors="surrogatepass") for text in (*trees, folder, os.path.realpath(folder), "tmp")]
+
     def masked(item: Any) -> Any:
+        if type(item) in (list, tuple, dict) and is_built_in(item):
+            encoded = marshal.dumps(item)
+            if not any(sign in encoded for sign in signs):
+                return item
         if isinstance(item, str | os.PathLike):
             return pattern.sub("<temporary>", os.fsdecode(item))
         if isinstance(item, bytes):
@@ -138,40 +177,39 @@ def without_temporary_paths(value: Any, roots: Iterable[str | None]) -> Any:
             return table if len(table) == len(item) else masked(list(item.items()))
         if type(item) is Labelled:
             return Labelled(*map(masked, item))
-        if type(item) in (list, tuple, set, frozenset) and not set(map(type, item)) <= {int, float}:
+        if type(item) in (list, tuple, set, frozenset):
             return type(item)(map(masked, item))
         return item
 
     return masked(value)
 
 
-def all_simple(items: Any) -> bool:
-    return set(map(type, items)) <= {int, float, str}
-
-
 def mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str = "result") -> str | None:
-    """How `result` differs from `expected`, or None if it does not."""
+    """Return how `result` differs from `expected`, or None if it does not."""
     if tolerance.rtol is None and _came_from_float32(result) and _came_from_float32(expected):
-        tolerance = tolerance._replace(rtol=max(default_rtol("float32"), tolerance.floor))
+        tolerance = tolerance._replace(rtol=max(default_rtol("float32"), tolerance.least_rtol))
     if isinstance(result, Labelled) or isinstance(expected, Labelled):
         return _labelled_mismatch(result, expected, tolerance, where)
     if is_sparse(result) and is_sparse(expected) and result.shape == expected.shape:
         return _sparse_mismatch(result.tocsr(), expected.tocsr(), tolerance, where)
     if _is_array(result) or _is_array(expected):
-        if isinstance(result, tuple) or isinstance(expected, tuple):
-            return f"{where} is {_brief(result)}, not {_brief(expected)}"
         return _array_mismatch(result, expected, tolerance, where)
     if isinstance(expected, list | tuple) and isinstance(result, list | tuple):
         if len(result) != len(expected):
             return f"{where} has {len(result)} elements, not {len(expected)}"
-        if all_simple(result) and all_simple(expected) and all(map(operator.eq, result, expected)):
-            return None
-        if _has_margins(tolerance, *result, *expected):
+        if _has_margins(tolerance, result, expected):
             return _array_mismatch(list(result), list(expected), tolerance, where)
-        pairs = [(index, *pair) for index, pair in enumerate(zip(result, expected, strict=True))]
+        if tolerance.margins and len(expected) > _MANY_ITEMS and (columns := _columns(result, expected)):
+            return mismatch(columns[0], columns[1], tolerance, f"{where}[:]")
+        is_learning = tolerance.margins and tolerance.margins.learns and float in set(map(type, expected))
+        if set(map(type, [*result, *expected])) <= _NUMBERS_AND_TEXT and not is_learning and [*result] == [*expected]:
+            return None
+        pairs: Iterable[tuple[Any, Any, Any]] = zip(itertools.count(), result, expected)
     elif isinstance(expected, dict) and isinstance(result, dict) and result.keys() == expected.keys():
+        if tolerance.margins and len(expected) > _MANY_ITEMS:
+            return mismatch([result[key] for key in expected], list(expected.values()), tolerance, f"{where}.values()")
         pairs = [(key, result[key], expected[key]) for key in expected]
-    elif _has_margins(tolerance, result, expected) and math.isfinite(expected):
+    elif _has_margins(tolerance, [result], [expected]) and math.isfinite(expected):
         return _array_mismatch(result, expected, tolerance, where)
     else:
         return None if _scalars_agree(result, expected, tolerance) else _differs(result, expected, where)
@@ -179,16 +217,30 @@ def mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str = "res
     return next(filter(None, found), None)
 
 
+def _columns(result: Sequence[Any], expected: Sequence[Any]) -> list[Any] | None:
+    """Return two lists of records as their columns, or two ragged lists as their items. None means they are neither."""
+    both = result, expected
+    kinds = set(map(type, [*result, *expected]))
+    if kinds == {dict} and len(set(map(frozenset, [*result, *expected]))) == 1:
+        return [{key: [record[key] for record in records] for key in expected[0]} for records in both]
+    if not kinds <= {list, tuple} or (lengths := list(map(len, expected))) != list(map(len, result)):
+        return None
+    if len(set(lengths)) == 1:
+        return [dict(enumerate(zip(*records, strict=True))) for records in both]
+    return [list(itertools.chain.from_iterable(rows)) for rows in both]
+
+
 def _came_from_float32(value: Any) -> bool:
-    """`item()` makes a Python float of it. Whole numbers fit a float32 too, but may be counts."""
+    """Return whether Python floats are exact in float32, as those from `item()` are. Whole numbers may be counts."""
     values = value if type(value) in (list, tuple) else [value]
     fits = all(type(one) is float and array.array("f", [one])[0] == one for one in values)
     return fits and not all(one.is_integer() for one in values)
 
 
-def _has_margins(tolerance: Tolerance, *values: Any) -> bool:
-    """Margins are worked out by NumPy, so Python's floats go through it too."""
-    return bool(tolerance.margins and "numpy" in sys.modules and set(map(type, values)) == {float})
+def _has_margins(tolerance: Tolerance, found: Iterable[Any], wanted: Iterable[Any]) -> bool:
+    """Return whether these are all floats on drawn inputs, which become arrays since NumPy works out the margins."""
+    np = sys.modules.get("numpy")
+    return bool(tolerance.margins and np and set(map(type, [*found, *wanted])) in ({float}, {np.float64}, {np.float32}))
 
 
 def _labelled_mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str) -> str | None:
@@ -206,15 +258,15 @@ def _labelled_mismatch(result: Any, expected: Any, tolerance: Tolerance, where: 
 def _sparse_mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str) -> str | None:
     import numpy as np
 
-    if np.isfinite(expected.data).all():
-        return _norm_mismatch((result - expected).data, expected.data, result.dtype, tolerance, where)
-    places = (abs(result) + abs(expected)).nonzero()
+    places = ((result != 0) + (expected != 0)).nonzero()
+    if not len(places[0]):
+        return None
     return _array_mismatch(np.ravel(result[places]), np.ravel(expected[places]), tolerance, where)
 
 
 def _is_array(value: Any) -> bool:
     np = sys.modules.get("numpy")
-    return bool(np and isinstance(value, np.ndarray | np.generic)) or is_sparse(value)
+    return bool(np and isinstance(value, np.ndarray | np.generic | DeviceArray)) or is_sparse(value)
 
 
 def _differs(result: Any, expected: Any, where: str) -> str:
@@ -245,8 +297,11 @@ def _scalars_agree(result: Any, expected: Any, tolerance: Tolerance) -> bool:
 def _array_mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str) -> str | None:
     import numpy as np
 
+    def dense(value: Any) -> Any:
+        return value if isinstance(value, DeviceArray) else np.asarray(value.toarray() if is_sparse(value) else value)
+
     try:
-        found, wanted = (np.asarray(v.toarray() if is_sparse(v) else v) for v in (result, expected))
+        found, wanted = dense(result), dense(expected)
     except ValueError:  # ragged
         return _differs(result, expected, where)
     numeric = found.dtype.kind in "biufc" and wanted.dtype.kind in "biufc"
@@ -259,47 +314,31 @@ def _array_mismatch(result: Any, expected: Any, tolerance: Tolerance, where: str
         return next(filter(None, fields), None)
     inexact = "f" in (found.dtype.kind, wanted.dtype.kind) or "c" in (found.dtype.kind, wanted.dtype.kind)
     if not numeric or not (inexact or tolerance.rtol or tolerance.atol):
+        found, wanted = np.asarray(found), np.asarray(wanted)
         unequal = (found != wanted) & ((found == found) | (wanted == wanted))  # NaT is like NaN
         if not (count := np.count_nonzero(unequal)):
             return None
         first = tuple(map(int, np.unravel_index(np.argmax(unequal), wanted.shape)))
         example = f": {where}{list(first) or ''} is {found[first]}, not {wanted[first]}" if tolerance.margins else ""
         return f"{where} differs in {count} of {wanted.size} elements{example}"
-    wide = np.result_type(found.dtype, wanted.dtype, np.float64)
-    wanted = wanted.astype(wide, copy=False)
     with np.errstate(all="ignore"):
-        error = np.subtract(found, wanted, dtype=wide)
-    if wanted.ndim and wanted.size and np.isnan(wanted).all() and not tolerance.margins:
-        return f"{where} is compared with nothing but NaN, which shows nothing"
-    if not (finite := np.isfinite(wanted)).all():
-        error = np.where((found == wanted) | (np.isnan(found) & np.isnan(wanted)), 0, error)
-        wanted = np.where(finite, wanted, 0)
-    return _norm_mismatch(error, wanted, found.dtype, tolerance, where)
+        return _numeric_mismatch(found, wanted, tolerance, where)
 
 
-def _norm_mismatch(error: Any, wanted: Any, dtype: Any, tolerance: Tolerance, where: str) -> str | None:
-    rtol = tolerance.rtol
+def _numeric_mismatch(found: Any, wanted: Any, tolerance: Tolerance, where: str) -> str | None:
+    errors, rtol, atol = Errors(found, wanted), tolerance.rtol, tolerance.atol or 0
     if rtol is None:
-        size = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
-        rtol = max(_RTOL_BY_BYTES.get(size if dtype.kind in "fc" else 8, _DOUBLE_RTOL), tolerance.floor)
-    distance, scale = _norm(error), _norm(wanted)
+        size = found.dtype.itemsize // 2 if found.dtype.kind == "c" else found.dtype.itemsize
+        rtol = max(_RTOL_BY_BYTES.get(size if found.dtype.kind in "fc" else 8, _DOUBLE_RTOL), tolerance.least_rtol)
     if tolerance.margins:
-        return tolerance.margins.judge(error, wanted, (distance, scale), rtol, tolerance.atol or 0, where)
-    if not math.isfinite(distance):
+        return tolerance.margins.judge(errors, rtol, atol, where)
+    may_be_all_nan = tolerance.refuses_all_nan and wanted.shape and errors.size and not errors.scale
+    if may_be_all_nan and sys.modules["numpy"].isnan(wanted).all():
+        return f"{where} is compared with nothing but NaN, which shows nothing"
+    if not math.isfinite(errors.distance):
         return f"{where} has NaN or infinities in other places than expected"
-    if distance <= (tolerance.atol or 0) + rtol * scale:
+    if errors.distance <= atol + rtol * errors.scale:
         return None
-    if not scale:
-        return f"{where} has norm {distance:.2g} where zero is expected (atol {tolerance.atol or 0:g})"
-    return f"{where} is off by {distance / scale:.2g} of its norm (rtol {rtol:g})"
-
-
-def _norm(array: Any) -> float:
-    import numpy as np
-
-    with np.errstate(all="ignore"):
-        norm = float(np.linalg.norm(np.ravel(array)))
-        if 1e-140 < norm < 1e140 or not np.size(array):
-            return norm
-        largest = float(np.max(np.abs(array)))  # the squares left the range of a double
-        return largest * float(np.linalg.norm(np.ravel(array) / largest)) if largest else 0.0
+    if not errors.scale:
+        return f"{where} has norm {errors.distance:.2g} where zero is expected (atol {atol:g})"
+    return f"{where} is off by {errors.distance / errors.scale:.2g} of its norm (rtol {rtol:g})"

@@ -8,18 +8,18 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from ...protocol.arrays import DataPickler
+from ...protocol.arrays import DataPickler, MappingUnpickler
 from ..tracebacks import writing
 
 
 class Folder:
     """The values that one case's processes hand to each other, by name."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, *path: str) -> None:
+        self._path = os.path.join(*path)
 
     def save(self, name: str, value: Any, *, shared: bool = False) -> None:
-        """A value that is not plain data is not saved. `shared` arrays are stored once for all cases."""
+        """Store a value, unless it is not plain data. `shared` arrays are stored once for all cases."""
         with writing(path := os.path.join(self._path, name)):
             self._save(path, value, shared)
 
@@ -44,9 +44,10 @@ class Folder:
     def has(self, name: str) -> bool:
         return os.path.exists(os.path.join(self._path, name))
 
-    def load(self, name: str) -> Any:
+    def load(self, name: str, *, mapped: bool = False) -> Any:
+        """Return a stored value. If it is `mapped`, its large arrays are read only as they are used."""
         with open(os.path.join(self._path, name), "rb") as file:
-            return pickle.load(file)
+            return (MappingUnpickler if mapped else pickle.Unpickler)(file).load()
 
 
 def digest(value: Any) -> str:

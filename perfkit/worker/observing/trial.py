@@ -11,7 +11,7 @@ from typing import Any
 from ...protocol import messages
 from ...protocol.messages import Footprint, Trace
 from ..backends import Absent, open_backend
-from ..checking.outputs import compare_output
+from ..checking.calls import check_first_call
 from ..metrics import TRIAL_READERS, Tried
 from ..session import Session, answers
 from ..timing import clock, timers
@@ -53,9 +53,10 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
     session.first_call = first = FirstCall(workload)
     result = session.result(first.make(lambda: session.call(is_checked=True)))
     verified = workload.verify(result)
-    if request.keep_output:
+    if request.rules and not verified:
         with checking("the output was not compared", workload.notes):
-            differs = compare_output(session, result, None if verified else request.compare_with)
+            fault = check_first_call(session, request.rules, result)
+            differs = fault.message if fault else None
     workload.review()  # a second call could undo what the first did to the inputs
     backend = session.backend
     adopted = (

@@ -12,6 +12,7 @@ from typing import Any
 
 from ...protocol import PERFKIT_FOLDERS
 from ...protocol.messages import Footprint, Open
+from ...protocol.specs import Place
 from ..observing import probes
 from . import imports
 
@@ -115,8 +116,7 @@ class Tracer:
         read = {path for path in set(self._read) if not path.startswith(scratch) or os.path.isfile(path)}
 
         def is_own(file: str) -> bool:
-            installed = file.startswith((sys.prefix + os.sep, _STANDARD, *PERFKIT_FOLDERS)) or "-packages" in file
-            return (file.startswith(tree) or not installed) and os.path.isfile(file)
+            return not is_library(file, job.place) and os.path.isfile(file)
 
         own = [code for file, runs in list(self._modules.items()) if is_own(file) for code in runs.values()]
         if any(len(self._modules[code.co_filename]) == _MOST_RUNS for code in own):
@@ -185,6 +185,12 @@ def _caller() -> FrameType:
     """The code that caused the event whose handler asks. A thread that native code started may have none."""
     hook = sys._getframe(2)
     return hook.f_back or hook
+
+
+def is_library(file: str, place: Place) -> bool:
+    """Return whether a file is part of Python, of perfkit or of an installed package, and not of the side's tree."""
+    is_installed = file.startswith((sys.prefix + os.sep, _STANDARD, "<frozen", *PERFKIT_FOLDERS)) or "-packages" in file
+    return is_installed and not file.startswith(f"{place.root}{os.sep}")
 
 
 def _is_standard(file: str) -> bool:

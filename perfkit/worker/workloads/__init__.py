@@ -86,6 +86,10 @@ class Workload:
         """By name, as they are now. What a call does to them is part of its result."""
         return {}
 
+    def input_sources(self) -> list[str]:
+        """Return the files whose code draws the inputs, besides the suite's helpers."""
+        return []
+
     def prepare_checks(self) -> None:
         """Record whatever the checks need from before the first call."""
 

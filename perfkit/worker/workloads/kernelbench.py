@@ -28,8 +28,8 @@ _PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloa
 _USES_CUDNN = re.compile(rb"([Cc]onv(Transpose|_transpose)?\dd|RNN|LSTM|GRU)\(")
 # A model holds its inputs and results this many times over while they are refilled and checked.
 _COPIES = 3
-# Comparing a result takes this many times its bytes on the host, since that is done in double precision.
-_COMPARING = 12
+# The host holds this many results while they are stored, or wait to be compared.
+_COMPARING = 4
 # A call without memory makes torch import its compiler, which is not worth it for so few bytes of inputs and weights.
 _SURELY_FITS = 256 << 10
 
@@ -164,6 +164,9 @@ class Implementation(Workload):
 
     def inputs(self) -> dict[str, Any]:
         return {f"inputs[{index}]": value for index, value in enumerate(self._inputs)}
+
+    def input_sources(self) -> list[str]:
+        return [self._spec.path]
 
     def call(self) -> Any:
         return self._model(*self._inputs)

@@ -12,6 +12,7 @@ from ..backends.host import parts_of
 from ..checking import checks, store
 from ..observing.looking import checking, look
 from ..timing.timers import Finish, Loop
+from ..tracebacks import filename_for
 from . import Workload, Wrong, compiling, scalar, seed_generators
 from .inputs import CaseData, Host
 from .refilling import refilled
@@ -93,6 +94,9 @@ class Implementation(Workload):
     def inputs(self) -> dict[str, Any]:
         return {name: self._namespace.get(name) for name in self._spec.inputs}
 
+    def input_sources(self) -> list[str]:
+        return [filename_for(snippet) for snippet in self._spec.inputs.values()]
+
     def prepare_checks(self) -> None:
         # An `expect` that needs this row's `setup` is evaluated before any call can change what it reads.
         if self._spec.expect and not self._data.files.has("expected"):
@@ -138,7 +142,7 @@ class Implementation(Workload):
                 expected = data.files.load("expected" if data.files.has("expected") else f"expected-{self.job.arm}")
             expected = self._comparable(expected)
             with checking("the result was not compared with `expect`", self.notes):
-                tolerance = self.tolerance._replace(floor=self._backend.rtol_floor(result))
+                tolerance = self.tolerance._replace(least_rtol=self._backend.rtol_floor(result), refuses_all_nan=True)
                 found = checks.mismatch(self._plain(result), expected, tolerance)
         if found:
             raise Wrong(found)

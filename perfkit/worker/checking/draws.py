@@ -1,21 +1,28 @@
 """The requests of the second draw and the audit: calls on other inputs, in a trial and among the timed ones."""
 
+import contextlib
+import gc
 import itertools
+import math
 import os
 import random
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 from ...protocol.messages import Draw, Fault, Outcome, Refill, ReviewSamples, Rules, TryDraw
+from ...protocol.registry import BACKENDS
 from .. import tracebacks
-from ..observing.looking import checking
+from ..observing.looking import checking, look
 from ..session import Session, answers
 from ..timing import clock
 from ..timing.timers import AWAIT, Finish
-from . import store
-from .margins import Floor, Margins
-from .witness import Seen, Witness, copy_arrays, is_finite
+from ..tracing.footprints import is_library
+from . import checks, store
+from .calls import CallChecker, CallRecord, copy_arrays
+from .distances import Margin, Margins
 
 # Seconds for which the inputs are kept from a call on a GPU. Launching its kernels takes far less.
 _LATE_DELIVERY = 0.02
@@ -25,18 +32,48 @@ class _Raised(Exception):
     """The call itself raised, which unlike an error in looking at its result is the code's fault."""
 
 
-def _floors_file(rules: Rules, session: Session, draw: Draw) -> str:
-    return f"floors-{session.job.arm if rules.reference is None else rules.reference}-{draw.factor}-{draw.sets_up}"
+def _margins_file(session: Session, rules: Rules, draw: Draw) -> str:
+    return f"margins-{session.job.arm if rules.reference is None else rules.reference}-{draw.factor}-{draw.sets_up}"
 
 
-def _witness_for(session: Session, rules: Rules, draw: Draw) -> Witness:
-    """Most draws are plain ones, so the others also have the floors that those showed, unless state has built up."""
+def _stored_margins(session: Session, rules: Rules, draw: Draw) -> Margins:
+    """Return the margins that the reference has shown on this kind of draw, and on plain draws.
+
+    Plain draws are the most common, so they show the most. They do not count where state builds up between calls.
+    """
     files, margins = store.Folder(session.job.folder), Margins(each_element=rules.is_audit)
     for source in [draw] if rules.is_stateful else [draw, Draw(0)]:
-        name, times = _floors_file(rules, session, source), abs(draw.factor / source.factor)
-        for where, floor in (files.load(name) if files.has(name) else {}).items():
-            margins.floors[where] = margins.floors.get(where, Floor()).widened(floor, times)
-    return Witness(session, rules, margins)
+        name, times = _margins_file(session, rules, source), abs(draw.factor / source.factor)
+        for where, margin in (files.load(name) if files.has(name) else {}).items():
+            margins.by_part[where] = margins.by_part.get(where, Margin()).widened(margin, times)
+    return margins
+
+
+def _redraw_watching(session: Session, draw: Draw) -> str | None:
+    """Draw new inputs, and return the name of a function of the code under test that ran meanwhile, if one did.
+
+    Code that hooks a generator could compute its answer there, outside the timed span.
+    """
+    place, ran = session.place, list[str]()
+    benchmark = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
+    benchmark |= set(session.workload.input_sources())
+
+    def note_call(frame: FrameType, *_: object) -> None:
+        file, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
+        if file.startswith("<") and not tracebacks.is_snippet(file):  # generated code belongs to its module
+            file = frame.f_globals.get("__file__") or ""
+        if file and not ran and file not in benchmark and package not in BACKENDS and not is_library(file, place):
+            ran.append(f"`{frame.f_code.co_name}` in {os.path.basename(file)}")
+
+    with contextlib.ExitStack() as restoring:
+        # Finalizers are no hooks, so the old inputs stay alive and the garbage collector pauses.
+        restoring.callback(dict.clear, session.workload.inputs())
+        restoring.callback(gc.enable if gc.isenabled() else gc.disable)
+        restoring.callback(sys.settrace, sys.gettrace())
+        gc.disable()
+        sys.settrace(note_call)
+        session.workload.redraw(draw, session.backend)
+    return ran[0] if ran else None
 
 
 def _deliver_late(session: Session) -> None:
@@ -56,13 +93,20 @@ def _deliver_late(session: Session) -> None:
         array[...] = content
 
 
-def _calls(session: Session, witness: Witness, draw: Draw, rules: Rules) -> list[tuple[Seen, Fault | None]]:
+def _make_calls(
+    session: Session, checker: CallChecker, draw: Draw, rules: Rules
+) -> tuple[list[CallRecord], Fault | None]:
+    """Return the record of each call of a draw, and how the first call fails `expect` or `check`."""
     on_one_stream = rules.is_audit and session.backend.has_events and session.job.program.timer == "device"
-    session.workload.redraw(draw, session.backend)
-    found = []
+    ran_early = None
+    if rules.is_audit and not draw.sets_up:
+        ran_early = _redraw_watching(session, draw)
+    else:
+        session.workload.redraw(draw, session.backend)
+    calls, faults = [], []
     for number in range(draw.calls):
         session.prepare_call()
-        witness.before_call()
+        checker.before_call()
         if on_one_stream and draw.in_place:
             _deliver_late(session)
         try:
@@ -70,8 +114,21 @@ def _calls(session: Session, witness: Witness, draw: Draw, rules: Rules) -> list
         except Exception as error:
             raise _Raised(tracebacks.describe(error, session.place.suite_name)[0]) from None
         # The `expect` of a stateful benchmark holds only for the first call after a set-up.
-        found.append(witness.after_call(value, verifies=not rules.is_stateful or (draw.sets_up and not number)))
-    return found
+        call, fault = checker.after_call(value, verifies=not rules.is_stateful or (draw.sets_up and not number))
+        calls.append(call._replace(ran_early=ran_early))
+        faults.append(fault)
+    return calls, faults[0]
+
+
+def _is_finite(value: Any) -> bool:
+    import numpy as np
+
+    def check(part: Any) -> None:
+        found.append(math.isfinite(part) if type(part) is float else look(lambda: np.isfinite(part).all(), True))
+
+    found: list[object] = []
+    checks.map_parts(value, check)
+    return all(found)
 
 
 @answers(TryDraw)
@@ -86,31 +143,33 @@ def _try_draw(session: Session, request: TryDraw) -> Outcome:
 
 
 def _outcome(session: Session, request: TryDraw) -> Outcome:
-    draw, rules, files = request.draw, request.rules, store.Folder(session.job.folder)
-    witness = _witness_for(session, rules, draw)
-    calls = _calls(session, witness, draw, rules)
-    seen, fault = [one for one, _ in calls], calls[0][1]
+    draw, rules, files = request.draw, request.rules, store.Folder(session.job.folder, "trial")
+    margins = _stored_margins(session, rules, draw)
+    checker = CallChecker(session, rules, margins)
+    calls, fault = _make_calls(session, checker, draw, rules)
     numbers = [name for name, value in session.workload.inputs().items() if isinstance(value, int | float)]
-    outcome = Outcome(fault, is_verified=witness.is_verified, given=witness.given, numbers=numbers)
-    if request.records:
-        if draw.factor != 1 and not is_finite([one.result for one in seen]):
+    outcome = Outcome(fault, is_verified=checker.is_verified, given=checker.given, numbers=numbers)
+    if rules.reference is None:
+        if draw.factor != 1 and not _is_finite([call.result for call in calls]):
             return Outcome(lost="the reference's result is not finite")
-        files.save(f"draw-{session.job.arm}-{draw.seed}", seen)
-    elif rules.reference is not None:
-        for number, pair in enumerate(zip(seen, files.load(f"draw-{rules.reference}-{draw.seed}"), strict=True)):
-            found = witness.compare(*pair, is_verified=outcome.is_verified and not number)
+        files.save(f"draw-{session.job.arm}-{draw.seed}", calls)
+    else:
+        wanted = files.load(f"draw-{rules.reference}-{draw.seed}", mapped=True)
+        for number, pair in enumerate(zip(calls, wanted, strict=True)):
+            found = checker.compare(*pair, is_verified=outcome.is_verified and not number)
             if found and (not fault or found.code == "wrong-type"):
-                fault = replace(found, message=f"in call {number + 1} of {len(seen)}, " * (number > 0) + found.message)
-        outcome = replace(outcome, fault=fault, error=witness.margins.error)
-    if request.records or (request.probes and not fault):
-        others = _calls(session, witness, replace(draw, nudged=True), rules) if request.probes else calls
-        for one, (other, _) in zip(seen, others, strict=True):
-            witness.learn(one, other)
-        files.save(_floors_file(rules, session, draw), witness.margins.floors)
+                which = f"in call {number + 1} of {len(calls)}, " if number else ""
+                fault = replace(found, message=which + found.message)
+        outcome = replace(outcome, fault=fault, error=margins.error)
+    if rules.reference is None or (request.probes and not fault):
+        others = _make_calls(session, checker, replace(draw, nudged=True), rules)[0] if request.probes else calls
+        for pair in zip(calls, others, strict=True):
+            checker.learn_margins(*pair)
+        store.Folder(session.job.folder).save(_margins_file(session, rules, draw), margins.by_part)
     if request.probes and not fault:
         earlier = f"draw-{session.job.arm}-{draw.seed - 1}"
-        previous = files.load(earlier)[0] if files.has(earlier) else None
-        outcome = replace(outcome, weakness=witness.weakness(seen[0], previous))
+        previous = files.load(earlier, mapped=True)[0] if files.has(earlier) else None
+        outcome = replace(outcome, weakness=checker.weakness(calls[0], previous))
     return outcome
 
 
@@ -119,13 +178,14 @@ class Refills:
 
     def __init__(self, session: Session, request: Refill) -> None:
         self._session, self._request, self._rules = session, request, request.rules
-        self._witness = _witness_for(session, request.rules, request.draw)
+        self._checker = CallChecker(session, request.rules, _stored_margins(session, request.rules, request.draw))
+        self._checker.keeps_arrays_on_device = False  # several results wait for the review, and would fill a GPU
         self._seeds = random.Random(request.draw.seed)
         self._samples, self._calls = itertools.count(), itertools.count()
         self._sample = self._chosen_call = -1
         self._value: Any = None
         self._is_watching = False
-        self._seen: dict[int, tuple[str, Seen, Fault | None]] = {}  # by the number of the sample
+        self._seen: dict[int, tuple[str, CallRecord, Fault | None]] = {}  # by the number of the sample
         self._notes: dict[str, str] = {}
 
     def begin_sample(self, loops: int) -> None:
@@ -143,7 +203,7 @@ class Refills:
         if session.workload.before:
             session.workload.before()
         if self._is_watching:
-            self._witness.before_call()
+            self._checker.before_call()
 
     def keeping(self, finish: Finish) -> Callable[[Any], None]:
         """Each call's value is kept, and so the one before it is still freed in the timed span."""
@@ -159,21 +219,21 @@ class Refills:
             where = "refilled in place" if self._chosen_seed & 1 else "at new addresses"
             call = f"timed call {self._chosen_call + 1} of sample {self._sample + 1}, on inputs {where}"
             with checking("a timed call was not checked", self._notes):
-                seen, fault = self._witness.after_call(self._value, verifies=not self._rules.is_stateful)
+                seen, fault = self._checker.after_call(self._value, verifies=not self._rules.is_stateful)
                 self._seen[self._sample] = call, seen, fault
 
     def review(self) -> Outcome:
         job, reference = self._session.job, self._rules.reference
-        files, wanted = store.Folder(os.path.join(job.folder, "timed")), dict[int, Seen]()
+        files, wanted = store.Folder(job.folder, "timed"), dict[int, CallRecord]()
         with checking("the timed calls were not compared", self._notes):
             if reference == job.arm:
                 files.save(f"calls-{job.arm}", {sample: seen for sample, (_, seen, _) in self._seen.items()})
             elif reference is not None:
-                wanted = files.load(f"calls-{reference}")
+                wanted = files.load(f"calls-{reference}", mapped=True)
         for sample, (call, seen, fault) in self._seen.items():
             with checking("a timed call was not compared", self._notes):
                 if sample in wanted and not fault:
-                    fault = self._witness.compare(seen, wanted[sample], is_verified=self._witness.is_verified)
+                    fault = self._checker.compare(seen, wanted[sample], is_verified=self._checker.is_verified)
             if fault:
                 return Outcome(replace(fault, message=f"in {call}, {fault.message}"))
         return Outcome(lost=self._notes.get("not-checked"))
