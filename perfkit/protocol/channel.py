@@ -6,7 +6,7 @@ from dataclasses import FrozenInstanceError, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from typing import dataclass_transform
+    from typing_extensions import dataclass_transform
 else:  # a worker may run in Python 3.10, which lacks it
     dataclass_transform = lambda **_: lambda marked: marked  # noqa: E731
 

@@ -13,7 +13,7 @@ class BackendEntry(NamedTuple):
 BACKENDS = {
     "numpy": BackendEntry({"python": "cpu", "numpy": "cpu"}, "numpy"),
     "torch": BackendEntry({"torch": "cpu", "torch-cuda": "cuda"}, "torch"),
-    "cupy": BackendEntry({"cupy": "cuda"}, "cupy-cuda12x (or cupy-cuda13x)"),
+    "cupy": BackendEntry({"cupy": "cuda"}, "'cupy-cuda13x[ctk]' (or cuda12x)"),
     "jax": BackendEntry({"jax": "cpu", "jax-cuda": "cuda"}, "jax", returns_futures=True),
 }
 

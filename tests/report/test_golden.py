@@ -56,8 +56,8 @@ HELP = {"-".join(("help", *path)): " ".join((*path, "--help")) for path in comma
 
 def transcript(command, outcome):
     text = f"$ perfkit {command}\n[exit {outcome.code}]\n[stdout]\n{outcome.out}[stderr]\n{outcome.err}"
-    # The last digits of a float depend on the maths library. Line ends stay visible, whatever a checkout does to them.
-    text = re.sub(r"\d+\.\d{10,}(e[-+]\d+)?", lambda number: repr(float(f"{float(number[0]):.9g}")), text)
+    # The last digits of a float depend on SciPy's version. Line ends stay visible, whatever a checkout does to them.
+    text = re.sub(r"\d+\.\d{10,}(e[-+]\d+)?", lambda number: repr(float(f"{float(number[0]):.6g}")), text)
     return text.replace("\r", "\\r")
 
 

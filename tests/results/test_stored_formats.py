@@ -20,13 +20,13 @@ def stored(request):
     return FIXTURES / request.param
 
 
-def contains(whole, part):
+def contains(whole, part, rel=1e-12):
     """Later releases may add keys."""
     if isinstance(part, dict):
-        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+        return all(key in whole and contains(whole[key], value, rel) for key, value in part.items())
     if isinstance(part, list):
-        return len(whole) == len(part) and all(map(contains, whole, part))
-    return whole == (pytest.approx(part, rel=1e-12) if isinstance(part, float) else part)
+        return len(whole) == len(part) and all(contains(*pair, rel) for pair in zip(whole, part, strict=True))
+    return whole == (pytest.approx(part, rel=rel) if isinstance(part, float) else part)
 
 
 @pytest.mark.parametrize("name", ["result.json", "baseline.json"])
@@ -39,7 +39,8 @@ def test_a_stored_result_opens_whole(stored, name):
 def test_a_comparison_of_method_2_keeps_its_verdicts_intervals_and_notes():
     folder = FIXTURES / "format-1-method-2"
     now = perfkit("compare", folder / "base.json", folder / "new.json", "--format", "json").json
-    assert contains(now, json.loads((folder / "verdicts.json").read_text()))
+    # The oldest SciPy that is allowed gives the quantiles of Student's t to about eight digits.
+    assert contains(now, json.loads((folder / "verdicts.json").read_text()), rel=1e-7)
 
 
 def test_a_stored_suite_still_runs_and_is_still_the_same_benchmark(stored):
