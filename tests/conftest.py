@@ -1,23 +1,29 @@
 import compileall
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from perfkit.processes import standby
 
-from helpers.cli import (
-    ALL_CPUS,
-    FAKE_CLOCK,
-    write,
-)
+from helpers.cli import ALL_CPUS, FAKE_CLOCK, write
+from helpers.fake_worker import FakeMachine
+from helpers.interpreters import SharedInterpreters
 
 # Hundreds of workers start, and under PYTHONDONTWRITEBYTECODE each would compile perfkit anew.
 compileall.compile_dir(Path(__file__).parents[1] / "perfkit", quiet=1)
 
 
+@pytest.fixture(scope="session")
+def interpreters(tmp_path_factory):
+    shared = SharedInterpreters(tmp_path_factory.getbasetemp())
+    yield shared
+    shared.close()
+
+
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, interpreters):
     """Each test has its own folder, locks and cache, and each xdist worker its own CPU."""
     work = tmp_path / "work"
     work.mkdir()
@@ -27,6 +33,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
     monkeypatch.setattr("perfkit.engine.plan.DEFAULT_SOAK", 0.005)  # tests of the soak ask for a longer one
+    monkeypatch.setattr("perfkit.processes.pool.subprocess", interpreters)
     monkeypatch.setenv("COLUMNS", "160")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # real hardware has its own checks, in gpu/
     for name in ("FORCE_COLOR", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
@@ -36,6 +43,20 @@ def folder(tmp_path, monkeypatch):
     yield work
     while standby._kept:  # the idle interpreters that `timeit` leaves would look like a later test's
         standby._kept.pop().close()
+
+
+@pytest.fixture
+def new_interpreters(folder, monkeypatch):
+    """Every interpreter is started anew, as it is outside the tests."""
+    monkeypatch.setattr("perfkit.processes.pool.subprocess", subprocess)
+
+
+@pytest.fixture
+def fake_workers(folder, monkeypatch):
+    """No worker is started, and only `clock.spend` takes time. See helpers/fake_worker.py."""
+    machine = FakeMachine()
+    machine.install(monkeypatch)
+    return machine
 
 
 @pytest.fixture

@@ -1,0 +1,211 @@
+"""A worker that answers perfkit's requests inside the test's own process, on a clock that only the test moves.
+
+It is for tests of what perfkit decides: schedules, budgets, gates, CI, bisect and history. Ask for the fixture
+`fake_workers`, and write the project as for a real run. A benchmark's snippets and the side's small modules say what
+a case does: `clock.spend(seconds)` is its cost, the value of `run` is its output, and an exception fails it. Nothing
+else takes any time, and nothing about memory, threads, inputs or checks is observed.
+"""
+
+import ast
+import builtins
+import copy
+import importlib.util
+import os
+import platform
+import sys
+import types
+from pathlib import Path
+
+from perfkit.processes.workers import Worker
+from perfkit.worker import protocol
+from perfkit.worker.draws import Outcome
+from perfkit.worker.footprint import Footprint
+
+# What each request takes beside the benchmark's own time, so that even a run of empty calls moves the clock.
+_REQUEST_SECONDS = 1e-4
+_LEAST_CALL_SECONDS = 1e-7
+
+
+class FakeMachine:
+    """What the fake workers of one test share."""
+
+    def __init__(self):
+        self.now = 0.0
+        self.control_seconds = 1e-3  # A test raises this to make the machine look slow.
+        self.outputs = {}
+
+    def spend(self, seconds):
+        self.now += seconds
+
+    def install(self, monkeypatch):
+        def start(_pool, _launch, job, timeout, **_):
+            worker = FakeWorker(_Process(self))
+            worker.timeout = timeout
+            worker.ask(job)
+            return worker
+
+        monkeypatch.setattr("time.perf_counter", lambda: self.now)
+        monkeypatch.setattr("perfkit.processes.pool.Pool.start", start)
+        monkeypatch.setattr("perfkit.processes.forking.Forker.fork", lambda forker: forker.worker.fork())
+
+
+class FakeWorker(Worker):
+    """The parent's real handle, with no process to signal behind it."""
+
+    def __init__(self, process):
+        super().__init__(os.getpid(), None, Path(os.devnull), lambda: None)
+        self.channel = process
+
+    def fork(self):
+        child = FakeWorker(copy.copy(self.channel))
+        child.timeout = self.timeout
+        return child
+
+    def freeze(self):
+        pass
+
+    thaw = freeze
+
+    def close(self):
+        self._closed = True
+
+
+class _Modules:
+    """The modules of one side, which are kept out of `sys.modules` so that each worker has its own."""
+
+    def __init__(self, place, machine):
+        self._folders = [Path(folder) for folder in (*place.import_paths, place.root, place.here) if folder]
+        self._loaded = {"clock": types.SimpleNamespace(spend=machine.spend)}
+        self.builtins = vars(builtins) | {"__import__": self._import}
+        self.files = []
+
+    def load(self, name):
+        if name not in self._loaded:
+            stem = name.replace(".", "/")
+            paths = (folder / f"{stem}{ending}" for folder in self._folders for ending in (".py", "/__init__.py"))
+            if not (path := next(filter(Path.exists, paths), None)):
+                return None
+            module = self._loaded[name] = types.ModuleType(name)
+            package = name if path.stem == "__init__" else name.rpartition(".")[0]
+            vars(module).update(__builtins__=self.builtins, __package__=package, __file__=str(path))
+            self.files.append(path)
+            exec(compile(path.read_text(), path, "exec"), vars(module))
+            if "." in name:
+                parent, _, own = name.rpartition(".")
+                setattr(self.load(parent), own, module)
+        return self._loaded[name]
+
+    def _import(self, name, scope=None, _locals=None, names=(), level=0):
+        name = importlib.util.resolve_name("." * level + name, scope.get("__package__"))
+        if not (top := self.load(name.partition(".")[0])):
+            return __import__(name, fromlist=names)
+        module = self.load(name)
+        return module if names else top
+
+
+class _Process:
+    """The other end of a worker's channel. The method `on_NAME` answers the request of that name."""
+
+    connection = types.SimpleNamespace(settimeout=lambda _: None)
+
+    def __init__(self, machine):
+        self._machine = machine
+
+    def send(self, request, _descriptors=None):
+        answer = getattr(self, f"on_{type(request).__name__}")
+        self._machine.spend(_REQUEST_SECONDS)
+        try:
+            self._reply = answer(request)
+        except _BenchmarkFailed as failure:
+            self._reply = protocol.Failure("failed", str(failure), None, self._loaded())
+
+    def receive(self):
+        return self._reply
+
+    def _execute(self, snippet):
+        """Run a snippet, and return the value of its last line."""
+        *statements, last = ast.parse(snippet.text).body
+        value = last.value if isinstance(last, ast.Expr) else ast.Constant(None, lineno=1, col_offset=0)
+        statements += [] if isinstance(last, ast.Expr) else [last]
+        try:
+            exec(compile(ast.Module(statements, []), snippet.key, "exec"), self._names)
+            return eval(compile(ast.Expression(value), snippet.key, "eval"), self._names)
+        except Exception as error:
+            raise _BenchmarkFailed(f"{snippet.key}: {type(error).__name__}: {error}") from error
+
+    def _call(self):
+        """Return the value of one call, and its time."""
+        start = self._machine.now
+        value = self._execute(self._job.program.spec.run)
+        return value, max(_LEAST_CALL_SECONDS, round(self._machine.now - start, 12))
+
+    def _loaded(self):
+        place = self._job.place
+        helpers = [name for name in place.helpers if Path(place.here, name) in self._modules.files]
+        own = [os.path.relpath(path, place.root) for path in self._modules.files if place.root]
+        return protocol.Loaded(own_modules=[name for name in own if name not in helpers], helpers=helpers)
+
+    def on_Open(self, job):
+        self._job, self._modules = job, _Modules(job.place, self._machine)
+
+    def on_SetUp(self, _):
+        spec = self._job.program.spec
+        self._names = {"__builtins__": self._modules.builtins, "clock": self._modules.load("clock"), **spec.params}
+        for snippet in spec.setup:
+            self._execute(snippet)
+        return protocol.Manner()
+
+    def on_Check(self, request):
+        output, seconds = self._call()
+        outputs, case, spec = self._machine.outputs, self._job.folder, self._job.program.spec
+        expected = output if request.compare_with is None else outputs[case, request.compare_with]
+        outputs[case, self._job.arm] = output
+        differs = None if output == expected else f"result is {output!r}, not {expected!r}"
+        work = {name: self._execute(snippet) for name, snippet in spec.work.items()}
+        return protocol.Checked(seconds, differs, description=protocol.Description(work=work))
+
+    def on_Observe(self, request):
+        cost = self._call()[1]
+        soak = protocol.Soak(request.soak, max(1, int(request.soak / cost))) if request.soak else None
+        self._machine.spend(request.soak)
+        return protocol.Calls(cost, soak, can_fork=True), {}
+
+    def on_Describe(self, _):
+        python = f"{platform.python_implementation()} {platform.python_version()}"
+        software = protocol.Software(python, {"numpy": sys.modules["numpy"].__version__}, [], {}, {}, [])
+        return protocol.Described(software, self._loaded(), {}, [], [])
+
+    def on_FirstCall(self, _):
+        self._call()
+
+    def on_StartSampling(self, request):
+        self._sampling, self._samples = request, []
+
+    def on_TakeSample(self, _):
+        seconds = self._call()[1]
+        self._machine.spend(seconds * (self._sampling.loops - 1))
+        self._samples.append(seconds)
+        return protocol.Sample(seconds)
+
+    def on_FinishSampling(self, _):
+        warmups, values = self._samples[: self._sampling.warmups], self._samples[self._sampling.warmups :]
+        return protocol.Sampled(values, warmups, {}, {}, 0.0, None, True, {}, self._loaded())
+
+    def on_TimeControls(self, _):
+        return {"interpreter": self._machine.control_seconds}
+
+    def on_Trace(self, _):
+        return Footprint(doubts=["a fake worker does not trace what ran"])
+
+    def on_TryDraw(self, _):
+        return Outcome()
+
+    def on_Probe(self, _):
+        return protocol.Device()
+
+    def on_TearDown(self, _):
+        return None
+
+
+class _BenchmarkFailed(Exception):
+    """The benchmark's own code raised an exception. Any other exception is a fault of the test."""

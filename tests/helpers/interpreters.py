@@ -1,0 +1,110 @@
+"""Sharing the start of real workers between tests.
+
+Starting Python and importing NumPy, pyperf and the worker takes longer than most tests measure, and torch or JAX takes
+six times as long again. So each kind of interpreter is started once, and perfkit gets a fork of it in place of a new
+one. A test of the start itself asks for the fixture `new_interpreters`.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import psutil
+
+_SCRIPT = Path(__file__).with_name("fork_server.py")
+_HEAVY_LIBRARIES = ("torch", "jax")
+
+
+class _Server:
+    """A running fork_server.py, which is a fork of `parent` if there is one."""
+
+    def __init__(self, arguments, environment, parent=None):
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._lock = threading.Lock()
+        with theirs, open(os.devnull, "w") as nothing:
+            if parent:
+                self.process = parent.fork(arguments, environment, theirs.fileno(), nothing)
+            else:
+                self.process = subprocess.Popen(
+                    [sys.executable, _SCRIPT, str(theirs.fileno()), *arguments],
+                    env=environment,
+                    pass_fds=[theirs.fileno()],
+                    stdin=subprocess.DEVNULL,
+                    stdout=nothing,
+                    stderr=nothing,
+                    start_new_session=True,
+                )
+        assert self._control.recv(64), f"a shared interpreter did not start: {arguments}"
+
+    def ask(self, request, descriptors=()):
+        with self._lock:
+            socket.send_fds(self._control, [json.dumps(request).encode()], descriptors)
+            return json.loads(self._control.recv(64))
+
+    def fork(self, arguments, environment, descriptor, log):
+        request = {"arguments": arguments, "environment": environment, "folder": os.getcwd()}
+        return _Copy(self, self.ask(request, [descriptor, log.fileno()]))
+
+    def close(self):
+        self._control.close()
+        self.process.wait()
+
+
+class _Copy:
+    """The part of `subprocess.Popen` that perfkit uses."""
+
+    def __init__(self, server, pid):
+        self._server, self.pid = server, pid
+
+    def wait(self):
+        return self._server.ask({"wait_for": self.pid})
+
+
+class SharedInterpreters:
+    def __init__(self, folder_of_tests):
+        self._temporary = str(folder_of_tests), os.path.join(tempfile.gettempdir(), "perfkit-")
+        self._servers = {}
+        self._lock = threading.RLock()
+
+    def __getattr__(self, name):
+        """This object stands in for the module `subprocess`, where perfkit starts its workers."""
+        return getattr(subprocess, name)
+
+    def Popen(self, command, *, env, stderr, **options):
+        python, script, text = map(str, command)
+        # Python reads these as it starts, so a test that points them at its own files needs a new interpreter.
+        read_at_start = [python, text, *(value for name, value in env.items() if name.startswith("PYTHON"))]
+        if python != sys.executable or any(map(self._is_temporary, read_at_start)):
+            return subprocess.Popen(command, env=env, stderr=stderr, **options)
+        settings = json.loads(text)
+        descriptor = settings.pop("socket")
+        lasting = {name: value for name, value in env.items() if not self._is_temporary(value)}
+        lasting.pop("PYTEST_CURRENT_TEST", None)
+        library = next((name for name in settings["preload"] if name in _HEAVY_LIBRARIES), None)
+        parent = library and self._server(["import", library], lasting, None)
+        server = self._server(["run", script, json.dumps(settings)], lasting, parent)
+        return server.fork([], env, descriptor, stderr)
+
+    def _is_temporary(self, text):
+        return any(folder in text for folder in self._temporary)
+
+    def _server(self, arguments, environment, parent):
+        key = *arguments, frozenset(environment.items()), frozenset(os.sched_getaffinity(0))
+        with self._lock:
+            if key not in self._servers:
+                self._servers[key] = _Server(arguments, environment, parent)
+            return self._servers[key]
+
+    def close(self):
+        while self._servers:
+            self._servers.popitem()[1].close()
+
+    def other_processes(self):
+        """Return the processes that this one has started, but for the shared interpreters."""
+        shared = {server.process.pid for server in self._servers.values()}
+        return [child for child in psutil.Process().children(recursive=True) if child.pid not in shared]
