@@ -99,7 +99,7 @@ def bisect(*arguments):
     return perfkit("bisect", *arguments, *QUICK, "--format", "json")
 
 
-def test_cases_are_followed_into_a_merged_branch_and_share_their_builds():
+def test_cases_are_followed_into_a_merged_branch_and_share_their_builds(fake_workers):
     good = start()
     git("checkout", "-qb", "topic")
     slower = commit("slow a down", a="A = 0.015")
@@ -119,7 +119,7 @@ def test_cases_are_followed_into_a_merged_branch_and_share_their_builds():
     assert (outcome.code, snapshot()) == (0, before)
 
 
-def test_a_merge_is_named_when_neither_side_has_the_change_alone():
+def test_a_merge_is_named_when_neither_side_has_the_change_alone(fake_workers):
     start(SUITE.replace("lib.A)", "max(0.01, lib.A * lib.B * 50))"))
     git("checkout", "-qb", "topic")
     commit("one half", a="A = 0.02")
@@ -130,16 +130,16 @@ def test_a_merge_is_named_when_neither_side_has_the_change_alone():
     assert f"{git('rev-parse', 'HEAD')[:10]} changed 1 case: &lt;b&gt;both" in page
 
 
-def test_commits_that_do_not_build_fail_or_hang_leave_a_range():
+def test_commits_that_do_not_build_fail_or_hang_leave_a_range(fake_workers):
     good = start()
     broken = [
-        commit("does not build", build="raise SystemExit(1)"),
-        commit("builds for ever", build="import threading; threading.Event().wait()"),
+        commit("does not build", build="exit 1"),
+        commit("builds for ever", build="sleep 600"),
         commit("fails", build="", a="raise ValueError('no')"),
-        commit("hangs", a="import threading; threading.Event().wait()"),
+        commit("hangs", a="import clock; clock.spend(1e6)"),
     ]
     bad = commit("works again", a="A = 0.02")
-    build = "test ! -s lib/build.py || python -S lib/build.py"
+    build = "test ! -s lib/build.py || . lib/build.py"
     outcome = bisect(good, "-k", "alpha", "--timeout", "1s", "--build", build)
     row = outcome.rows["alpha"]
     assert f"{broken[1][:10]} cannot be tested: --build did not end within" in outcome.err
@@ -203,7 +203,7 @@ def test_a_first_call_is_traced_to_its_commit_and_no_profile_is_offered_for_it()
     assert ("+100%" in report, "perfkit profile" in report) == (True, False)
 
 
-def test_ends_that_make_no_range_are_refused():
+def test_ends_that_make_no_range_are_refused(fake_workers):
     good = start()
     commit("later")
     assert "name an older revision first" in bisect("HEAD", good).err

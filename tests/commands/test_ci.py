@@ -27,10 +27,10 @@ params.n = [1, 2]
 setup = "cost = float(open('cost').read())"
 run = "clock.spend(cost)"
 """
-FIVE_CASES = '[benchmarks.a]\nparams.n = [1, 2, 3, 4, 5]\ninputs.x = "rng.random(n)"\nrun = { one = "x", two = "x" }'
+FIVE_CASES = '[benchmarks.a]\nparams.n = [1, 2, 3, 4, 5]\nrun = { one = "n", two = "n" }'
 
 
-def test_a_baseline_informs_gates_and_is_not_replaced_by_a_bad_run(clock):
+def test_a_baseline_informs_gates_and_is_not_replaced_by_a_bad_run(clock, fake_workers):
     write("perfkit.toml", COSTLY), write("cost", "0.01")
     assert "has no baseline" in perfkit("baseline", "check").err
     assert perfkit("baseline", "update", "--blocks", 3, "--rounds", 12).code == 0
@@ -39,7 +39,7 @@ def test_a_baseline_informs_gates_and_is_not_replaced_by_a_bad_run(clock):
     assert (len(good) < 10_000, load(path).rows[0].summary().samples) == (True, 3 * 8)
     (listed,) = perfkit("baseline", "list", "--format", "json").json["rows"]
     assert (listed["this_machine"], listed["rows"], listed["fingerprint"]) == (True, 2, path.parent.name)
-    write("cost", "10")  # beyond anything that the real controls could do meanwhile
+    write("cost", "0.02")
     informed = perfkit("baseline", "check", *BRIEFLY, "-k", "n=1", "--format", "json")
     assert (informed.code, informed.json["counts"]) == (0, {"slower": 1})
     assert perfkit("baseline", "check", *BRIEFLY, "--gate", "--threshold", "20%").code == 1
@@ -52,7 +52,7 @@ def test_a_baseline_informs_gates_and_is_not_replaced_by_a_bad_run(clock):
     assert "work[n=2]/python is missing" in partial.err
 
 
-def test_another_machines_baseline_is_used_only_when_named(clock):
+def test_another_machines_baseline_is_used_only_when_named(clock, fake_workers):
     write("perfkit.toml", COSTLY), write("cost", "0.01")
     perfkit("baseline", "update", *BRIEFLY)
     (own,) = Path("baselines").iterdir()
@@ -79,7 +79,7 @@ def test_the_committed_baseline_still_fits_its_suite():
     }
 
 
-def test_three_shards_merged_hold_exactly_the_rows_of_the_whole_run():
+def test_three_shards_merged_hold_exactly_the_rows_of_the_whole_run(fake_workers):
     whole = measure(FIVE_CASES, "--smoke").json["rows"]
     for index in (1, 2, 3):
         assert perfkit("run", "--smoke", "--shard", f"{index}/3", "-o", f"{index}.json").code == 0
@@ -90,7 +90,7 @@ def test_three_shards_merged_hold_exactly_the_rows_of_the_whole_run():
     assert all(row["ratio"] for row in merged[1::2])
 
 
-def test_shards_of_ab_stay_paired_even_if_one_is_empty():
+def test_shards_of_ab_stay_paired_even_if_one_is_empty(fake_workers):
     project(suite=SUITE + "params.n = [1, 2]")
     write("lib/__init__.py", "COST = 0.013")
     for index in (1, 2, 3):
@@ -178,7 +178,7 @@ def test_resume_finishes_an_interrupted_run_and_keeps_what_it_had():
 
 
 @pytest.mark.parametrize("in_git", [True, False])
-def test_resume_refuses_after_an_uncommitted_edit(in_git):
+def test_resume_refuses_after_an_uncommitted_edit(in_git, fake_workers):
     write("lib/__init__.py", "")
     if in_git:
         commit_all()
@@ -212,7 +212,7 @@ def test_replay_warns_keeps_the_schedule_and_reports_other_inputs():
     assert [row.processes[0].loops for row in first.rows] == [row.processes[0].loops for row in again.rows]
 
 
-def test_a_full_disk_leaves_the_last_good_file_and_the_report(monkeypatch, tmp_path):
+def test_a_full_disk_leaves_the_last_good_file_and_the_report(monkeypatch, tmp_path, fake_workers):
     real, calls = os.fsync, []
 
     def fills_up(descriptor):

@@ -34,7 +34,7 @@ def test_lasting_steps_are_found_and_noise_and_slopes_are_not():
     assert (find_steps(slope, 0.05), creep(between_ends(slope), [], 0.05)) == ({}, pytest.approx(18 * math.log(1.01)))
 
 
-def test_revisions_in_turns_show_creep_and_a_step_and_pass_over_a_broken_one():
+def test_revisions_in_turns_show_creep_and_a_step_and_pass_over_a_broken_one(fake_workers):
     first = start()
     commits = [first]
     for index in range(1, 10):
@@ -101,7 +101,7 @@ def test_a_full_name_selects_just_that_case_of_saved_results():
         assert [(row["case"], row["ratios"]) for row in rows] == [(case, pytest.approx([1, 2])) for case in cases]
 
 
-def test_nightly_runs_outside_a_repository_are_in_the_order_of_their_names(clock):
+def test_nightly_runs_outside_a_repository_are_in_the_order_of_their_names(clock, fake_workers):
     write("perfkit.toml", 'helpers = ["clock.py"]\n[benchmarks.a]\nsetup = "import lib"\nrun = "clock.spend(lib.A)"')
     for name, seconds in (("fast", 0.01), ("slower", 0.02)):
         write("lib.py", f"A = {seconds}  # {name}")

@@ -1,4 +1,4 @@
-"""--settle, on a real repository with real workers."""
+"""--settle, on a real repository."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def edited(**changes):
     return "edited.json"
 
 
-def test_compare_offers_it_settles_and_says_why_it_cannot(project, monkeypatch):
+def test_compare_offers_it_settles_and_says_why_it_cannot(project, monkeypatch, fake_workers):
     perfkit("run", "-o", "a.json", *BRIEFLY)
     commit_work(2e-3)
     perfkit("run", "-o", "b.json", *BRIEFLY)
@@ -70,7 +70,7 @@ def test_compare_offers_it_settles_and_says_why_it_cannot(project, monkeypatch):
     assert re.search("`HEAD` cannot be looked up, since .*dubious ownership", perfkit("ab", "HEAD").err)
 
 
-def test_a_paired_comparison_has_enough_blocks_only_on_request(project):
+def test_a_paired_comparison_has_enough_blocks_only_on_request(project, fake_workers):
     commit_work(2e-3)
     perfkit("ab", "HEAD~", "HEAD", "-k", "changed", "-o", "ab", *BRIEFLY)
     report = perfkit("compare", "ab/base.json", "ab/new.json").out

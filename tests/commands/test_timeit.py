@@ -143,7 +143,7 @@ def test_results_on_data_of_another_size_are_not_compared():
     assert all("incomparable" in text for text in (str(comparison), comparison._repr_html_()))
 
 
-def test_an_idle_interpreter_that_died_is_replaced():
+def test_an_idle_interpreter_that_died_is_replaced(new_interpreters):
     before = set(psutil.Process().children())
     api.timeit("1", smoke=True)
     (interpreter,) = [child for child in set(psutil.Process().children()) - before if "boot.py" in child.cmdline()[1]]

@@ -59,7 +59,7 @@ def test_a_parameter_stays_text_in_a_command():
     assert Path("seen").read_text().splitlines() == [*[value] * 5, f'"{value}']
 
 
-def test_backticks_in_a_name_stay_text_in_markdown():
+def test_backticks_in_a_name_stay_text_in_markdown(fake_workers):
     measure('[benchmarks.a]\nparams.v = ["`b`"]\nrun = "1 / 0"\n[benchmarks.d]\nrun = "[][0]"', "--smoke")
     table = perfkit("show", "result.json", "--format", "markdown").out
     assert (table.count("a[v=\\`b\\`]"), "=`b`" in table) == (2, False)
@@ -71,7 +71,7 @@ def test_an_unexpected_error_is_not_a_failed_gate(monkeypatch):
     assert (outcome.code, "ZeroDivisionError" in outcome.err, "a fault in perfkit" in outcome.err) == (2, True, True)
 
 
-def test_a_full_disk_during_bisect_is_not_blamed_on_a_commit(monkeypatch):
+def test_a_full_disk_during_bisect_is_not_blamed_on_a_commit(monkeypatch, fake_workers):
     project()
     for text in ("raise OSError('something went wrong')", "COST = 0.02"):
         write("lib/__init__.py", text), commit_all()
@@ -80,14 +80,14 @@ def test_a_full_disk_during_bisect_is_not_blamed_on_a_commit(monkeypatch):
     assert (outcome.code, "is full" in outcome.err) == (2, True)
 
 
-def test_a_daemon_that_a_build_started_ends_with_the_command():
+def test_a_daemon_that_a_build_started_ends_with_the_command(fake_workers):
     project()
     pids = os.path.abspath("../pids")
     assert ab("HEAD", "--build", f"setsid sh -c 'echo $$ >> {pids}; exec sleep 600' &").code == 0
     wait_until(lambda: all(has_ended(int(pid)) for pid in Path(pids).read_text().split()))
 
 
-def test_every_command_that_a_report_prints_runs_as_printed():
+def test_every_command_that_a_report_prints_runs_as_printed(fake_workers):
     write("suites/clock.py", FAKE_CLOCK)
     write(
         "suites/my suite.toml",
@@ -114,7 +114,7 @@ def test_every_command_that_a_report_prints_runs_as_printed():
         assert (outcome.code, "a[n=2]" in outcome.out) == (0, True), line
 
 
-def test_a_partial_clone_fetches_a_revisions_files_together(monkeypatch, tmp_path):
+def test_a_partial_clone_fetches_a_revisions_files_together(monkeypatch, tmp_path, fake_workers):
     project()
     for version in "ab":
         for name in range(5):

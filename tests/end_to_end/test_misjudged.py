@@ -28,7 +28,7 @@ def test_a_thread_that_only_waits_gives_both_sides_the_same_clock_beside_a_busy_
     assert row["verdict"] in ("same", "inconclusive")
 
 
-def test_a_slow_process_in_six_is_not_trimmed_into_same():
+def test_a_slow_process_in_six_is_not_trimmed_into_same(fake_workers):
     new = f"""
         from clock import spend
         def prepare():
@@ -295,7 +295,7 @@ def test_cpu_time_counts_children_and_a_librarys_own_threads_are_reported():
     assert "a library worked on 1 thread of its own" in said(rows["thread"])
 
 
-def test_a_process_is_not_charged_with_another_candidates_imports():
+def test_a_process_is_not_charged_with_another_candidates_imports(new_interpreters):
     suite = '[benchmarks.a]\nrun = { python = "1", numpy = "import scipy.stats" }'
     beside = measure(suite).rows
     alone = measure(suite, "--blocks", 1, "--rounds", 2, "--candidate", "python").rows["a"]

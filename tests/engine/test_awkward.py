@@ -259,7 +259,7 @@ def test_an_output_whose_objects_all_refer_to_each_other_does_not_hang_the_compa
     assert two_sides(lib, lib, calls_to("graph"), "--smoke", "--timeout", "30s").rows["graph"]["new"]["status"] == "ok"
 
 
-def test_one_block_gives_no_verdict_and_more_blocks_do_not_take_one_back():
+def test_one_block_gives_no_verdict_and_more_blocks_do_not_take_one_back(fake_workers):
     sides = ("from clock import spend\ndef work(): spend(1e-3)", "from clock import spend\ndef work(): spend(1.5e-3)")
     verdicts = [two_sides(*sides, calls_to("work"), "--blocks", blocks).rows["work"]["verdict"] for blocks in (1, 2, 3)]
     assert verdicts == ["inconclusive", "slower", "slower"]

@@ -52,7 +52,7 @@ def stored():
     return json.loads(Path("result.json").read_text())["perfkit"]
 
 
-def test_candidates_are_judged_and_the_run_stops_when_they_are_settled(clock):
+def test_candidates_are_judged_and_the_run_stops_when_they_are_settled(clock, fake_workers):
     rows = measure(SPENDING, "--threshold", "5%").rows
     assert [rows[f"work/{name}"]["verdict"] for name in ("base", "twin", "more")] == [None, "same", "slower"]
     more = rows["work/more"]
@@ -68,7 +68,7 @@ def test_candidates_are_judged_and_the_run_stops_when_they_are_settled(clock):
     )
 
 
-def test_a_run_with_nothing_to_judge_takes_ten_blocks_unless_the_budget_ends_it(monkeypatch, tmp_path):
+def test_a_run_with_nothing_to_judge_takes_ten_blocks_unless_the_budget_ends_it(monkeypatch, tmp_path, fake_workers):
     suite = '[benchmarks.a]\nrun = "pass"'
     assert measure(suite, "--rounds", 2).rows["a"]["processes"] == 10
     monkeypatch.setenv("PERFKIT_CACHE_DIR", str(tmp_path / "other"))  # with no usual speed that this run could miss
@@ -161,7 +161,7 @@ def test_a_library_that_the_set_up_configures_is_not_imported_before_it():
 
 
 @pytest.mark.parametrize("platform", ["linux", "darwin", "win32"])
-def test_a_fault_harms_only_its_own_row(platform, monkeypatch):
+def test_a_fault_harms_only_its_own_row(platform, monkeypatch, interpreters):
     monkeypatch.setenv("PERFKIT_PLATFORM", platform)
     outcome = measure("""
         [defaults]
@@ -179,7 +179,7 @@ def test_a_fault_harms_only_its_own_row(platform, monkeypatch):
     assert "SIGABRT" in said(outcome.rows["failed_aborts"])
     assert codes(outcome.rows["failed_hangs"]) == ["timeout"]
     assert (outcome.code, "platform" in codes(outcome.json)) == (1, platform != "linux")
-    assert psutil.Process().children(recursive=True) == []
+    assert interpreters.other_processes() == []
 
 
 def test_unruly_snippets_leave_nothing_behind():

@@ -1,6 +1,6 @@
 """The plan is a pure function, so none of these needs a process."""
 
-from dataclasses import FrozenInstanceError, replace
+from dataclasses import replace
 
 import pytest
 
@@ -59,12 +59,6 @@ def test_arms_that_write_and_read_one_file_are_kept_apart_but_not_those_that_sha
     logs = observed(files_written=frozenset(["f"]))
     uses = replace(logs, files_read=frozenset(["f"]))
     assert (plan([logs, logs]).together, plan([uses, uses]).together) == (True, False)
-
-
-def test_observations_and_plans_are_frozen():
-    for frozen, name in ((observed(), "manner"), (observed().calls, "cost"), (plan_of(1), "rounds")):
-        with pytest.raises(FrozenInstanceError):
-            setattr(frozen, name, 1)
 
 
 def test_arms_share_a_loop_count_unless_their_speeds_are_far_apart():

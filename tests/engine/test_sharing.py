@@ -42,16 +42,15 @@ def test_a_copy_of_perfkit_inside_the_project_is_not_taken_for_a_side_s_code():
     assert (process.communicate()[1].count("error"), process.returncode) == (0, 0)
 
 
-def test_forks_of_a_slow_set_up_count_as_one_observation():
+def test_forks_of_a_slow_set_up_count_as_one_observation(fake_workers):
     # Each set-up gives its processes a speed of their own, so an interval over the forks would be far too narrow.
     sides(
         """
-import time
 LUCK = 1
 from clock import spend
 def prepare():
     log('set-up')
-    time.sleep(0.2)
+    spend(0.2)
     return 1e-3 * LUCK ** ((len(open(LOG).readlines()) - 1) // 2 % 2)
 """.replace("LOG", repr(str(Path("log").absolute())))
     )
@@ -72,21 +71,21 @@ def test_a_set_up_that_leaves_a_thread_or_a_file_open_is_not_forked(started):
     assert logged() == {"set-up": 1 + 4}
 
 
-def test_a_budget_that_cannot_hold_is_said_before_the_other_cases_are_tried():
+def test_a_budget_that_cannot_hold_is_said_before_the_other_cases_are_tried(fake_workers):
     outcome = measure('[benchmarks.a]\nparams.n = [1, 2]\nrun = "1 / (n - 2)"', "--budget", "1ms")
     assert outcome.err.index("cannot hold") < outcome.err.index("a[n=2]/python failed")
     assert codes(outcome.json) == ["budget-spent"]
 
 
-def test_under_a_budget_a_slow_case_lets_the_others_go_first():
-    setup = "import time; kept = open('perfkit.toml'); time.sleep(pause)"
-    suite = f'[benchmarks.a]\nparams.pause = [0.3, 0.001, 0]\nsetup = "{setup}"\nrun = "1"'
+def test_under_a_budget_a_slow_case_lets_the_others_go_first(fake_workers):
+    setup = "clock.spend(pause)"
+    suite = f'[benchmarks.a]\nparams.pause = [0.25, 0.001, 0]\nsetup = "{setup}"\nrun = "1"'
     assert measure(suite, "--blocks", 7, "--rounds", 2, "--budget", "10min").code == 0
     slow, quick, _ = json.loads(Path("result.json").read_text())["perfkit"]["blocks"].values()
     assert slow[4]["start"] < quick[4]["start"] < quick[5]["start"] < slow[5]["start"]
 
 
-def test_jobs_measure_cases_side_by_side_each_on_its_own_cpu(two_cpus, clock):
+def test_jobs_measure_cases_side_by_side_each_on_its_own_cpu(two_cpus, clock, interpreters):
     outcome = measure(
         '''
         [benchmarks.a]
@@ -105,10 +104,10 @@ def test_jobs_measure_cases_side_by_side_each_on_its_own_cpu(two_cpus, clock):
     rows = outcome.json["rows"]
     assert [row["median"] for row in rows] == pytest.approx([0.01, 0.02] * 2)
     assert rows[0]["affinity"] == rows[1]["affinity"] != rows[2]["affinity"] == rows[3]["affinity"]
-    assert psutil.Process().children(recursive=True) == []
+    assert interpreters.other_processes() == []
 
 
-def test_more_jobs_than_cores_are_cut_down_and_that_is_said():
+def test_more_jobs_than_cores_are_cut_down_and_that_is_said(fake_workers):
     outcome = measure('[benchmarks.a]\nparams.n = [0, 1]\nrun = "n"', "--jobs", 2, "--smoke")
     assert (outcome.code, "cores for only 1 job" in outcome.err) == (0, True)
 

@@ -1,9 +1,10 @@
 """A worker that answers perfkit's requests inside the test's own process, on a clock that only the test moves.
 
 It is for tests of what perfkit decides: schedules, budgets, gates, CI, bisect and history. Ask for the fixture
-`fake_workers`, and write the project as for a real run. A benchmark's snippets and the side's small modules say what
-a case does: `clock.spend(seconds)` is its cost, the value of `run` is its output, and an exception fails it. Nothing
-else takes any time, and nothing about memory, threads, inputs or checks is observed.
+`fake_workers`, and write the project as for a real run. A benchmark's snippets and the side's small modules say what a
+case does: `clock.spend(seconds)` is its cost, the value of `run` is its output, an exception fails it, and a cost
+beyond the timeout is a hang. Nothing else takes any time, and nothing about memory, threads, inputs or checks is
+observed.
 """
 
 import ast
@@ -12,9 +13,10 @@ import copy
 import importlib.util
 import os
 import platform
-import sys
 import types
 from pathlib import Path
+
+import numpy
 
 from perfkit.processes.workers import Worker
 from perfkit.worker import protocol
@@ -75,17 +77,17 @@ class _Modules:
 
     def __init__(self, place, machine):
         self._folders = [Path(folder) for folder in (*place.import_paths, place.root, place.here) if folder]
-        self._loaded = {"clock": types.SimpleNamespace(spend=machine.spend)}
+        self.loaded = {"clock": types.SimpleNamespace(spend=machine.spend)}
         self.builtins = vars(builtins) | {"__import__": self._import}
         self.files = []
 
     def load(self, name):
-        if name not in self._loaded:
+        if name not in self.loaded:
             stem = name.replace(".", "/")
             paths = (folder / f"{stem}{ending}" for folder in self._folders for ending in (".py", "/__init__.py"))
             if not (path := next(filter(Path.exists, paths), None)):
                 return None
-            module = self._loaded[name] = types.ModuleType(name)
+            module = self.loaded[name] = types.ModuleType(name)
             package = name if path.stem == "__init__" else name.rpartition(".")[0]
             vars(module).update(__builtins__=self.builtins, __package__=package, __file__=str(path))
             self.files.append(path)
@@ -93,7 +95,7 @@ class _Modules:
             if "." in name:
                 parent, _, own = name.rpartition(".")
                 setattr(self.load(parent), own, module)
-        return self._loaded[name]
+        return self.loaded[name]
 
     def _import(self, name, scope=None, _locals=None, names=(), level=0):
         name = importlib.util.resolve_name("." * level + name, scope.get("__package__"))
@@ -106,20 +108,31 @@ class _Modules:
 class _Process:
     """The other end of a worker's channel. The method `on_NAME` answers the request of that name."""
 
-    connection = types.SimpleNamespace(settimeout=lambda _: None)
-
     def __init__(self, machine):
         self._machine = machine
 
+    @property
+    def connection(self):
+        return self
+
+    def settimeout(self, seconds):
+        self._timeout = seconds
+
     def send(self, request, _descriptors=None):
         answer = getattr(self, f"on_{type(request).__name__}")
+        start = self._machine.now
         self._machine.spend(_REQUEST_SECONDS)
         try:
             self._reply = answer(request)
         except _BenchmarkFailed as failure:
             self._reply = protocol.Failure("failed", str(failure), None, self._loaded())
+        # The time passes only while the parent waits, which it stops doing at the benchmark's timeout.
+        self._ready_at, self._machine.now = self._machine.now, start
 
     def receive(self):
+        self._machine.now = min(self._ready_at, self._machine.now + self._timeout)
+        if self._machine.now < self._ready_at:
+            raise TimeoutError
         return self._reply
 
     def _execute(self, snippet):
@@ -172,7 +185,9 @@ class _Process:
 
     def on_Describe(self, _):
         python = f"{platform.python_implementation()} {platform.python_version()}"
-        software = protocol.Software(python, {"numpy": sys.modules["numpy"].__version__}, [], {}, {}, [])
+        modules = self._modules.loaded | {"numpy": numpy}
+        versions = {name: module.__version__ for name, module in modules.items() if hasattr(module, "__version__")}
+        software = protocol.Software(python, versions, [], {}, {}, [])
         return protocol.Described(software, self._loaded(), {}, [], [])
 
     def on_FirstCall(self, _):

@@ -1,9 +1,5 @@
 """Runs recorded apart, on a machine that stays slow from start to end."""
 
-import json
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -75,18 +71,12 @@ def test_forks_of_one_set_up_count_as_one_process():
     assert verdict(base, new) == "inconclusive"
 
 
-def test_a_run_that_misses_the_usual_speed_goes_on_for_a_while_and_says_so(monkeypatch):
-    monkeypatch.setattr("perfkit.engine.engine._BLOCKS_WHILE_WAITING", 4)
-    monkeypatch.setattr("perfkit.judge.policy.BLOCKS_WITH_NOTHING_TO_JUDGE", 2)
-    suite = '[benchmarks.a]\nrun = "1"'
-
-    def run_after_runs_that_took(share):
-        (path,) = Path(os.environ["PERFKIT_CACHE_DIR"], "controls").iterdir()
-        floors = json.loads(path.read_text())[-1]
-        path.write_text(json.dumps([{name: share * seconds for name, seconds in floors.items()}]))
-        outcome = measure(suite, "--rounds", 2)
+def test_a_run_that_misses_the_usual_speed_goes_on_for_a_while_and_says_so(fake_workers):
+    def run_with_controls_of(seconds):
+        fake_workers.control_seconds = seconds
+        outcome = measure('[benchmarks.a]\nrun = "1"', "--rounds", 2)
         return outcome.rows["a"]["processes"], codes(outcome.json)
 
-    assert codes(measure(suite, "--rounds", 2).json) == []
-    assert run_after_runs_that_took(0.01) == (4, ["slow-machine"])
-    assert run_after_runs_that_took(100) == (2, [])
+    assert run_with_controls_of(1e-3) == (10, [])
+    assert run_with_controls_of(2e-3) == (40, ["slow-machine"])
+    assert run_with_controls_of(5e-4) == (10, [])

@@ -62,7 +62,7 @@ def test_names_and_messages_stay_text_in_every_format(command):
     assert not re.search('<script|<img|</svg>"', texts["html"])
 
 
-def test_a_suites_name_cannot_choose_where_its_result_goes():
+def test_a_suites_name_cannot_choose_where_its_result_goes(fake_workers):
     write("perfkit.toml", 'name = "../../out:side"\n[benchmarks.a]\nrun = "1"')
     assert re.search(r"saved perfkit-results/out-side-[\w-]+\.json", perfkit("run", "--smoke").err)
 
@@ -81,7 +81,7 @@ def test_markdown_is_cut_to_githubs_limit_with_the_worst_rows_kept():
     assert (kept[0] > 1950, min(kept) > 100, f"{2000 - len(kept)} more rows did not fit" in text) == (True, True, True)
 
 
-def test_a_results_page_has_scaling_curves_with_crossovers(clock):
+def test_a_results_page_has_scaling_curves_with_crossovers(clock, fake_workers):
     measure("""
         [benchmarks.work]
         params.n = [10, 100, 1000]

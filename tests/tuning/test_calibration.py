@@ -210,7 +210,7 @@ def test_rows_are_placed_under_the_roofs_and_an_overstated_rate_is_flagged(clock
     assert json.loads(Path("result.json").read_text())["perfkit"]["roofs"][0]["peaks"]["float32"] == 1e11
 
 
-def test_a_users_benchmark_is_calibrated_and_verify_notices_when_it_changes(clock):
+def test_a_users_benchmark_is_calibrated_and_verify_notices_when_it_changes(clock, fake_workers):
     calibrated(operations={})
     write("handicap", "1")
     write("mine.toml", """
