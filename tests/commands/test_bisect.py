@@ -7,12 +7,15 @@ import signal
 
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from perfkit.judge.intervals import Interval, plain_mean
 from perfkit.search.bisection import Search
 
 from helpers.cli import codes, git, perfkit, said, start_perfkit
 from helpers.histories import QUICK, SUITE, commit, found, snapshot, start
+from helpers.properties import seeded
 
 
 class Straight:
@@ -93,6 +96,20 @@ def test_broken_commits_are_passed_over_or_bound_the_smallest_range():
     search = simulate({100: 1.1}, broken=range(60, 149))
     assert (named(search), left(search)) == ([], [(59, 149, "untestable")])
     assert search.measurements < 25
+
+
+@seeded
+@given(
+    st.dictionaries(st.integers(1, 256), st.sampled_from([1.1, 1.3, 2.0]), min_size=1, max_size=4),
+    st.sets(st.integers(1, 255), max_size=40),
+    st.booleans(),
+)
+def test_every_step_is_named_or_lies_in_a_range_and_no_other_commit_is_blamed(steps, broken, is_faster):
+    search = simulate({at: 1 / ratio if is_faster else ratio for at, ratio in steps.items()}, broken=broken)
+    in_ranges = {at for at in steps for before, last, _ in left(search) if before < at <= last}
+    assert sorted([*named(search), *in_ranges]) == sorted(steps)
+    assert not broken.intersection(named(search))
+    assert broken or not in_ranges
 
 
 def bisect(*arguments):

@@ -1,4 +1,4 @@
-"""Seeded properties of the suite loader, the readers and the statistics."""
+"""Seeded properties of the statistics, the readers, merging and the suite loader."""
 
 import contextlib
 import copy
@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perfkit import PerfkitError
@@ -15,19 +15,17 @@ from perfkit.judge.comparison import compare
 from perfkit.report.pages import comparison_page, result_page
 from perfkit.results import file
 from perfkit.results.loading import load
-from perfkit.results.model import Note, Status
-from perfkit.settings import Selection
+from perfkit.results.merging import Allowances, merge
+from perfkit.results.model import Note, Recording, Status
+from perfkit.settings import Selection, Settings
 from perfkit.suite.loading import parse_suite
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.selection import select
 
 from helpers.cli import REPOSITORY
 from helpers.files import as_toml, pyperf_file, pytest_benchmark_file
+from helpers.properties import seeded
 from helpers.simulated import result, row, steady
-
-seeded = settings(
-    derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
-)
 
 MIRROR = {"slower": "faster", "faster": "slower"}
 scalars = st.none() | st.booleans() | st.integers(-5, 10**12) | st.floats(allow_nan=False) | st.text(max_size=6)
@@ -84,6 +82,37 @@ def test_a_result_survives_a_round_trip(rows, name):
     )
     file.save(original, Path(name))
     assert load(name) == original
+
+
+@st.composite
+def runs_to_merge(draw):
+    """Return the shards of one run, or repeated runs, with the name of each."""
+    count, are_shards = draw(st.integers(2, 4)), draw(st.booleans())
+    parts = []
+    for index in range(count):
+        shard = (index + 1, count) if are_shards else None
+        cases = "abcde"[index::count] if are_shards else "ab"
+        rows = [steady(1e-3, case, blocks=2, seed=index, status=draw(st.sampled_from(Status))) for case in cases]
+        part = result(*rows, settings=Settings(Selection(shard=shard)), controls=[1.0 + index] * 2)
+        part.recordings = [Recording(f"run{index}", shard=shard)]
+        parts.append((f"{index}.json", part))
+    return parts
+
+
+@settings(seeded, max_examples=50)
+@given(runs_to_merge(), st.data())
+def test_merging_in_any_order_gives_one_result_that_holds_every_sample(parts, data):
+    def merged(named):
+        return merge(copy.deepcopy(named), Allowances())
+
+    def samples_of(*results):
+        return sorted((row.case, process.values) for one in results for row in one.rows for process in row.processes)
+
+    whole = merged(parts)
+    assert merged(data.draw(st.permutations(parts))) == whole
+    assert samples_of(whole) == samples_of(*(part for _, part in parts))
+    failed = {row.case for _, part in parts for row in part.rows if row.status in (Status.FAILED, Status.WRONG)}
+    assert {row.case for row in whole.rows if row.status in (Status.FAILED, Status.WRONG)} == failed
 
 
 def places(value, path=()):

@@ -1,18 +1,23 @@
 """Inputs arrive as they were written or say how they changed, and checks see all of a value."""
 
+import copy
 import os
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 
 from perfkit.worker.backends import Backend
 from perfkit.worker.checking import checks, store
 
 from helpers.cli import codes, measure, perfkit, said, write
+from helpers.properties import seeded
 
 NAN = float("nan")
 MASKED = np.ma.masked_less([1.0, -2.0, 3.0], 0)
@@ -54,6 +59,60 @@ def difference(result, expected):
 )
 def test_a_check_sees_all_of_a_value(result, expected, found):
     assert difference(result, expected) is None if found is None else found in difference(result, expected)
+
+
+@dataclass
+class Box:
+    parts: list
+
+
+FORMS = [
+    float,
+    int,
+    str,
+    lambda n: np.full(3, n),
+    lambda n: np.array([NAN, n], "float32"),
+    lambda n: pd.Series([0.5, n]),
+]
+CONTAINERS = [list, tuple, lambda parts: dict(enumerate(parts)), Box]
+# An output is described by the steps that build it, so that it can be built again with another number at one place.
+outputs = st.recursive(
+    st.tuples(st.sampled_from(FORMS), st.integers(1, 100)),
+    lambda inner: st.tuples(st.sampled_from(CONTAINERS), st.lists(inner, min_size=1, max_size=3)),
+    max_leaves=5,
+)
+
+
+def build(output, increments):
+    """Return the value that `output` describes, with the next of `increments` added to each of its numbers."""
+    form, content = output
+    if isinstance(content, list):
+        return form([build(part, increments) for part in content])
+    return form(content + next(increments))
+
+
+def count_numbers(output):
+    return sum(map(count_numbers, output[1])) if isinstance(output[1], list) else 1
+
+
+@seeded
+@given(outputs, st.data())
+def test_an_output_equals_its_copy_and_differs_once_any_one_number_has_changed(output, data):
+    count = count_numbers(output)
+    place = data.draw(st.integers(0, count - 1))
+    original = build(output, iter([0] * count))
+    changed = build(output, (int(index == place) for index in range(count)))
+    assert difference(copy.deepcopy(original), original) is None
+    assert difference(changed, original) and difference(original, changed)
+
+
+@seeded
+@given(st.integers(0, 999), st.integers(1, 500), st.sampled_from(["float32", "float64"]), st.integers(-12, 12))
+def test_rounding_passes_and_an_error_of_one_percent_fails_at_any_scale(seed, size, dtype, exponent):
+    terms = (np.random.default_rng(seed).uniform(1, 2, (size, 4)) * 10.0**exponent).astype(dtype)
+    total = terms.sum(axis=0)
+    assert difference(terms[::-1].cumsum(axis=0)[-1], total) is None
+    assert "off by" in difference(total * 1.01, total)
 
 
 def test_the_hash_of_a_labelled_input_is_still_that_of_its_values():
