@@ -125,7 +125,7 @@ class _Process:
         try:
             self._reply = answer(request)
         except _BenchmarkFailed as failure:
-            self._reply = protocol.Failure("failed", str(failure), None, self._loaded())
+            self._reply = protocol.Failure("failed", str(failure), None, self._loaded(), None, {})
         # The time passes only while the parent waits, which it stops doing at the benchmark's timeout.
         self._ready_at, self._machine.now = self._machine.now, start
 
