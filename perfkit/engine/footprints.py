@@ -45,10 +45,8 @@ def footprints_of(runs: Iterable[CaseRun], root: Path | None = None) -> dict[Arm
                 parts.append(_named_from(root, inputs, run, maker))
                 taken = (taken | set(inputs.files)) - set(inputs.written)
             # Cases with equal inputs share one file, which only the first of them writes.
-            unknown = {
-                Path(path) for path in taken - writers.keys() if Path(path).parent != run.folder.parent / "arrays"
-            }
-            if any(path.is_relative_to(run.folder.parent) for path in unknown):
+            scratch, arrays = f"{run.folder.parent}{os.sep}", str(run.folder.parent / "arrays")
+            if any(path.startswith(scratch) and os.path.dirname(path) != arrays for path in taken - writers.keys()):
                 parts.append(Footprint(doubts=["it reads a temporary file that unknown code wrote"]))
             found[arm] = functools.reduce(operator.or_, parts, named[arm])
     return found

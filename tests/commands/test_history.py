@@ -48,7 +48,7 @@ def test_revisions_in_turns_show_creep_and_a_step_and_pass_over_a_broken_one(fak
     assert alpha["ratios"] == pytest.approx([None if i == 2 else 1.01**i for i in range(10)])
     assert (alpha["steps"], "+9.4% came little by little" in said(alpha)) == ([], True)
     assert (found(beta), codes(beta)) == ([(commits[5], 1.3)], ["untestable"])
-    assert beta["steps"][0]["command"] == f"perfkit bisect {commits[4][:10]} {commits[5][:10]} -k beta"
+    assert beta["steps"][0]["command"] == f"perfkit bisect {commits[4][:10]} {commits[5][:10]} -k beta --soak 0s"
 
 
 def test_tags_are_thinned_and_a_case_starts_where_it_first_runs():
