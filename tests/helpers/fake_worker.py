@@ -19,9 +19,7 @@ from pathlib import Path
 import numpy
 
 from perfkit.processes.workers import Worker
-from perfkit.worker import protocol
-from perfkit.worker.draws import Outcome
-from perfkit.worker.footprint import Footprint
+from perfkit.protocol import messages
 
 # What each request takes beside the benchmark's own time, so that even a run of empty calls moves the clock.
 _REQUEST_SECONDS = 1e-4
@@ -125,7 +123,7 @@ class _Process:
         try:
             self._reply = answer(request)
         except _BenchmarkFailed as failure:
-            self._reply = protocol.Failure("failed", str(failure), None, self._loaded(), None, {})
+            self._reply = messages.Failure("failed", str(failure), None, self._loaded(), None, {})
         # The time passes only while the parent waits, which it stops doing at the benchmark's timeout.
         self._ready_at, self._machine.now = self._machine.now, start
 
@@ -156,7 +154,7 @@ class _Process:
         place = self._job.place
         helpers = [name for name in place.helpers if Path(place.here, name) in self._modules.files]
         own = [os.path.relpath(path, place.root) for path in self._modules.files if place.root]
-        return protocol.Loaded(own_modules=[name for name in own if name not in helpers], helpers=helpers)
+        return messages.Loaded(own_modules=[name for name in own if name not in helpers], helpers=helpers)
 
     def on_Open(self, job):
         self._job, self._modules = job, _Modules(job.place, self._machine)
@@ -166,29 +164,30 @@ class _Process:
         self._names = {"__builtins__": self._modules.builtins, "clock": self._modules.load("clock"), **spec.params}
         for snippet in spec.setup:
             self._execute(snippet)
-        return protocol.Manner()
+        return messages.Manner()
 
     def on_Check(self, request):
         output, seconds = self._call()
         outputs, case, spec = self._machine.outputs, self._job.folder, self._job.program.spec
-        expected = output if request.compare_with is None else outputs[case, request.compare_with]
+        reference = request.rules.reference if request.rules else None
+        expected = output if reference is None else outputs[case, reference]
         outputs[case, self._job.arm] = output
         differs = None if output == expected else f"result is {output!r}, not {expected!r}"
         work = {name: self._execute(snippet) for name, snippet in spec.work.items()}
-        return protocol.Checked(seconds, differs, description=protocol.Description(work=work))
+        return messages.Checked(seconds, differs, description=messages.Description(work=work))
 
     def on_Observe(self, request):
         cost = self._call()[1]
-        soak = protocol.Soak(request.soak, max(1, int(request.soak / cost))) if request.soak else None
+        soak = messages.Soak(request.soak, max(1, int(request.soak / cost))) if request.soak else None
         self._machine.spend(request.soak)
-        return protocol.Calls(cost, soak, can_fork=True), {}
+        return messages.Calls(cost, soak, can_fork=True), {}
 
     def on_Describe(self, _):
         python = f"{platform.python_implementation()} {platform.python_version()}"
         modules = self._modules.loaded | {"numpy": numpy}
         versions = {name: module.__version__ for name, module in modules.items() if hasattr(module, "__version__")}
-        software = protocol.Software(python, versions, [], {}, {}, [])
-        return protocol.Described(software, self._loaded(), {}, [], [])
+        software = messages.Software(python, versions, [], {}, {}, [])
+        return messages.Described(software, self._loaded(), {}, [], [])
 
     def on_FirstCall(self, _):
         self._call()
@@ -200,23 +199,23 @@ class _Process:
         seconds = self._call()[1]
         self._machine.spend(seconds * (self._sampling.loops - 1))
         self._samples.append(seconds)
-        return protocol.Sample(seconds)
+        return messages.Sample(seconds)
 
     def on_FinishSampling(self, _):
         warmups, values = self._samples[: self._sampling.warmups], self._samples[self._sampling.warmups :]
-        return protocol.Sampled(values, warmups, {}, {}, 0.0, None, True, {}, self._loaded())
+        return messages.Sampled(values, warmups, {}, {}, 0.0, None, True, {}, self._loaded())
 
     def on_TimeControls(self, _):
         return {"interpreter": self._machine.control_seconds}
 
     def on_Trace(self, _):
-        return Footprint(doubts=["a fake worker does not trace what ran"])
+        return messages.Footprint(doubts=["a fake worker does not trace what ran"])
 
     def on_TryDraw(self, _):
-        return Outcome()
+        return messages.Outcome()
 
     def on_Probe(self, _):
-        return protocol.Device()
+        return messages.Device()
 
     def on_TearDown(self, _):
         return None
