@@ -57,7 +57,7 @@ Output = Annotated[
 SuiteOption = Annotated[str | None, typer.Option("--suite", help=_SUITE)]
 Threads = Annotated[int | None, _as_option(flags_of(Settings)["threads"])]
 List = Annotated[bool, _selecting("--list", help="Print the selected rows, and measure nothing.")]
-Gate = Annotated[bool, _judging("--gate", help="Exit 1 if a row is slower, broken or removed.")]
+Gate = Annotated[bool, _judging("--gate", help="Exit 1 if a row got worse, and 2 if one could not be judged.")]
 GateOn = Annotated[
     str | None, _judging(metavar="WORDS", help="Gate on these instead, such as slower,memory or strict.")
 ]

@@ -15,7 +15,7 @@ from perfkit.cli.options import Format, parsed
 from perfkit.engine.progress import Observer
 from perfkit.engine.saving import Interrupted, Unsaved
 from perfkit.judge.comparison import Comparison, compare
-from perfkit.judge.gate import DEFAULT_GATE, apply_gate, parse_verdicts
+from perfkit.judge.gate import Gate, apply_gate
 from perfkit.report import data, terminal
 from perfkit.report.model import printable, say
 from perfkit.report.pages import Page, comparison_page, result_page
@@ -90,11 +90,11 @@ def print_listing(suite: Suite, settings: Settings, format: Format) -> None:
         print(printable(f"{case.name:{width}}  {candidates}  {case.benchmark.title or ''}".rstrip()))
 
 
-def read_gate(gate: bool, gate_on: str | None) -> frozenset[str] | None:
-    return parsed("--gate-on", gate_on, parse_verdicts) or (DEFAULT_GATE if gate else None)
+def read_gate(gate: bool, gate_on: str | None) -> Gate | None:
+    return parsed("--gate-on", gate_on, Gate.parse) or (Gate() if gate else None)
 
 
-def exit_by_gate(comparison: Comparison, failing: frozenset[str] | None) -> None:
+def exit_by_gate(comparison: Comparison, failing: Gate | None) -> None:
     if failing:
         outcome = apply_gate(comparison, failing)
         say(outcome.message)

@@ -118,7 +118,6 @@ def _note_changed_outputs(run: CaseRun, pool: Pool, base: Arm, others: Sequence[
             change = faults[0] if repeats(on_draws=True) else None
         if change:
             other = "the base side" if across else base.row.candidate
-            arm.row.outputs_differ = True
             arm.note("outputs-differ", f"the output changed: against {other}, {change}")
             if run.is_audited and not recorded:  # this was all that the audit could compare
                 arm.end(RowEnded(Status.WRONG, "wrong-values", f"in the first call, {change}"))

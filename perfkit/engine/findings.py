@@ -1,4 +1,4 @@
-"""What a row says about its trial and its plan: the facts that judging uses, and the notes that explain them."""
+"""What a row says about its trial and its plan: the findings, and the remarks on how it was timed."""
 
 import itertools
 
@@ -30,8 +30,7 @@ def record_findings(run: CaseRun) -> None:
     for arm in run.live:
         soak, spec = arm.seen.calls.soak, arm.entry.program.spec
         found = arm in only_first, arm.seen.lazy_result, soak and soak.work_outlives_call
-        arm.row.untimed_work = list(itertools.compress(_UNTIMED_WORK, found))
-        for code in arm.row.untimed_work:
+        for code in itertools.compress(_UNTIMED_WORK, found):
             arm.note(code, _UNTIMED_WORK[code].format(arm.seen.lazy_result))
         if isinstance(spec, Discovered) and spec.found.ignored:
             names = " or ".join(spec.found.ignored)
@@ -47,7 +46,6 @@ def record_findings(run: CaseRun) -> None:
     for writer, reader in itertools.permutations(run.live, 2):
         taken = (writer.seen.files_written & reader.seen.files_read) - reader.seen.files_written
         if taken and writer.side is not reader.side:
-            reader.row.shares_files = True
             reader.note(
                 "shared-files",
                 f"it read {min(taken)}, which the {writer.side.result.side} side wrote, so it may not have done "

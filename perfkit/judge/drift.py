@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from perfkit.judge.intervals import Interval
-from perfkit.results.model import FLOOR, METHOD, Block, Result, Row
+from perfkit.results.model import FLOOR, Block, Result, Row
 
 # A neighbour can cost real code this many times what it costs the controls, in log time.
 SENSITIVITY = 2.5
@@ -27,18 +27,14 @@ class Drift(NamedTuple):
 def drift_between(results: tuple[Result, Result], rows: tuple[Row, Row]) -> Drift | None:
     """None where there are no controls."""
     blocks = [result.blocks.get(row.case, []) for result, row in zip(results, rows, strict=True)]
-    # Files of method 1 have only each block's median, and like is compared with like.
-    fastest = all(block.control_floors for own in blocks for block in own if block.controls)
-    before, after = (_floors_for(row, own, fastest) for row, own in zip(rows, blocks, strict=True))
+    before, after = (_floors_for(row, own) for row, own in zip(rows, blocks, strict=True))
     if not (names := before.keys() & after.keys()):
         return None
     # Two runs can be slow alike to the controls and unlike to a row, so each is also set against the usual speed.
-    usual = [result.usual_controls if fastest else {} for result in results]
+    usual = [result.usual_controls for result in results]
     best = {name: min(before[name], after[name], *(own.get(name, math.inf) for own in usual)) for name in names}
     lags = [_lags(own, best) for own in (before, after)]
     moved = Interval(0.0, -_shared(lags[0]), _shared(lags[1]))
-    if max(result.method for result in results) < METHOD:
-        return Drift(moved, moved)
     # A row whose own processes differ has shown that it is that sensitive, so for it any one control counts.
     scatter = max(map(_scatter, rows))
     gain, loss = (
@@ -48,10 +44,10 @@ def drift_between(results: tuple[Result, Result], rows: tuple[Row, Row]) -> Drif
     return Drift(moved, Interval(0.0, -gain, loss))
 
 
-def control_floors(blocks: Sequence[Block], *, fastest: bool = True) -> dict[str, float]:
+def control_floors(blocks: Sequence[Block]) -> dict[str, float]:
     floors: dict[str, float] = {}
     for block in blocks:
-        for name, seconds in (block.control_floors if fastest else block.controls).items():
+        for name, seconds in block.control_floors.items():
             if seconds > 0:
                 floors[name] = min(seconds, floors.get(name, seconds))
     return floors
@@ -63,9 +59,9 @@ def lag_behind_usual(blocks: Sequence[Block], usual: Mapping[str, float]) -> flo
     return _shared(lags) if _harm(lags) > _USUAL_WITHIN else 0.0
 
 
-def _floors_for(row: Row, blocks: Sequence[Block], fastest: bool) -> dict[str, float]:
+def _floors_for(row: Row, blocks: Sequence[Block]) -> dict[str, float]:
     """The CPU's controls say nothing of a GPU, where the length of a clock cycle stands in."""
-    floors = control_floors(blocks, fastest=fastest) if row.timer != "device" or not row.on_gpu else {}
+    floors = control_floors(blocks) if row.timer != "device" or not row.on_gpu else {}
     clock = max((state.sm_clock or 0 for state in row.gpu_states), default=0)
     return floors | ({_GPU_CLOCK: 1 / clock} if clock else {})
 

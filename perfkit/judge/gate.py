@@ -1,35 +1,61 @@
-"""Turning a comparison into pass or fail."""
+"""Turning a comparison into an exit code. The default gate passes only the rows that it can account for."""
 
-from collections.abc import Callable
+import math
+from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
 
-from perfkit._errors import suggest
-from perfkit._quantities import plural
+from perfkit._errors import EXIT_FAILED, EXIT_UNABLE, suggest
+from perfkit._quantities import format_percent, listed, plural
 from perfkit.judge.comparison import ComparedRow, Comparison
+from perfkit.judge.findings import Kind, has_kind
+from perfkit.judge.policy import Policy
 from perfkit.judge.verdict import Verdict
 from perfkit.protocol.metrics import JUDGED
+from perfkit.results.model import Status
+
+Test = Callable[[ComparedRow], bool]
+
+_WAY_BACK = "--gate-on slower,broken,removed"
 
 
-def _got_worse(word: str) -> Callable[[ComparedRow], bool]:
-    """In a metric with that name, or with that word for a gate."""
+def _has_verdict(verdict: Verdict) -> Test:
+    return lambda row: row.verdict is verdict
+
+
+def _got_worse(word: str) -> Test:
+    """Return a test for the metric with that name, and for those with that word for a gate."""
     names = [name for name, rule in JUDGED.items() if word in (name, rule.gate)]
     return lambda row: any(name in row.metrics and row.metrics[name].verdict is Verdict.SLOWER for name in names)
 
 
-# What a gate can fail on besides the verdicts, and how its message says so.
-_FINDINGS: dict[str, tuple[Callable[[ComparedRow], bool], str]] = {
+# The words that a gate can fail on, each with its test and with what the message says of such rows.
+_WORDS: dict[str, tuple[Test, str]] = {
+    **{verdict.value: (_has_verdict(verdict), verdict.value) for verdict in Verdict},
     "failing": (lambda row: row.fails, "failing"),
     "outputs-differ": (lambda row: row.outputs_differ, "with a changed output"),
+    "different-work": (lambda row: has_kind(row.judgement.objections, Kind.DIFFERENT_WORK), "with different work"),
     **{
-        name: (_got_worse(name), f"with {'a ' * rule.worse.startswith('slower')}{rule.worse}")
+        name: (_got_worse(name), f"with {'a ' * (not rule.worse.startswith('more'))}{rule.worse}")
         for name, rule in JUDGED.items()
     },
 }
-_STRICT = {"failing", "outputs-differ", *(rule.gate for rule in JUDGED.values() if rule.is_strict)}
-DEFAULT_GATE: frozenset[Any] = frozenset({Verdict.SLOWER, Verdict.BROKEN, Verdict.REMOVED})
-_UNJUDGED = (Verdict.INCONCLUSIVE, Verdict.INCOMPARABLE)
-_DECIDED = (Verdict.SLOWER, Verdict.FASTER, Verdict.SAME, Verdict.BROKEN, Verdict.UNAFFECTED)
+_DEFAULT_WORDS = frozenset({"broken", "slower", "removed", "different-work", "memory", "tracked"})
+_STRICT_WORDS = _DEFAULT_WORDS | {"failing", *(rule.gate for rule in JUDGED.values())}
+
+
+@dataclass(frozen=True)
+class Gate:
+    words: Collection[str] = _DEFAULT_WORDS
+    accounts_for_every_row: bool = True
+
+    @classmethod
+    def parse(cls, text: str) -> "Gate":
+        """Read the value of --gate-on. A gate on a list of words looks at nothing else."""
+        words, known = {word.strip().lower() for word in text.split(",")}, [*_WORDS, "strict"]
+        for word in sorted(words.difference(known)):
+            raise ValueError(f"`{word}` is not a verdict or another word for a gate; {suggest(word, known)}")
+        return cls(words | _STRICT_WORDS) if "strict" in words else cls(words, accounts_for_every_row=False)
 
 
 @dataclass(frozen=True)
@@ -38,25 +64,63 @@ class GateOutcome:
     message: str
 
 
-def parse_verdicts(text: str) -> frozenset[Any]:
-    words, known = {word.strip().lower() for word in text.split(",")}, [*Verdict, *_FINDINGS, "strict"]
-    for word in sorted(words.difference(known)):
-        raise ValueError(f"`{word}` is not a verdict or another word for a gate; {suggest(word, known)}")
-    return frozenset(words | DEFAULT_GATE | _STRICT if "strict" in words else words)
+def apply_gate(comparison: Comparison, gate: Gate) -> GateOutcome:
+    rows = comparison.rows
+    gaps = {row.row.name: gap for row in rows if (gap := _gap_in(row, comparison.policy))}
+    failing = [row for row in rows if any(test(row) for word, (test, _) in _WORDS.items() if word in gate.words)]
+    if failing:
+        counts = {
+            word: count for word, (test, _) in _WORDS.items() if word in gate.words and (count := sum(map(test, rows)))
+        }
+        found = ", ".join(f"{count} {_WORDS[word][1]}" for word, count in counts.items())
+        names = listed([row.row.name for row in failing], 3)
+        return GateOutcome(
+            EXIT_FAILED, f"gate failed: {found} ({names})\nif the change is meant, {_remedy(comparison, gate, counts)}"
+        )
+    if gaps and gate.accounts_for_every_row:
+        lines = [f"  {name} {gap}" for name, gap in gaps.items()][:5] + ["  ..."] * (len(gaps) > 5)
+        advice = f"the report says what each row needs; if this is meant, `{_WAY_BACK}` lets such rows pass"
+        return GateOutcome(
+            EXIT_UNABLE, "\n".join([f"the gate cannot vouch for {plural(len(gaps), 'row')}:", *lines, advice])
+        )
+    accounts = Counter("not judged" if row.row.name in gaps else _account_of(row) for row in rows)
+    summary = ", ".join(f"{count} {account}" for account, count in accounts.items())
+    if not accounts.keys() & {"judged", "unaffected", "added", "fixed"}:
+        return GateOutcome(EXIT_UNABLE, f"the gate has no verdict to go by: {summary}")
+    return GateOutcome(0, f"gate passed: {summary}")
 
 
-def apply_gate(comparison: Comparison, failing: frozenset[str]) -> GateOutcome:
-    counts, rows = comparison.counts, comparison.rows
-    not_judged = sum(row.verdict in _UNJUDGED or (row.fails and row.verdict is Verdict.SKIPPED) for row in rows)
-    unjudged = f"{plural(not_judged, 'row')} could not be judged"
-    found = [f"{count} {verdict}" for verdict, count in counts.items() if verdict in failing]
-    found += [
-        f"{count} {words}"
-        for name, (holds, words) in _FINDINGS.items()
-        if name in failing and (count := sum(map(holds, rows)))
-    ]
-    if found:
-        return GateOutcome(1, f"gate failed: {', '.join(found)}; {unjudged}")
-    if not any(verdict in counts for verdict in _DECIDED):
-        return GateOutcome(2, f"the gate has no verdict to go by: {unjudged}")
-    return GateOutcome(0, f"gate passed; {unjudged}")
+def _remedy(comparison: Comparison, gate: Gate, failed: Collection[str]) -> str:
+    if not comparison.paired:
+        return "make the new run the base, as `perfkit baseline update` does"
+    others = ",".join(word for word in ("slower", "broken", "removed") if word in gate.words and word not in failed)
+    return (
+        f"let it pass once {f'with `--gate-on {others}`' if others else 'without the gate'}; it is then the next base"
+    )
+
+
+def _gap_in(row: ComparedRow, policy: Policy) -> str | None:
+    """Return why a slowdown in this row could go unnoticed, or None if the row is accounted for."""
+    judgement = row.judgement
+    if row.verdict is Verdict.UNAFFECTED:
+        return None
+    if any(side and side.unmeasured for side in (row.base, row.new)):
+        return "was not measured"
+    if row.fails and not (row.base and row.base.status in (Status.FAILED, Status.WRONG)):
+        return "fails, so it was not measured"
+    if has_kind(judgement.objections, Kind.UNSEEN_WORK):
+        return f"has work that was not timed ({', '.join(dict.fromkeys(note.code for note in judgement.objections))})"
+    if row.verdict is Verdict.INCOMPARABLE:
+        return "cannot be compared with the base"
+    if row.verdict is Verdict.INCONCLUSIVE and judgement.may_hide_a_slowdown(policy.threshold_for(row.row)):
+        reach = judgement.largest_slowdown
+        return (
+            f"may be up to {format_percent(round(reach, 2))} slower" if math.isfinite(reach) else "has no verdict yet"
+        )
+    return None
+
+
+def _account_of(row: ComparedRow) -> str:
+    if row.verdict is Verdict.SKIPPED:
+        return "already failing on the base" if row.fails else "skipped by their own wish"
+    return row.verdict.value if row.verdict in (Verdict.UNAFFECTED, Verdict.ADDED, Verdict.FIXED) else "judged"

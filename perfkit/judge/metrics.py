@@ -2,52 +2,32 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from statistics import fmean
 
 from perfkit._quantities import format_metric, plural
 from perfkit.judge.intervals import Interval, difference, plain_mean
 from perfkit.judge.policy import Policy
-from perfkit.judge.verdict import Judgement, Verdict, classify
-from perfkit.protocol.metrics import METRICS, Metric, Rule
-from perfkit.results.model import METHOD, Note, Reading, Row
+from perfkit.judge.verdict import MetricChange, Verdict, classify
+from perfkit.protocol.metrics import METRICS, Metric
+from perfkit.results.model import Note, Reading, Row
 
 # A figure of zero has no logarithm.
 _TINY = 1e-9
 
 
-@dataclass(slots=True)
-class MetricChange:
-    unit: str
-    base: float
-    new: float
-    ratio: float | None = None
-    ratio_low: float | None = None
-    ratio_high: float | None = None
-    verdict: Verdict | None = None  # a tracked value has none
-
-    @property
-    def interval(self) -> Interval | None:
-        return Judgement(None, self.ratio, self.ratio_low, self.ratio_high).interval
-
-
-def judge_metrics(
-    base: Row, new: Row, policy: Policy, *, paired: bool, methods: tuple[int, int] = (METHOD, METHOD)
-) -> dict[str, MetricChange]:
+def judge_metrics(base: Row, new: Row, policy: Policy, *, paired: bool) -> dict[str, MetricChange]:
     changes = {}
     for name, metric in METRICS.items():
-        rule = metric.rule
-        if not (rule or name == new.main_metric) or not (old := base.metric(name)) or not (now := new.metric(name)):
+        if not (rule := metric.rule) or not (old := base.metric(name)) or not (now := new.metric(name)):
             continue
-        changes[name] = change = MetricChange(now.unit, old.value, now.value)
-        if not rule:
-            change.ratio = now.value / old.value if old.value else None
+        changes[name] = change = MetricChange(now.unit, old.value, now.value, verdict=Verdict.INCONCLUSIVE)
+        threshold = max(policy.threshold_for(new), rule.threshold if new.is_timed or rule.is_any_number else 0)
+        if rule.is_any_number and min(old.value, now.value) <= 0:
+            change.verdict = _by_difference(old, now, threshold)
             continue
-        change.ratio, change.verdict = max(now.value, _TINY) / max(old.value, _TINY), Verdict.INCONCLUSIVE
-        threshold = max(policy.threshold_for(new), rule.threshold if new.is_timed else 0)
+        change.ratio = max(now.value, _TINY) / max(old.value, _TINY)
         if name in new.metrics:
-            means_the_same = methods[0] == methods[1] or min(methods) >= metric.since_method
-            interval = _from_errors(old, now, rule) if means_the_same else None
+            interval = _from_errors(old, now)
         else:
             enough = has_enough_calls(base, metric) and has_enough_calls(new, metric)
             interval = _from_processes(base, new, name, policy, paired=paired) if enough else None
@@ -56,6 +36,15 @@ def judge_metrics(
             change.ratio, change.ratio_low, change.ratio_high = interval.to_dict().values()
             change.verdict = classify(interval, max(threshold, rule.least / max(min(old.value, now.value), _TINY)))
     return changes
+
+
+def _by_difference(base: Reading, new: Reading, threshold: float) -> Verdict:
+    """Judge values that have no ratio, since one of them is zero or negative."""
+    change, error = new.value - base.value, (base.error or 0) + (new.error or 0)
+    limit = threshold * max(abs(base.value), abs(new.value))
+    if abs(change) > max(limit, error):
+        return Verdict.SLOWER if change > 0 else Verdict.FASTER
+    return Verdict.SAME if abs(change) + error <= limit else Verdict.INCONCLUSIVE
 
 
 def has_enough_calls(row: Row, metric: Metric) -> bool:
@@ -81,15 +70,15 @@ def too_few_calls(row: Row) -> Iterator[Note]:
             )
 
 
-def _from_errors(base: Reading, new: Reading, rule: Rule) -> Interval | None:
-    errors = [rule.assumed_error if reading.error is None else reading.error for reading in (base, new)]
-    if errors[0] is None or errors[1] is None:
+def _from_errors(base: Reading, new: Reading) -> Interval | None:
+    if base.error is None or new.error is None:
         return None
 
     def logs(value: float, error: float) -> Interval:
-        return Interval(*(math.log(max(1, value + sign * error)) for sign in (0, -1, 1)))
+        least = 1 if base.unit == "bytes" else _TINY * value
+        return Interval(*(math.log(max(least, value + sign * error)) for sign in (0, -1, 1)))
 
-    old, now = logs(base.value, errors[0]), logs(new.value, errors[1])
+    old, now = logs(base.value, base.error), logs(new.value, new.error)
     return Interval(now.centre - old.centre, now.low - old.high, now.high - old.low)
 
 

@@ -1,4 +1,4 @@
-"""The verdict on two arms that took turns. The engine and the reports both ask here, so they agree."""
+"""The verdict on the times of two arms that took turns. The engine and the reports both ask here, so they agree."""
 
 import math
 from collections.abc import Callable
@@ -6,10 +6,10 @@ from statistics import fmean
 
 from perfkit._quantities import format_change, format_percent, plural
 from perfkit.judge.blocks import log_ratios, total_log_ratio, typical_log_ratio
-from perfkit.judge.intervals import Estimate, plain_mean, trimmed_mean, trimmed_mean_of_groups
+from perfkit.judge.intervals import Estimate, plain_mean, trimmed_mean_of_groups
 from perfkit.judge.policy import Policy
 from perfkit.judge.verdict import CHANGED, Judgement, Verdict, classify
-from perfkit.results.model import METHOD, Note, Row
+from perfkit.results.model import Note, Row
 
 # In standard errors. One stalled block, however long the stall, gives about one.
 _TOTALS_EVIDENCE = 1.5
@@ -28,21 +28,12 @@ def judge_paired(base: Row, new: Row, policy: Policy) -> Judgement:
     if len(groups) < 2:
         centres = totals if on_totals else _by_set_up(groups, typical_log_ratio)
         return Judgement(Verdict.INCONCLUSIVE, math.exp(centres[0]) if groups else None, notes=[_too_little(groups)])
-    estimate = plain_mean(totals) if on_totals else _typical_change(groups, policy)
+    estimate = plain_mean(totals) if on_totals else _typical_change(groups)
     judgement = _decide(estimate, len(groups), threshold, policy)
     if not on_totals:
         judgement = _weigh_totals(judgement, plain_mean(totals), groups, threshold, policy)
-        if judgement.verdict is Verdict.SAME and policy.method >= METHOD:
+        if judgement.verdict is Verdict.SAME:
             _weigh_processes(judgement, groups, threshold)
-    return withhold_if_work_is_untimed(judgement, base, new)
-
-
-def withhold_if_work_is_untimed(judgement: Judgement, base: Row, new: Row) -> Judgement:
-    """Where only one side leaves work outside the timed span, its time is no evidence that all is well."""
-    shares_files = base.shares_files or new.shares_files
-    judgement.misleads |= bool(base.untimed_work or new.untimed_work or shares_files)
-    if (base.untimed_work != new.untimed_work or shares_files) and judgement.verdict in (Verdict.FASTER, Verdict.SAME):
-        judgement.withhold()
     return judgement
 
 
@@ -60,9 +51,7 @@ def _by_set_up(groups: list[list[Pair]], statistic: Callable[[list[float], list[
     return [sum(statistic(*pair) for pair in group) / len(group) for group in groups]
 
 
-def _typical_change(groups: list[list[Pair]], policy: Policy) -> Estimate:
-    if policy.method == 1:
-        return trimmed_mean(_by_set_up(groups, typical_log_ratio))
+def _typical_change(groups: list[list[Pair]]) -> Estimate:
     logs = [[value for pair in group for value in log_ratios(*pair)] for group in groups]
     return trimmed_mean_of_groups([value for group in logs for value in group], list(map(len, logs)))
 
@@ -87,10 +76,8 @@ def _decide(estimate: Estimate, count: int, threshold: float, policy: Policy) ->
             return judgement
     if classify(narrow := estimate.interval(policy.alpha_for_same(count)), threshold) is Verdict.SAME:
         return Judgement.of(narrow, Verdict.SAME)
-    if policy.method >= METHOD:  # the interval for a change can be the narrower one, and is no test of `same`
-        judgement = (
-            judgement if judgement.verdict is Verdict.INCONCLUSIVE else Judgement.of(narrow, Verdict.INCONCLUSIVE)
-        )
+    if judgement.verdict is Verdict.SAME:  # the interval for a change can be the narrower one, and is no test of `same`
+        judgement = Judgement.of(narrow, Verdict.INCONCLUSIVE)
     size, limit = narrow.size, math.log1p(threshold)
     judgement.final = count >= _ENOUGH_TO_TELL and narrow.margin < size < limit < size + narrow.margin * _TOO_CLOSE
     if judgement.final:

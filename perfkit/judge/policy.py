@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from perfkit.judge import earlier
-from perfkit.results.model import METHOD, Result, Row, Status
+from perfkit.results.model import Result, Row, Status
 from perfkit.settings import Settings
 
 # Smaller changes often come from the layout of code and data alone.
@@ -41,7 +40,6 @@ class Policy:
     comparisons: int = 1  # how many share the error rate
     blocks: int | None = None  # a fixed number, which means a single test at the end
     budgeted: bool = False
-    method: int = METHOD  # a stored result keeps the rule that ended its run
     has_ended: bool = False  # no further test will follow
 
     @classmethod
@@ -51,7 +49,7 @@ class Policy:
     @classmethod
     def for_result(cls, result: Result, threshold: float | None, comparisons: int) -> Self:
         comparisons = max(1, result.comparisons, comparisons)
-        return cls(threshold, comparisons, result.settings.blocks, method=result.method, has_ended=True)
+        return cls(threshold, comparisons, result.settings.blocks, has_ended=True)
 
     def threshold_for(self, row: Row) -> float:
         return next(value for value in (self.threshold, row.threshold, DEFAULT_THRESHOLD) if value is not None)
@@ -61,9 +59,7 @@ class Policy:
 
         A last test also gets the shares of the checkpoints that never came.
         """
-        if self.method < METHOD:
-            alphas = earlier.alphas_at(blocks, self.method, is_single_test=bool(self.blocks))
-        elif self.blocks:
+        if self.blocks:
             alphas = [ALPHA_OF_ONE_TEST]
         else:
             unused = sum(share for count, share in CHECKPOINTS.items() if count >= min(blocks, _MAX_BLOCKS))
@@ -72,13 +68,11 @@ class Policy:
         return [alpha / self.comparisons for alpha in alphas]
 
     def alpha_for_same(self, blocks: int) -> float:
-        if self.method < METHOD:
-            return earlier.ALPHA if self.blocks else _ALPHA_FOR_SAME
         return _LATE_ALPHA_FOR_SAME if blocks > _LATE_BLOCKS and not self.blocks else _ALPHA_FOR_SAME
 
     @property
     def alpha_for_metrics(self) -> float:
-        return (earlier.ALPHA_OF_A_METRIC if self.method < METHOD else _ALPHA_OF_A_METRIC) / self.comparisons
+        return _ALPHA_OF_A_METRIC / self.comparisons
 
     def next_checkpoint(self, blocks: int) -> int:
         return min((count for count in CHECKPOINTS if count > blocks), default=blocks + 1)

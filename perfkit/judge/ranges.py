@@ -9,7 +9,7 @@ from perfkit.results.summary import Summary, overlap
 
 # With fewer samples, the tails of identical code often lie apart by chance.
 _MIN_SAMPLES = 5
-# The change that a summary must show. A shared machine can run a whole process at little over half its speed.
+# The change that one process a side must show. A shared machine can run a whole process at little over half its speed.
 _MARGIN = 0.85
 # The room between two ranges, since those of a few samples can just miss each other by chance.
 _GAP = 0.25
@@ -35,10 +35,8 @@ def judge_by_ranges(base_row: Row, new_row: Row, threshold: float) -> Judgement:
     judgement = Judgement(Verdict.INCONCLUSIVE, ratio)
     fewest = min(base.samples or _MIN_SAMPLES, new.samples or _MIN_SAMPLES)
     fast, slow = (base_row, new_row) if ratio > 1 else (new_row, base_row)
-    size, has_samples = max(ratio, 1 / ratio) - 1, fewest >= _MIN_SAMPLES and overlap(base, new) is not None
+    size = max(ratio, 1 / ratio) - 1
     evidence = next(_evidence(fast, slow), None) if size > _MARGIN else None
-    if has_samples and not overlap(base, new):
-        evidence = "p5–p95 ranges that are apart"
     needed = f"only a change of over {format_percent(_MARGIN)} that stands clear of the spread"
     if evidence and size > threshold:
         judgement.verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
@@ -66,6 +64,8 @@ def _evidence(fast_row: Row, slow_row: Row) -> Iterator[str]:
     if 1 in (fast.samples, slow.samples):
         return
     fewest = min(fast.samples or 0, slow.samples or 0)
+    if fewest >= _MIN_SAMPLES and overlap(fast, slow) is False:
+        yield "p5–p95 ranges that are apart"
     apart = f"that are over {format_percent(_GAP)} apart"
     if _clear(fast_row.figure("ci_high"), slow_row.figure("ci_low")):
         yield f"99% intervals {apart}"

@@ -19,7 +19,7 @@ SAME_CODE = Note(
 class SameCode:
     def __init__(self, base: Result, new: Result, matches: Iterable[tuple[Row | None, Row | None]]) -> None:
         pairs = [(old, now) for old, now in matches if old and now and _is_same(old, now)]
-        if pairs and (differences(base, new) or base.method != new.method):
+        if pairs and differences(base, new):
             pairs = []
         self._moves = {now.key: (now.device, math.log(_floor(now) / _floor(old))) for old, now in pairs}
 

@@ -19,6 +19,7 @@ from perfkit.results.summary import percentile
 _MARGIN_GAPS = 3
 # Rows that have no floor get an ordinary 99% interval.
 _TOTALS_ALPHA = 0.01
+_OTHER_METHOD = Note("method-differs", "one of the runs timed this row in another way; record both with this version")
 
 
 def _widened(centre: float, margin: float, drift: Interval) -> Interval:
@@ -59,6 +60,25 @@ def _grouped(row: Row, times: list[float], key: Callable[[Process], object] = _s
 
 def judge_separate(base: Row, new: Row, machine: Drift | None, threshold: float) -> Judgement:
     rows, drift = (base, new), machine.allowed if machine else NO_CHANGE
+    if base.overstated != new.overstated:
+        drift = Interval(0.0, drift.low - math.log1p(base.overstated), drift.high + math.log1p(new.overstated))
+    judgement = _judge_figures(base, new, machine, drift, threshold)
+    if not all(row.plan.is_recorded for row in rows) and _way_of_timing(base) != _way_of_timing(new):
+        judgement.notes.clear()
+        judgement.withhold(_OTHER_METHOD)
+    elif base.overstated != new.overstated and judgement.verdict is Verdict.INCONCLUSIVE:
+        judgement.notes = [_OTHER_METHOD]
+    return judgement
+
+
+def _way_of_timing(row: Row) -> object:
+    """Return the decisions that change what a figure means. Without a recorded plan, nobody knows why they differ."""
+    plan = row.plan
+    return bool(plan.totals), plan.all_cpus, plan.calls_once, row.on_gpu, bool(row.runtime.get("waits_for_result"))
+
+
+def _judge_figures(base: Row, new: Row, machine: Drift | None, drift: Interval, threshold: float) -> Judgement:
+    rows = base, new
     medians, totals = ([[average(p.values) for p in row.processes] for row in rows] for average in (median, fmean))
     old, now = (median(value for process in row.processes for value in process.values) for row in rows)
     # Code that waits, or has rare costs, is fastest in the samples that miss them.

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from perfkit.judge.findings import notes_to_dicts
 from perfkit.judge.intervals import Interval
+from perfkit.protocol.metrics import JUDGED
 from perfkit.results.model import Note
 
 
@@ -26,6 +28,23 @@ class Verdict(StrEnum):
 
 
 CHANGED = (Verdict.SLOWER, Verdict.FASTER)
+# No gate passes a row that may be slower by this share, or by twice the threshold if that is more.
+_INTOLERABLE = 0.25
+
+
+@dataclass(slots=True)
+class MetricChange:
+    unit: str
+    base: float
+    new: float
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    verdict: Verdict | None = None  # a tracked value has none
+
+    @property
+    def interval(self) -> Interval | None:
+        return Judgement(None, self.ratio, self.ratio_low, self.ratio_high).interval
 
 
 @dataclass(slots=True)
@@ -40,6 +59,10 @@ class Judgement:
     misleads: bool = False  # the ratio is precise, but may not be that of the work
     floor_ratio: float | None = None  # of rows that were recorded apart, and judged on their fastest samples
     total_ratio: float | None = None  # of such rows that have no floor
+    metrics: dict[str, MetricChange] = field(default_factory=dict)
+    decided_by: str | None = None  # the metric that gave the verdict, if the time did not
+    by_figures: Verdict | None = None  # the verdict before the findings had their say
+    objections: list[Note] = field(default_factory=list)  # the findings that count against the new arm
 
     @property
     def estimate(self) -> float | None:
@@ -52,6 +75,17 @@ class Judgement:
             return None
         ends = (self.ratio_low, self.ratio_high) if self.ratio_low and self.ratio_high else ()
         return Interval(*map(math.log, (self.estimate, *ends)))
+
+    @property
+    def largest_slowdown(self) -> float:
+        """The largest slowdown, as a share, that the deciding interval allows."""
+        high = self.metrics[self.decided_by].ratio_high if self.decided_by else self.ratio_high
+        return high - 1 if high else math.inf
+
+    def may_hide_a_slowdown(self, threshold: float) -> bool:
+        """Return whether an inconclusive row could be slower by so much that a gate must not pass it."""
+        threshold = max(threshold, JUDGED[self.decided_by].threshold) if self.decided_by else threshold
+        return self.largest_slowdown >= max(_INTOLERABLE, 2 * threshold)
 
     @classmethod
     def of(cls, interval: Interval, verdict: Verdict | None) -> Self:
@@ -74,10 +108,6 @@ class Judgement:
             "verdict": self.verdict and self.verdict.value,
             "notes": notes_to_dicts(self.notes),
         }
-
-
-def notes_to_dicts(notes: list[Note]) -> list[dict[str, str]]:
-    return [{"code": note.code, "message": note.message} for note in notes]
 
 
 def classify(interval: Interval, threshold: float) -> Verdict:

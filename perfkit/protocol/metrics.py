@@ -26,8 +26,7 @@ class Rule(NamedTuple):
     threshold_apart: float = 1.5
     # Beside the same verdict on the time, a change of up to this many times as many seconds is no news.
     echo: float = 0.0
-    is_strict: bool = False  # --gate-on strict covers it
-    assumed_error: float | None = None  # of a figure that was stored without one
+    is_any_number: bool = False  # it may be zero or negative
 
 
 class Metric(NamedTuple):
@@ -38,7 +37,6 @@ class Metric(NamedTuple):
 
     single_calls: int = 0  # how many each process must time one by one. Only a suite that lists its column pays that.
     is_peak: bool = False  # the row keeps only the largest figure of its processes, and a baseline keeps none
-    since_method: int = 1  # figures of an earlier method meant something else
 
     # Its title in each table that has it: "main", "details" and "gpu" of a result, and "sides" of a comparison.
     titles: dict[str, str] = {}  # noqa: RUF012
@@ -52,7 +50,7 @@ class Metric(NamedTuple):
 
 def _memory_rule(kind: str) -> Rule:
     # The least change is more than the allocators' own caches vary by.
-    return Rule(f"more {kind}", f"less {kind}", "memory", least=32 << 10, is_strict=True, assumed_error=1 << 20)
+    return Rule(f"more {kind}", f"less {kind}", "memory", least=32 << 10)
 
 
 def _memory_note(kind: str) -> NoteMaker:
@@ -81,7 +79,7 @@ METRICS = {
         key="cold",
         label="first call",
         # A first call pays the time per call too, and up to a few times that while the caches are cold.
-        rule=Rule("slower first call", "faster first call", "cold", least=1e-3, threshold=0.25, echo=5, is_strict=True),
+        rule=Rule("slower first call", "faster first call", "cold", least=1e-3, threshold=0.25, echo=5),
         titles={"details": "cold", "sides": "first call"},
         multiple_title="cold/warm",
     ),
@@ -90,7 +88,6 @@ METRICS = {
         "bytes",
         key="peak_memory",
         rule=_memory_rule("memory"),
-        since_method=2,
         titles={"main": "peak memory", "details": "call memory", "sides": "memory"},
         column="memory",
         note=_memory_note("memory"),
@@ -100,7 +97,6 @@ METRICS = {
         key="device_memory",
         label="device memory",
         rule=_memory_rule("GPU memory"),
-        since_method=2,
         titles={"main": "peak memory", "gpu": "GPU memory", "sides": "memory"},
         column="memory",
         on_gpu=True,
@@ -143,7 +139,9 @@ METRICS = {
     # How long the trial watched the calls without a pause.
     "watched": Metric("seconds", key="watched"),
     # A benchmark's own figure, such as that of asv's `track_`, which brings its own unit.
-    "tracked": Metric("", key="tracked"),
+    "tracked": Metric(
+        "", key="tracked", rule=Rule("higher value", "lower value", "tracked", least=0, is_any_number=True)
+    ),
 }
 
 _rules = {name: metric.rule for name, metric in METRICS.items() if metric.rule}

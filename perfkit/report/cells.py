@@ -14,6 +14,7 @@ from perfkit._quantities import (
     plural,
     scale_for,
 )
+from perfkit.judge.findings import Kind, kind_of
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.protocol.metrics import METRICS
 from perfkit.report.model import Cell, Tone
@@ -25,6 +26,7 @@ UNTIMED_LEGEND = "a row that measures memory, or tracks a value of its own, show
 OTHER_SPREADS_LEGEND = "without samples there is no p5–p95: IQR is the quartiles, sd the standard deviation"
 # An interval that reaches this many times its estimate says nothing.
 UNBOUNDED = 1000
+CHANGED_OUTPUT = "changed output"
 
 _TONES: dict[Verdict, Tone] = {
     Verdict.BROKEN: "bad",
@@ -119,6 +121,18 @@ def change_interval(judgement: Judgement) -> str:
 
 def verdict_cell(verdict: Verdict | None) -> Cell:
     return Cell(verdict.value, _TONES.get(verdict, "plain")) if verdict else Cell()
+
+
+def judgement_cell(judgement: Judgement, verdict: Cell | None = None) -> Cell:
+    """Return the verdict as a table says it. Where the arms did different work, the cell says so."""
+    cell = verdict or verdict_cell(judgement.verdict)
+    codes = [note.code for note in judgement.objections if kind_of(note) is Kind.DIFFERENT_WORK]
+    if not codes:
+        return cell
+    words = CHANGED_OUTPUT if "outputs-differ" in codes else "different work"
+    if judgement.verdict is Verdict.INCOMPARABLE:
+        return Cell(words, "bad")
+    return Cell(f"{cell.text}, {words}", "bad")
 
 
 def overlap_cell(overlap: bool | None) -> Cell:

@@ -13,21 +13,17 @@ from perfkit.results.model import Status
 
 _WORST = (Verdict.BROKEN, Verdict.SLOWER, Verdict.REMOVED)
 _UNREMARKABLE = (Verdict.SAME, Verdict.INCONCLUSIVE, Verdict.UNAFFECTED, Verdict.SKIPPED)
-_CHANGED_OUTPUT, _FAILS_ON_BOTH = "changed output", "not judged"
+_FAILS = "not judged"
 
 
 def outcome_cell(row: ComparedRow) -> Cell:
-    """The verdict as a table says it. A gain with a changed output is no plain win."""
+    """The verdict as a table says it."""
     cell = cells.verdict_cell(row.verdict)
     if row.verdict is Verdict.SKIPPED and row.fails:
-        return Cell(_FAILS_ON_BOTH, "bad")
-    if row.verdict is Verdict.SKIPPED and row.row.main_metric in row.metrics:
-        return Cell(row.row.main_metric)
-    if not row.row.is_timed and row.verdict in CHANGED:
-        cell = Cell(_words(row.row.main_metric, row.verdict), cell.tone)
-    if row.outputs_differ:
-        return Cell(f"{cell.text}, {_CHANGED_OUTPUT}", "bad" if cell.tone == "bad" else "doubt")
-    return cell
+        return Cell(_FAILS, "bad")
+    if row.judgement.decided_by and row.verdict in CHANGED:
+        cell = Cell(_words(row.judgement.decided_by, row.verdict), cell.tone)
+    return cells.judgement_cell(row.judgement, cell)
 
 
 def metrics_cell(row: ComparedRow) -> Cell:
@@ -62,12 +58,15 @@ def _counts(comparison: Comparison) -> str:
     """Changed outputs, then the verdicts with the worst first, then the other metrics that changed."""
     outputs, verdicts, metrics = Counter[str](), Counter[str](), Counter[str]()
     for row in sorted(comparison.worst_first(), key=lambda row: row.verdict not in _WORST and not row.fails):
-        word = outcome_cell(row).text.removesuffix(f", {_CHANGED_OUTPUT}")
-        if word == _FAILS_ON_BOTH:
+        word, _, difference = outcome_cell(row).text.partition(", ")
+        if row.verdict is Verdict.INCOMPARABLE and row.judgement.objections:
+            outputs[f"with {word}"] += 1
+        elif difference:
+            word += f" with {difference}"
+        if word == _FAILS:
             both = row.base is not None and row.base.status is not Status.SKIPPED
             word += " (failing on both sides)" if both else " (skipped before, failing now)"
-        verdicts[word] += 1
-        outputs.update([f"with {_CHANGED_OUTPUT}"] * row.outputs_differ)
+        verdicts.update([word] * (f"with {word}" not in outputs))
         metrics.update(f"with {words}" for words in _changed_metrics(row).values())
     parts = (", ".join(f"{count} {word}" for word, count in counts.items()) for counts in (outputs, verdicts, metrics))
     return "; ".join(filter(None, parts))

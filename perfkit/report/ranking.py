@@ -1,14 +1,14 @@
 """`show`: one result's rows, each judged against its case's reference."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from perfkit.judge.comparison import side_to_dict
 from perfkit.judge.doubts import clock_doubts, counter_doubts, doubts_about
-from perfkit.judge.metrics import MetricChange, judge_metrics
-from perfkit.judge.paired import judge_paired
+from perfkit.judge.findings import Kind, excuse_old_flaws, has_kind, notes_to_dicts
+from perfkit.judge.pair import judge_pair
 from perfkit.judge.policy import Policy, reference_of
-from perfkit.judge.verdict import Judgement, Verdict, notes_to_dicts
+from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.protocol.metrics import METRICS
 from perfkit.results.model import Note, Result, Row, Status
 from perfkit.results.summary import Summary, overlap
@@ -24,7 +24,6 @@ class RankedRow:
     threshold: float
     judgement: Judgement
     placement: Placement
-    metrics: dict[str, MetricChange] = field(default_factory=dict)  # against the reference
     thread_speedup: float | None = None  # over the same case with the fewest threads
     thread_efficiency: float | None = None  # that speed-up as a share of the threads added
 
@@ -55,7 +54,7 @@ class RankedRow:
             "cache": row.cache,
             "runtime": row.runtime,
             "metrics": {name: asdict(metric) for name in METRICS if (metric := row.metric(name))},
-            "metrics_against_reference": {name: asdict(change) for name, change in self.metrics.items()},
+            "metrics_against_reference": {name: asdict(change) for name, change in self.judgement.metrics.items()},
             "reference": self.reference,
             **self.judgement.to_dict(),
         }
@@ -85,7 +84,11 @@ class Ranking:
         if not (text.startswith(kernelbench.PREFIX) and "\n" in text):
             return None
         # Only a row that works, and whose reference works, has a verdict.
-        right = [ranked for ranked in self.rows if ranked.judgement.verdict and not ranked.row.outputs_differ]
+        right = [
+            ranked
+            for ranked in self.rows
+            if ranked.judgement.verdict and not has_kind(ranked.judgement.objections, Kind.DIFFERENT_WORK)
+        ]
         return {
             "total": len({ranked.row.case for ranked in self.rows}),
             "right": len({ranked.row.case for ranked in right}),
@@ -123,19 +126,18 @@ def _rank_case(rows: list[Row], policy: Policy, result: Result) -> list[RankedRo
     ranked = []
     for row in rows:
         summary, limit, judgement = row.summary(), policy.threshold_for(row), Judgement()
-        metrics = {}
         if reference and row is not reference and row.status is Status.OK and row.is_timed:
             if reference.status is Status.OK:
-                judgement = judge_paired(reference, row, policy)
-                metrics = judge_metrics(reference, row, policy, paired=True)
+                judgement = judge_pair(reference, row, policy, notes=result.notes)
                 judgement.overlap = overlap(reference.summary(), summary)
                 judgement.notes += counter_doubts(reference, row) + clock_doubts(reference, row)
             else:
                 message = f"there is no ratio, since the reference, {reference.candidate}, is {reference.status}"
                 judgement.notes.append(Note("no-reference", message))
         placement, implausible = place(row, summary.typical, result.roofs)
-        judgement.notes += implausible + doubts_about(row, summary)
-        ranked.append(
-            RankedRow(row, summary, (reference and reference.candidate) or None, limit, judgement, placement, metrics)
+        _, doubts = excuse_old_flaws(
+            reference.notes if reference and judgement.verdict else [], doubts_about(row, summary)
         )
+        judgement.notes += implausible + doubts
+        ranked.append(RankedRow(row, summary, (reference and reference.candidate) or None, limit, judgement, placement))
     return ranked

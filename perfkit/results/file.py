@@ -8,15 +8,11 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from perfkit._files import write_atomically
-from perfkit.protocol.metrics import METRICS
 from perfkit.results.masking import mask_document
+from perfkit.results.migration import FORMAT, migrate
 from perfkit.results.model import Result, Status
 from perfkit.results.plan import Plan
 from perfkit.results.validation import Malformed, check_times
-
-FORMAT = 1
-# The metrics that format 1 stores under keys of their own. Any others are under "metrics".
-_ROW_METRICS, _PROCESS_METRICS = ("memory", "device_memory", "process_memory"), ("cold", "faults", "dispatch")
 
 
 @functools.cache
@@ -32,12 +28,10 @@ def to_document(result: Result) -> dict[str, Any]:
     own = mask_document(_adapter().dump_python(result))
     metadata = own.pop("pyperf_metadata")
     benchmarks = []
-    for row, stored in zip(result.rows, own["rows"], strict=True):
+    for stored in own["rows"]:
         del stored["reported"]
         stored["plan"] = {key: value for key, value in stored["plan"].items() if value != getattr(Plan(), key)}
-        stored |= {str(METRICS[name].key): row.figure(name) for name in _ROW_METRICS}
         for process in stored["processes"]:
-            process |= {name: process["metrics"].pop(name, None) for name in _PROCESS_METRICS}
             for key in ("metrics", "lost"):
                 if not process[key]:
                     del process[key]
@@ -72,11 +66,9 @@ def read(document: dict[str, Any]) -> Result:
         raise Malformed(
             "perfkit.format", f"format {number} is newer than this perfkit reads ({FORMAT}); upgrade perfkit"
         )
+    migrate(document)
     runs_by_name = {benchmark["metadata"]["name"]: benchmark["runs"] for benchmark in document["benchmarks"]}
     for index, row in enumerate(own["rows"]):
-        _gather_metrics(row)
-        if "plan" not in row:
-            _recover_facts(row)
         if row["status"] != Status.OK or (not row["processes"] and row.get("metrics")):
             continue
         name = f"{row['case']}/{row['candidate']}"
@@ -92,23 +84,6 @@ def read(document: dict[str, Any]) -> Result:
     result = _adapter().validate_python(own)
     _check_ranges(result)
     return result
-
-
-def _gather_metrics(row: dict[str, Any]) -> None:
-    for name in _ROW_METRICS:
-        if (value := row.get(str(METRICS[name].key))) is not None:
-            row.setdefault("metrics", {}).setdefault(name, {"unit": METRICS[name].unit, "value": value})
-    for process in row.get("processes", ()):
-        own = {name: process[name] for name in _PROCESS_METRICS if process.get(name) is not None}
-        process["metrics"] = process.get("metrics", {}) | own
-
-
-def _recover_facts(row: dict[str, Any]) -> None:
-    """Files of methods 1 and 2 have these only as notes."""
-    codes = [note["code"] for note in row.get("notes", ())]
-    row["plan"] = {"totals": "unrecorded" if "judged-on-totals" in codes else None}
-    row["untimed_work"] = sorted({"lazy-result", "work-outlives-call", "first-call-only"}.intersection(codes))
-    row["unmeasured"], row["outputs_differ"] = "not-measured" in codes, "outputs-differ" in codes
 
 
 class _Machine(BaseModel):

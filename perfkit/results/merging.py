@@ -122,14 +122,10 @@ def _joined(earlier: Row, later: Row, name: str) -> Row:
                 raise PerfkitError(f"{name}: {later.name} has another {key} than in the other files")
     leading = min(earlier, later, key=lambda row: _PRECEDENCE.index(row.status))
     notes = [note for row in (earlier, later) if row.status is leading.status for note in row.notes]
-    untimed = sorted({*earlier.untimed_work, *later.untimed_work})
     leading = replace(
         leading,
         plan=replace(leading.plan, totals=earlier.plan.totals or later.plan.totals),
-        untimed_work=untimed,
         unmeasured=earlier.unmeasured and later.unmeasured,
-        outputs_differ=earlier.outputs_differ or later.outputs_differ,
-        shares_files=earlier.shares_files or later.shares_files,
         footprint=earlier.footprint if earlier.footprint == later.footprint else None,
     )
     return replace(leading, processes=earlier.processes + later.processes, notes=list(dict.fromkeys(notes)))

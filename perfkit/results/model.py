@@ -11,7 +11,7 @@ from perfkit.results.plan import Plan
 from perfkit.results.summary import Summary, summarise
 from perfkit.settings import Recipe, Settings
 
-# Raised when perfkit changes what a figure means, or the rule that ends a run.
+# Raised when perfkit changes what a figure means. `migration.py` then says what that does to stored figures.
 METHOD = 3
 # The key under which a process of a baseline keeps its fastest sample, since most of its samples are dropped.
 FLOOR = "floor"
@@ -118,9 +118,7 @@ class Row:
     columns: list[str] = field(default_factory=list)  # what its suite asks a report to add
     plan: Plan = field(default_factory=Plan)
     unmeasured: bool = False  # the run was interrupted before it reached this row
-    untimed_work: list[str] = field(default_factory=list)  # the ways in which its work stays outside the timed span
-    outputs_differ: bool = False  # from those of the row that it is judged against
-    shares_files: bool = False  # it read a file that another side wrote
+    overstated: float = 0.0  # the share by which the release that timed it may have read too much
     unaffected: bool = False  # it was not measured, since the change cannot reach it
     affected_by: list[Changed] | None = None  # None if that is not known
     doubt: str | None = None  # why it counts as affected, whatever its footprint says
@@ -182,6 +180,9 @@ class Row:
     def add_note(self, code: str, message: str) -> None:
         if (note := Note(code, message)) not in self.notes:
             self.notes.append(note)
+
+    def has_note(self, code: str) -> bool:
+        return any(note.code == code for note in self.notes)
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ Reason = Literal["waits", "rare costs", "slows down", "unrecorded"]
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    # Judging. A file of an older method has only this.
+    # Judging.
     totals: Reason | None = None
 
     # The clock.

@@ -13,7 +13,7 @@ from perfkit._errors import PerfkitError
 from perfkit._quantities import format_change, plural
 from perfkit.judge.intervals import Interval
 from perfkit.judge.policy import Policy
-from perfkit.protocol.metrics import METRICS, TIME
+from perfkit.protocol.metrics import TIME
 from perfkit.results.hardware import hardware
 from perfkit.results.loading import load
 from perfkit.results.model import Note, Result, Row, Status
@@ -112,7 +112,9 @@ def _run(path: Path, result: Result, metric: str | None, settings: Settings) -> 
         if row.status is Status.OK and row.candidate in (selection.candidates or [row.candidate]):
             name = metric or row.main_metric
             if logs := _logs(row, name):
-                definition = row.definition, row.timer, row.cache, row.threads, _meaning(name, result)
+                # A figure without an error was measured in another way, and does not belong on the same line.
+                has_error = name in row.metrics and row.metrics[name].error is not None
+                definition = row.definition, row.timer, row.cache, row.threads, has_error
                 threshold = Policy(settings.threshold).threshold_for(row)
                 figures[row.case, row.candidate] = _Figure(logs, name, threshold, definition)
     machine = result.machine
@@ -129,11 +131,6 @@ def _run(path: Path, result: Result, metric: str | None, settings: Settings) -> 
         figures,
         [] if figures else [row.case for row in result.rows],
     )
-
-
-def _meaning(metric: str, result: Result) -> object:
-    """Figures that differ in this do not belong on one line."""
-    return metric != TIME and result.method >= max(2, METRICS[metric].since_method)
 
 
 def _logs(row: Row, metric: str) -> Interval | None:

@@ -128,7 +128,7 @@ class BenchmarkResolver:
     def _chosen(self) -> list[Candidate]:
         listed = self._table.candidates or []
         by_run = {
-            name: self._candidates.named_by_run(name, self._key(self._timed, name), listed=name in listed)
+            name: self._candidates.named_by_run(name, self._key(self._timed, name))
             for name in getattr(self._table, self._timed)
             if name != "default"
         }

@@ -14,9 +14,6 @@ PREDECLARED = {
     for backend, entry in BACKENDS.items()
     for name, device in entry.candidates.items()
 }
-# Suites used these names before they were predeclared. One that declares such a name, or has it only as a key
-# of `run`, means a candidate of its own, with NumPy inputs.
-_ALSO_OWN_NAMES = ("jax", "jax-cuda")
 
 
 def check_name(source: Source, key: Key, name: str) -> None:
@@ -37,7 +34,7 @@ class Candidates:
         check_name(source, key, name)
         if name == "default":
             raise source.error(key, "`default` means every other candidate", "choose another name")
-        base = Candidate(name) if name in _ALSO_OWN_NAMES else PREDECLARED.get(name, Candidate(name))
+        base = PREDECLARED.get(name, Candidate(name))
         if table.extends is not None:
             if table.extends in (name, *descendants):
                 raise source.error((*key, "extends"), f"`{name}` ends up extending itself")
@@ -62,10 +59,8 @@ class Candidates:
             tf32=base.tf32 if table.tf32 is None else table.tf32,
         )
 
-    def named_by_run(self, name: str, key: Key, *, listed: bool) -> Candidate:
+    def named_by_run(self, name: str, key: Key) -> Candidate:
         """A key of `run` needs no declaration, so a misspelt backend would quietly run on NumPy."""
-        if name in _ALSO_OWN_NAMES and name not in self._tables and not listed:
-            return Candidate(name)
         if name in self.known:
             return self.known[name]
         check_name(self._source, key, name)

@@ -3,7 +3,6 @@
 Each `fixtures/surface-COMMIT.json` was recorded from that release with the functions here, and is never regenerated.
 """
 
-import ast
 import enum
 import hashlib
 import inspect
@@ -14,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import perfkit as api
+from perfkit.judge.findings import FINDINGS
 from perfkit.settings import Selection
 from perfkit.suite.loading import load_suite
 from perfkit.suite.model import definition_hash
@@ -110,19 +110,17 @@ def json_keys():
 
 
 def test_json_keys_remain(released):
-    assert lost(released["json"], json_keys()) == []
+    # Format 2 has these figures under `metrics` alone, and these facts as notes. The usual controls depend on earlier runs.
+    moved = re.compile(
+        r"\.perfkit\.(usual_controls\..*|rows\[]\.(\w+_memory|untimed_work|outputs_differ|shares_files"
+        r"|processes\[]\.(cold|faults|dispatch)))"
+    )
+    kept = {name: [path for path in paths if not moved.fullmatch(path)] for name, paths in released["json"].items()}
+    assert lost(kept, json_keys()) == []
 
 
 def test_note_codes_remain(released):
-    trees = [ast.parse(path.read_text(encoding="utf-8")) for path in (REPOSITORY / "perfkit").rglob("*.py")]
-    strings = {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
-    docs = "".join(path.read_text(encoding="utf-8") for path in (REPOSITORY / "docs").rglob("*.md"))
-
-    def in_source(code):  # those of incomparable rows may be put together, as in f"{what}-differs"
-        return code in strings or (code.endswith("-differs") and {code.removesuffix("-differs"), "-differs"} <= strings)
-
-    assert [code for code in released["notes"] if not in_source(code)] == []
-    assert [code for code in released["notes"] if f"`{code}`" not in docs] == []
+    assert [code for code in released["notes"] if code not in FINDINGS] == []
 
 
 def signature(function):

@@ -24,7 +24,10 @@ def steady(seconds, case="work", blocks=6, noise=0.002, seed=0, **fields):
 def result(*rows, side=None, recording="one", controls=None, **fields):
     """`controls` gives the control's time in each block."""
     blocks = {
-        row.case: [Block(index, controls={"interpreter": float(t)}) for index, t in enumerate(controls)]
+        row.case: [
+            Block(index, controls={"interpreter": float(t)}, control_floors={"interpreter": float(t)})
+            for index, t in enumerate(controls)
+        ]
         for row in (rows if controls is not None else ())
     }
     defaults = {"machine": dict(MACHINE), "suite": SuiteRecord("simulated"), "blocks": blocks, "method": METHOD}

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -61,11 +62,11 @@ def test_every_verdict():
 @pytest.mark.parametrize(
     ("new", "flags", "code", "message"),
     [
-        (steady(1.3, seed=1), ["--gate"], 1, "gate failed: 1 slower; 0 rows could not be judged"),
+        (steady(1.3, seed=1), ["--gate"], 1, "gate failed: 1 slower"),
         (steady(1.3, seed=1), ["--gate", "--threshold", "200%"], 0, "gate passed"),
         (steady(0.5, seed=1), ["--gate"], 0, "gate passed"),
         (steady(0.5, seed=1), ["--gate-on", "slower,faster"], 1, "1 faster"),
-        (steady(1.0, definition="other"), ["--gate"], 2, "1 row could not be judged"),
+        (steady(1.0, definition="other"), ["--gate"], 2, "cannot vouch for 1 row"),
         (steady(1.0), ["--gate-on", "slowr"], 2, "did you mean `slower`?"),
         (steady(1.0), ["--threshold", "0.05"], 2, "ambiguous"),
         (steady(1.0, "other"), ["--gate"], 2, "no row in common"),
@@ -189,7 +190,7 @@ def mixed(fastest, typical, slowest, **fields):
     return row([[fastest, *[typical] * 10, slowest]] * 6, **fields)
 
 
-TOTALS = {"notes": [Note("judged-on-totals", "it waits")], "plan": Plan("waits")}
+TOTALS = {"notes": [Note("judged-on-totals", "it waits")], "plan": Plan("waits", loops=(1,))}
 
 
 @pytest.mark.parametrize(
@@ -204,6 +205,7 @@ TOTALS = {"notes": [Note("judged-on-totals", "it waits")], "plan": Plan("waits")
     ],
 )
 def test_a_floor_that_is_not_the_cost_gives_no_verdict(base, new, verdict, code):
+    base.plan = replace(base.plan, loops=(1,))
     judged = compared(result(base), result(new, recording="two")).rows["work"]
     assert (judged["verdict"], code in codes(judged)) == (verdict, True)
     assert (judged["floor_ratio"] is None) == (code == "judged-on-totals") == (judged["total_ratio"] is not None)
@@ -212,11 +214,14 @@ def test_a_floor_that_is_not_the_cost_gives_no_verdict(base, new, verdict, code)
 
 @pytest.mark.parametrize(
     ("change", "fields", "verdict"),
-    [(0.81, {}, "inconclusive"), (0.7, {}, "faster"), (1.0, {}, "same"), (1.2, {}, "slower"), (3, TOTALS, "inconclusive"),
+    [(0.81, {}, "inconclusive"), (0.7, {}, "faster"), (1.0, {}, "inconclusive"), (1.2, {}, "slower"), (3, TOTALS, "inconclusive"),
      (3, {"runtime": {"waits_for_result": True}}, "inconclusive")],
 )  # fmt: skip
 def test_a_change_of_method_is_no_change_in_the_code(change, fields, verdict):
-    old, now = result(steady(1.0), method=1), result(steady(change, seed=1, **fields), recording="two", method=2)
+    old, now = (
+        result(steady(1.0, overstated=0.25, plan=Plan())),
+        result(steady(change, seed=1, **fields), recording="two"),
+    )
     judged = compared(old, now).rows["work"]
     assert (judged["verdict"], "method-differs" in codes(judged)) == (verdict, verdict == "inconclusive")
     mirrored = {"faster": "slower", "slower": "faster"}.get(verdict, verdict)
@@ -224,7 +229,7 @@ def test_a_change_of_method_is_no_change_in_the_code(change, fields, verdict):
 
 
 def test_work_that_left_the_timed_span_is_no_gain():
-    lazy = steady(0.01, notes=[Note("lazy-result", "it returns a generator")], untimed_work=["lazy-result"])
+    lazy = steady(0.01, notes=[Note("lazy-result", "it returns a generator")])
     outcome = compared(result(steady(1)), result(lazy, recording="two"))
     assert (outcome.rows["work"]["verdict"], outcome.json["geomean"]) == ("inconclusive", None)
 
@@ -248,7 +253,8 @@ def test_a_single_process_of_perfkits_own_is_inconclusive():
 @pytest.mark.parametrize(
     ("samples", "change", "verdict", "code"),
     [
-        (5, 1.5, "slower", "one-process"),
+        (5, 2, "slower", "one-process"),
+        (5, 1.5, "inconclusive", "one-process"),
         (4, 1.5, "inconclusive", "too-few-samples"),
         (9, 1.0, "inconclusive", "one-process"),
     ],

@@ -127,13 +127,13 @@ def test_groups_of_equal_values_give_the_trimmed_mean_of_the_groups():
     assert ours == pytest.approx((scipy.stats.trim_mean(levels, 0.2), error, 11))
 
 
-def test_wild_rounds_in_blocks_of_two_do_not_hide_a_change_but_stored_verdicts_of_the_first_release_stay():
+def test_wild_rounds_in_blocks_of_two_do_not_hide_a_change():
     rng = np.random.default_rng(0)
     times = 1.03 * np.exp(rng.normal(0, 0.002, (10, 2)))
     times[:6, 0] *= [1.5, 1 / 1.5] * 3
     sides = {"base": row([[1.0, 1.0]] * 10, threshold=0.01), "new": row(times, threshold=0.01)}
-    now, first = (compare(*(result(r, side=s, method=m) for s, r in sides.items())).rows[0].judgement for m in (2, 1))
-    assert (now.verdict, now.ratio, first.verdict) == ("slower", pytest.approx(1.03, abs=0.002), "inconclusive")
+    now = compare(*(result(r, side=s) for s, r in sides.items())).rows[0].judgement
+    assert (now.verdict, now.ratio) == ("slower", pytest.approx(1.03, abs=0.002))
 
 
 def test_summaries_agree_with_numpy():

@@ -55,13 +55,13 @@ def test_memory_and_the_first_call_are_in_the_headline_unless_they_echo_the_time
 
 def test_a_changed_output_is_no_plain_win():
     pairs = (
-        pair("cheat", 0.1, notes=[Note("outputs-differ", "it is 1, not 2")], outputs_differ=True),
+        pair("cheat", 0.1, notes=[Note("outputs-differ", "it is 1, not 2")]),
         pair("a"),
         pair("b"),
     )
     text = table(*pairs)
-    assert text.startswith("1 with changed output; 1 faster, 2 same\n")
-    assert ("faster, changed output" in text, "× faster" in text) == (True, False)
+    assert text.startswith("1 with changed output; 2 same\n")
+    assert ("changed output ¹" in text, "faster" in text) == (True, False)
     assert text.index("it is 1, not 2") < text.index("`random = true`")
     assert 'class="good"' not in compared(*sides(*pairs), "--format", "html").out
 
@@ -82,7 +82,7 @@ def test_the_headline_says_what_two_inconclusive_runs_do_show():
 def test_a_long_table_folds_the_same_rows_and_says_a_shared_doubt_once(columns, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(columns))
     name = "tests/benchmarks/test_a_long_module_name.py::TestSomethingLong::test_operation[n={}]".format
-    fields = {"notes": [Note("noisy", "the times are rough")], "metrics": {"watched": Reading("seconds", 0.2)}}
+    fields = {"notes": [Note("timer-bound", "the times are rough")], "metrics": {"watched": Reading("seconds", 0.2)}}
     pairs = [pair(name(i), 1.5 if i < 2 else 1, **fields) for i in range(30)]
     text, whole = (table(*pairs, flags=flags, commit="b" * 40) for flags in ((), ("--details",)))
     report = text.partition("To find")[0]
@@ -146,7 +146,7 @@ def test_rows_without_a_time_show_their_figure(format):
 
     memory = row([], "peakmem", **using(MIB)), row([], "peakmem", **using(3 * MIB))
     text = compared(*sides(memory, (tracked(40), tracked(-50)), pair("time")), "--format", format, "--details").out
-    assert all(part in text for part in ("1 more memory, 1 same, 1 tracked", "+200%", "40 nodes", "-50 nodes"))
+    assert all(part in text for part in ("1 more memory, 1 lower value, 1 same", "+200%", "40 nodes", "-50 nodes"))
     shown = perfkit("show", "new.json", "--format", format, "--details").out
     assert ("3.00 MiB" in shown, "-50 nodes" in shown, "IQR" in shown) == (True, True, False)
     assert perfkit("show", "new.json", "--format", "json").rows["peakmem"]["median"] is None

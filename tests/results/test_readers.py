@@ -84,16 +84,16 @@ def test_a_summary_gets_a_verdict_when_its_middle_moved_beyond_noise(base, new, 
     assert not evidence or f"on {evidence} that are over" in said(forth)
 
 
-def test_the_samples_of_one_process_give_a_verdict_once_their_ranges_are_apart():
+def test_the_samples_of_one_process_give_a_verdict_only_on_a_large_change():
     def sampled(scale):
         return pytest_benchmark_file(scale, data=[scale * (1 + n / 100) for n in range(6)])
 
-    judged = [compared(sampled(1), sampled(scale)).rows["a.py::t"] for scale in (1.03, 1.37)]
+    judged = [compared(sampled(1), sampled(scale)).rows["a.py::t"] for scale in (1.37, 2)]
     assert [(row["verdict"], codes(row)) for row in judged] == [
         ("inconclusive", ["one-process"]),
         ("slower", ["one-process"]),
     ]
-    strict = perfkit("compare", "a.json", "b.json", "--threshold", "100%", "--format", "json")
+    strict = perfkit("compare", "a.json", "b.json", "--threshold", "200%", "--format", "json")
     assert strict.rows["a.py::t"]["verdict"] == "inconclusive"
 
 
@@ -317,7 +317,7 @@ def test_ordinary_variety_reads_like_a_clean_suite(variant):
         (lambda: b"case,time\n", "bad.json:1:1: not valid JSON"),
         (lambda: b'[benchmarks.a]\nrun = "1"', "this is a suite, not a result; measure it with `perfkit run"),
         (lambda: b"\n\n\xe9", "bad.json:3: not Unicode text"),
-        (lambda: own_text().replace('"format": 1', '"format": 2').encode(), "format 2 is newer"),
+        (lambda: own_text().replace('"format": 2', '"format": 99').encode(), "format 99 is newer"),
         (lambda: own_text().replace('"threads": 1', '"threads": "one"').encode(), "perfkit.rows.0.threads"),
         (lambda: own_text().replace('"values": [', '"values": [NaN,').encode(), "not a list of positive, finite times"),
         (lambda: own_text().replace('"gpus": null', '"gpus": 3').encode(), "gpus"),

@@ -59,7 +59,7 @@ def test_the_file_is_strict_json_that_names_nobody(monkeypatch):
     ):
         assert private not in text
     assert '"hostname"' not in text
-    assert (own["format"], own["suite"]["text"]) == (1, SUITE.lstrip())
+    assert (own["format"], own["suite"]["text"]) == (2, SUITE.lstrip())
     assert "~/notes" in own["rows"][-1]["traceback"]
     assert own["machine"]["environment"]["LD_LIBRARY_PATH"] == "~/lib"
 
@@ -86,7 +86,7 @@ def test_only_the_helpers_that_a_row_loads_are_in_its_definition():
 def test_init_writes_a_suite_that_runs_and_never_replaces_one():
     assert perfkit("init").code == 0
     outcome = perfkit("run", "--smoke")
-    (saved,) = Path("perfkit-results").iterdir()
+    (saved,) = Path("perfkit-results").glob("*.json")
     assert (outcome.code, f"saved {saved}" in outcome.err, "5 ok" in outcome.out) == (0, True, True)
     assert perfkit("init").code == 2
 

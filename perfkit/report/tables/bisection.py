@@ -5,7 +5,8 @@ from collections import Counter
 from typing import Any
 
 from perfkit._quantities import format_change, plural
-from perfkit.judge.verdict import Verdict, notes_to_dicts
+from perfkit.judge.findings import notes_to_dicts
+from perfkit.judge.verdict import Verdict
 from perfkit.protocol.metrics import TIME
 from perfkit.report.commands import MOST_COMMANDS, Commands
 from perfkit.report.model import Cell, Column, Line, Report, Table

@@ -1,9 +1,11 @@
 """The report of `compare` and `ab`."""
 
+from collections import Counter
 from dataclasses import replace
 
 from perfkit._quantities import Scale, format_change, format_percent, format_seconds, plural
 from perfkit.judge.comparison import ComparedRow, Comparison
+from perfkit.judge.findings import shown_notes
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.report import cells, changed_code, commands
 from perfkit.report.headline import headline, metrics_cell, outcome_cell
@@ -13,20 +15,7 @@ from perfkit.results.model import Note, Result, Row, Status
 from perfkit.results.summary import Summary
 from perfkit.suite import existing
 
-# A row with one of these is never folded away.
-_ALARMING = (
-    "outputs-differ",
-    "counters-differ",
-    "leaks",
-    "lazy-result",
-    "work-outlives-call",
-    "first-call-only",
-    "shared-files",
-)
 _MAY_VARY = Note("may-vary", "if the output is meant to vary from run to run, give the benchmark `random = true`")
-# A table says the same in its own columns.
-_TABULATED = ("memory-changed",)
-_MAX_REASONS = 3
 
 
 def comparison_report(comparison: Comparison, *, details: bool = False, offer: str | None = None) -> Report:
@@ -36,7 +25,7 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     rows.sort(key=lambda row: row.verdict is not Verdict.BROKEN and not _is_news(row))
     names = cells.candidate_cells([row.row for row in rows])
     floors = any(row.judgement.floor_ratio or row.judgement.total_ratio for row in rows)
-    lines = [_line(name, row, floors=floors) for name, row in zip(names, rows, strict=True)]
+    lines = [_line(name, row, floors=floors, details=details) for name, row in zip(names, rows, strict=True)]
     if not existing.split(comparison.new.suite.source or "")[0]:  # only a TOML suite has that key
         for row, line in zip(rows, lines, strict=True):
             line.notes += [_MAY_VARY] * row.outputs_differ
@@ -51,10 +40,8 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     if not (comparison.base.complete and comparison.new.complete):
         caveats.append("a run was interrupted, so some rows have few blocks or none")
     if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
-        candidates = ", ".join(dict.fromkeys(row.candidate or row.case for row in hidden))
-        reasons = list(dict.fromkeys(note.message for row in hidden for note in row.notes))[:_MAX_REASONS]
-        why = f" ({'; '.join(reasons)})" if reasons else ""
-        caveats.append(f"not shown, as skipped on both sides: {plural(len(hidden), 'row')} of {candidates}{why}")
+        for reason, count in Counter(row.notes[0].message if row.notes else "" for row in hidden).items():
+            caveats.append(f"{plural(count, 'row')} skipped on both sides" + f": {reason}" * bool(reason))
     caveats += changed_code.unbenchmarked(comparison, details=details)
     sides = [(name, side) for row in rows for name, side in (("base", row.base), ("new", row.new)) if side and details]
     return Report(
@@ -136,10 +123,10 @@ def _skipped_on_both_sides(row: ComparedRow) -> bool:
 
 def _is_news(row: ComparedRow) -> bool:
     worse = row.verdict in (Verdict.SLOWER, Verdict.REMOVED) or metrics_cell(row).tone == "bad"
-    return worse or row.outputs_differ or row.fails
+    return worse or bool(row.judgement.objections) or row.fails
 
 
-def _line(candidate: Cell, row: ComparedRow, *, floors: bool) -> Line:
+def _line(candidate: Cell, row: ComparedRow, *, floors: bool, details: bool) -> Line:
     scale, judgement = cells.time_scale(row.base_summary, row.new_summary), row.judgement
     if not row.row.is_timed and (metric := row.metrics.get(row.row.main_metric)):
         judgement = replace(judgement, ratio=metric.ratio, ratio_low=metric.ratio_low, ratio_high=metric.ratio_high)
@@ -154,11 +141,11 @@ def _line(candidate: Cell, row: ComparedRow, *, floors: bool) -> Line:
         outcome_cell(row),
         also,
     ]
-    quiet = not also.text and not row.has_note(*_ALARMING)
+    quiet = not also.text and not row.judgement.objections
     return Line(
         row.row.case,
         figures,
-        [note for note in judgement.notes if note.code not in _TABULATED],
+        shown_notes(judgement.notes, details=details),
         routine=quiet and row.verdict in (Verdict.SAME, Verdict.INCONCLUSIVE, Verdict.UNAFFECTED),
         unchanged=quiet and row.verdict is Verdict.SAME,
         candidate=candidate.text,

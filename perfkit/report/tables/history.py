@@ -5,7 +5,8 @@ from statistics import median
 from typing import Any
 
 from perfkit._quantities import format_change, plural
-from perfkit.judge.verdict import has_changed, notes_to_dicts
+from perfkit.judge.findings import notes_to_dicts
+from perfkit.judge.verdict import has_changed
 from perfkit.report.commands import MOST_COMMANDS, Commands
 from perfkit.report.html.figures import Card, Section
 from perfkit.report.html.trends import trend_chart

@@ -3,7 +3,7 @@
 from typing import Any
 
 from perfkit._quantities import digits, format_change, format_seconds, plural
-from perfkit.judge.verdict import notes_to_dicts
+from perfkit.judge.findings import notes_to_dicts
 from perfkit.report.html.figures import Card, Section
 from perfkit.report.html.flames import flame_graph
 from perfkit.report.model import Cell, Column, Line, Report, Table

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from perfkit._quantities import digits, format_percent, format_seconds, plural
 from perfkit.judge.doubts import describe_gpu
+from perfkit.judge.findings import shown_notes
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.protocol.metrics import METRICS
 from perfkit.report import cells
@@ -46,7 +47,7 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
     report = Report(
         title=_title(result),
         context=list(filter(None, [cells.describe_machine(result.machine)])),
-        tables=[_timings(shown), *_counters(ok)],
+        tables=[_timings(shown, details=details), *_counters(ok)],
         legend=[cells.SPREAD_LEGEND] if timed else [],
         caveats=[*omitted, *(note.message for note in result.notes)],
         summary=_headline(ranking),
@@ -84,14 +85,11 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
 def _headline(ranking: Ranking) -> list[str]:
     """What went wrong, then how the candidates did against their reference, or else the range of the times."""
     statuses = Counter(ranked.row.status for ranked in ranking.rows)
-    contests: dict[str, Counter[Verdict]] = {}
+    contests: dict[str, list[Judgement]] = {}
     for ranked in ranking.rows:
-        if verdict := ranked.judgement.verdict:
-            contests.setdefault(f"{ranked.row.candidate} against {ranked.reference}", Counter())[verdict] += 1
-    findings = [
-        f"{names}: {', '.join(f'{counts[verdict]} {verdict}' for verdict in Verdict if counts[verdict])}"
-        for names, counts in contests.items()
-    ]
+        if ranked.judgement.verdict:
+            contests.setdefault(f"{ranked.row.candidate} against {ranked.reference}", []).append(ranked.judgement)
+    findings = [f"{names}: {_counted(judgements)}" for names, judgements in contests.items()]
     if (tasks := ranking.tasks) and tasks["total"] > 1:
         right, faster = (f"{tasks[key]} ({tasks[key] / tasks['total']:.0%})" for key in ("right", "faster"))
         findings = [f"of {tasks['total']} tasks, {right} are right, and {faster} are right and faster"]
@@ -102,6 +100,12 @@ def _headline(ranking: Ranking) -> list[str]:
     faults = ", ".join(f"{statuses[status]} {status}" for status in (Status.FAILED, Status.WRONG) if statuses[status])
     counts = ", ".join(f"{statuses[status]} {status}" for status in Status if statuses[status]) or "no timings"
     return ["; ".join(filter(None, [faults, *findings[:2]])), *findings[2:], counts] if findings else [counts]
+
+
+def _counted(judgements: list[Judgement]) -> str:
+    ordered = (judgement for verdict in Verdict for judgement in judgements if judgement.verdict is verdict)
+    counts = Counter(cells.judgement_cell(judgement).text.replace(", ", " with ") for judgement in ordered)
+    return ", ".join(f"{count} {words}" for words, count in counts.items())
 
 
 def _title(result: Result) -> str:
@@ -133,13 +137,12 @@ def _set_skipped_aside(rows: list[RankedRow]) -> tuple[list[RankedRow], list[str
     return shown, lines
 
 
-def _lines(rows: list[RankedRow], fill: Callable[[RankedRow], list[Cell]], *, notes: bool = False) -> list[Line]:
+def _lines(rows: list[RankedRow], fill: Callable[[RankedRow], list[Cell]]) -> list[Line]:
     names = cells.candidate_cells([ranked.row for ranked in rows])
     return [
         Line(
             ranked.row.case,
             [name, *fill(ranked)],
-            ranked.judgement.notes if notes else [],
             routine=ranked.row.status is Status.OK,
             candidate=name.text,
         )
@@ -147,7 +150,7 @@ def _lines(rows: list[RankedRow], fill: Callable[[RankedRow], list[Cell]], *, no
     ]
 
 
-def _timings(rows: list[RankedRow]) -> Table:
+def _timings(rows: list[RankedRow], *, details: bool) -> Table:
     by_case: dict[str, list[RankedRow]] = {}
     for ranked in rows:
         by_case.setdefault(ranked.row.case, []).append(ranked)
@@ -175,10 +178,13 @@ def _timings(rows: list[RankedRow]) -> Table:
             _optional(speed if "speedup" in row.columns else None, lambda times: f"{digits(times)}×"),
             _optional(speed if "percent" in row.columns else None, lambda share: f"{digits(100 * share)}%"),
             cells.overlap_cell(judgement.overlap),
-            cells.verdict_cell(judgement.verdict),
+            cells.judgement_cell(judgement),
         ]
 
-    return Table(columns, _lines(rows, fill, notes=True))
+    lines = _lines(rows, fill)
+    for line, ranked in zip(lines, rows, strict=True):
+        line.notes = shown_notes(ranked.judgement.notes, details=details)
+    return Table(columns, lines)
 
 
 def _main_cell(ranked: RankedRow, names: list[str]) -> Cell:
@@ -189,7 +195,7 @@ def _main_cell(ranked: RankedRow, names: list[str]) -> Cell:
     # One sample is too rough to tell.
     if metric.stands_out and not (ranked.summary.stdev is not None and seconds and metric.stands_out(figure, seconds)):
         return Cell()
-    cell, change = cells.metric_cell(row, name), ranked.metrics.get(name)
+    cell, change = cells.metric_cell(row, name), ranked.judgement.metrics.get(name)
     if metric.single_calls and change and change.verdict:
         return Cell(f"{cell.text}, {change.verdict}", cells.verdict_cell(change.verdict).tone)
     return cell
