@@ -28,8 +28,9 @@ from perfkit.search.profiling import (
 )
 from perfkit.settings import Settings
 from perfkit.sides import proof
+from perfkit.sides.affected.outlines import is_edited
+from perfkit.sides.affected.versions import Version
 from perfkit.sides.side import Side
-from perfkit.sides.sources import Sources
 from perfkit.suite.model import Suite
 
 # Enough for an interval on each of many functions, in a few seconds.
@@ -129,8 +130,10 @@ def compare_profiles(
             comparison.interrupted = True
             comparison.notes.append(Note("interrupted", f"the run was interrupted after {len(new.blocks)} blocks"))
         if sides[0].place.root and sides[1].place.root:
-            sources = Sources(Path(sides[0].place.root), Path(sides[1].place.root))
-            comparison.touched = {change.key for change in comparison.changed if sources.differ(*change.key)}
+            trees = [Version(Path(side.place.root or ""), ()) for side in sides]
+            for function in (change.key for change in comparison.changed):
+                if is_edited(function.name, *(tree.outline(function.file) for tree in trees)):
+                    comparison.touched.add(function)
     return comparison
 
 

@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from perfkit._errors import suggest
+from perfkit.protocol.names import Names
 from perfkit.protocol.specs import PROVIDED_NAMES, Program, Snippet, Snippets, leading_imports, names_in
 from perfkit.suite.candidates import Candidates, check_name
 from perfkit.suite.model import Benchmark, Candidate, Entry
@@ -73,7 +74,8 @@ class BenchmarkResolver:
             return
         steps = [*spec.setup, *filter(None, [spec.before, spec.run, spec.result])]
         given = {*PROVIDED_NAMES, *spec.inputs, *(name for grid in self._table.params for name in grid)}
-        missing = (_bound_by(default) & names_in(steps)).difference(given, *map(_bound_by, steps))
+        bound = [Names(step.text, as_function=step is spec.run).bound for step in steps]
+        missing = (Names(default.text).bound & names_in(steps)).difference(given, *bound)
         if missing:
             self.warnings.append(
                 f"{self._source.place(self._key('setup', chosen))}: replaces setup.default for `{candidate.name}`, "
@@ -177,9 +179,7 @@ class BenchmarkResolver:
         condition = self._snippet(key)
         if condition:
             known = [*(name for grid in self._table.params for name in grid), *CONDITION_NAMES]
-            nodes = [node for node in ast.walk(ast.parse(condition.text)) if isinstance(node, ast.Name)]
-            bound = {node.id for node in nodes if isinstance(node.ctx, ast.Store)}
-            for name in sorted(condition.names() - bound - set(known) - vars(builtins).keys()):
+            for name in sorted(Names(condition.text, as_function=True).free - set(known) - vars(builtins).keys()):
                 cause = f"`{name}` is not a parameter of {self._name}"
                 raise self._source.error(self._key(key), cause, suggest(name, known))
         return condition
@@ -191,15 +191,3 @@ def _shared(spec: Snippets) -> str:
     modules = [getattr(s, "module", None) or alias.name for s in statements for alias in getattr(s, "names", ())]
     is_cheap = {name.partition(".")[0] for name in modules} <= {"numpy", *sys.stdlib_module_names}
     return "" if is_cheap else f"{spec.seed}: {text}"
-
-
-def _bound_by(snippet: Snippet) -> set[str]:
-    names = set()
-    for node in ast.walk(ast.parse(snippet.text)):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            names.add(node.name)
-    return names

@@ -45,7 +45,7 @@ class Session:
         self.channel, self.sampler = channel, sampler
         self.import_bytes = import_bytes  # the memory that each of the interpreter's imports took
         self.place = Place("", "", "")
-        self.files, self.tracer = imports.FileWatch(), Tracer()
+        self.tracer = Tracer()
         self.affinity_at_start = probes.affinity()
         self.padding: list[object] = []
         self.forget_case()
@@ -82,7 +82,7 @@ class Session:
         return Failure(status, message, traceback, self.loaded(), code, dict(os.environ))
 
     def loaded(self) -> Loaded:
-        return imports.loaded(self.place, self.files)
+        return imports.loaded(self.place, self.tracer.files)
 
     def reply_and_serve(self, reply: object) -> None:
         """For a workload that must stay in the middle of its own code while the row is measured, as a test does."""
@@ -156,7 +156,6 @@ def _open(session: Session, job: Open) -> None:
         imports.enter(job.place)
         if job.heap_seed is None:
             session.environment = imports.EnvironmentWatch()
-            session.files.start()
             session.tracer.start()
     session.job, session.place, session.files_at_start = job, job.place, probes.open_files()
     session.workload = open_workload(job)

@@ -46,6 +46,7 @@ REACHING = {
 HARMLESS = {
     "comments": ("def run():\n 'one'\n return 1", "def run():\n 'one'", "# moved\n\ndef run():\n 'two'"),
     "not_run": ("def other(): return 1\ndef run(): pass", "1", "2\ndef added(): pass"),
+    "namesake": ("n = 1\ndef run():\n n = 7\n return n", "1", "2"),
     "not_read": ("A = 1\nclass C:\n x = A\ndef run(): pass", "1", "2"),
 }
 QUICK = ("-o", "../out", "--force", "--blocks", 1, "--rounds", 1, "--soak", 0)
@@ -94,7 +95,7 @@ def test_every_way_to_reach_a_case_is_followed_and_harmless_edits_are_not():
     assert {"name": "other", "file": "lib/not_run.py"} in outcome.json["unbenchmarked"]
     assert {"name": "run", "file": "lib/body.py"} not in outcome.json["unbenchmarked"]
     details = perfkit("compare", "../out/base.json", "../out/new.json", "--details").out
-    assert "3 unaffected" in details
+    assert f"{len(HARMLESS)} unaffected" in details
     assert "since it starts another program" in details
 
 

@@ -9,10 +9,11 @@ import secrets
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from perfkit._cache import key
+from perfkit.protocol.names import Names
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 # With these, code can reach a name that it does not spell out.
@@ -57,7 +58,8 @@ class Reads:
             self.paths.add(text)
 
 
-def reads_of(nodes: Iterable[ast.AST]) -> Reads:
+def reads_of(nodes: Iterable[ast.AST], variables: Container[str] = ()) -> Reads:
+    """Return what the nodes could use. The `variables` are local, so they refer to nothing of the same name outside."""
     reads, writes_documentation = Reads(), False
     owners: set[ast.AST] = set()
     harmless: set[ast.AST] = set()
@@ -70,7 +72,8 @@ def reads_of(nodes: Iterable[ast.AST]) -> Reads:
             case ast.Attribute(attr="__doc__", ctx=ast.Store()):
                 writes_documentation = True
             case ast.Name(name) | ast.Attribute(attr=name):
-                reads.names.add(name)
+                if isinstance(node, ast.Attribute) or name not in variables:
+                    reads.names.add(name)
                 reads.values.update([] if node in owners or isinstance(node.ctx, ast.Store) else [name])
                 if isinstance(node, ast.Name):
                     reads.is_dynamic |= name in _DYNAMIC_NAMES and node not in harmless
@@ -108,7 +111,12 @@ class Part:
 
     @functools.cached_property
     def reads(self) -> Reads:
-        return reads_of(self.nodes)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                variables = Names("\n".join(map(ast.unparse, self.nodes))).local
+        except (SyntaxError, ValueError, RecursionError):  # a class without its methods' bodies is no valid code
+            variables = set()
+        return reads_of(self.nodes, variables)
 
 
 class Outline:
@@ -125,7 +133,7 @@ class Outline:
         self.functions = dict(self.functions)
 
     def digests_of(self, name: str) -> tuple[str, ...]:
-        """Of all that defines the name."""
+        """Return the digests of everything that defines a name."""
         parts = [self.functions.get(name), *(part for part in self.statements if name in part.binds)]
         return tuple(part.digest for part in parts if part)
 
@@ -167,15 +175,29 @@ def outline_of(source: bytes) -> Outline | None:
         return None
 
 
+def is_edited(function: str, old: Outline | None, new: Outline | None) -> bool:
+    """Return whether a function, given by its qualified name, differs. Code inside a function is part of it."""
+    name = function.partition("<")[0].rstrip(".")
+
+    def digests(outline: Outline | None) -> tuple[str, ...]:
+        if not outline:
+            return ()
+        return outline.digests_of(name) if name else tuple(part.digest for part in outline.statements)
+
+    return digests(old) != digests(new)
+
+
 def _parts_of(statement: ast.stmt) -> Iterator[Part]:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         yield from _imports(statement)
         return
-    part = Part([statement])
+    part, loop_variables = Part([statement]), set[ast.AST]()
     for node in ast.walk(statement):
         part.acts |= isinstance(node, _ACTIONS)
         match node:
-            case ast.Name(name, ast.Store() | ast.Del()):
+            case ast.comprehension(target):
+                loop_variables.update(ast.walk(target))
+            case ast.Name(name, ast.Store() | ast.Del()) if node not in loop_variables:
                 part.binds.add(name)
             case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
                 part.acts = True

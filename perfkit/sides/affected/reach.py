@@ -25,6 +25,7 @@ from perfkit.sides.building.toolchain import INCIDENTAL
 Dependencies = dict[tuple[str, str], object]
 
 MODULE_LEVEL = "<module>"
+_ENVIRONMENT = "", "the environment"
 # Calling these, or deriving a class from them, changes nothing else, unless the project has its own of that name.
 _HARMLESS = {
     "abs", "bool", "bytes", "dict", "float", "frozenset", "int", "len", "list", "max", "min", "object", "range", "set",
@@ -69,15 +70,17 @@ def dependencies(footprint: Footprint, program: Program, version: Version) -> De
                 found[file, name] = found.get((file, name)), part.digest
     if not reads.names.isdisjoint(("__doc__", "getdoc")):
         found |= {(file, "__doc__"): key(outline.docstrings) for file, outline in outlines.items()}
-    variables = {name for name in os.environ if name in reads.names or not INCIDENTAL.fullmatch(name)}
-    found["", "the environment"] = key(sorted((name, os.environ[name]) for name in variables))
-    for name in variables & reads.names:
+    named = reads.names - {"_"}  # a shell sets that variable to the last program, and code means something else by it
+    variables = {name for name in os.environ if name in named or not INCIDENTAL.fullmatch(name)}
+    found[_ENVIRONMENT] = key(sorted((name, os.environ[name]) for name in variables))
+    for name in variables & named:
         reads.add_text(os.environ[name])
     return found | _files_named(reads, footprint, version)
 
 
 def differing(old: Dependencies, new: Dependencies) -> set[tuple[str, str]]:
-    return {place for place, _ in old.items() ^ new.items()}
+    """Return what differs between two versions. Both run in one environment, even if they name other variables."""
+    return {place for place, _ in old.items() ^ new.items()} - {_ENVIRONMENT}
 
 
 def _statements_in_reach(

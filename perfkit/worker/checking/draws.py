@@ -19,7 +19,7 @@ from ..observing.looking import checking, look
 from ..session import Session, answers
 from ..timing import clock
 from ..timing.timers import AWAIT, Finish
-from ..tracing.footprints import is_library
+from ..tracing.files import is_library
 from . import checks, store
 from .calls import CallChecker, CallRecord, copy_arrays
 from .distances import Margin, Margins

@@ -151,7 +151,7 @@ def _questions_about_cpus() -> Iterator[list[bool]]:
 @answers(Trace)
 def _trace(session: Session, _: Trace) -> Footprint:
     unknown = Footprint(doubts=["what it ran could not be listed"])
-    return look(lambda: session.tracer.footprint(session.job, session.files), unknown)
+    return look(lambda: session.tracer.footprint(session.job), unknown)
 
 
 @answers(messages.Describe)
@@ -167,4 +167,4 @@ def _describe(session: Session, _: messages.Describe) -> messages.Described:
     runtime |= {"starts_processes": True} if workload.manner.starts_processes else {}
     software = probes.software(runtime, may_preload=not session.environment.changed)
     run_folder = os.path.dirname(os.path.dirname(session.job.folder))
-    return messages.Described(software, session.loaded(), notes, *session.files.outside(run_folder))
+    return messages.Described(software, session.loaded(), notes, *session.tracer.files.outside(run_folder))

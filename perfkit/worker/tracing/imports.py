@@ -10,16 +10,14 @@ from collections.abc import Container, Sequence
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from ...protocol import PERFKIT_FOLDERS
 from ...protocol.messages import Loaded
 from ...protocol.specs import Place
 from .. import tracebacks
+from .files import FileWatch
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
-# Caches whose entries follow the source that they were made from, and so cannot mix two sides up.
-_KEYED = re.compile(r"__pycache__|\.pyc|torchinductor")
 # The module files of the interpreters that this process started to take its samples.
 started_with: dict[str, str] = {}
 _installed = list(sys.path)
@@ -137,42 +135,6 @@ def _is_apart(helper: str, place: Place) -> bool:
 def helper_modules(place: Place, names: set[str]) -> dict[str, ModuleType]:
     """The listed helpers that the snippets use by name, since an expression cannot import."""
     return {name: importlib.import_module(name) for name in sorted(names) if f"{name}.py" in place.helpers}
-
-
-class FileWatch:
-    """The files that this process opens or starts as programs, and the libraries that it tries to load."""
-
-    def __init__(self) -> None:
-        self.opened: set[str] = set()
-        self.libraries: set[str] = set()
-        self._read: set[str] = set()
-        self._written: set[str] = set()
-
-    def start(self) -> None:
-        """The hook costs time, so timed processes have none."""
-        by_event = {"open": self.opened, "subprocess.Popen": self.opened, "ctypes.dlopen": self.libraries}
-
-        def record(event: str, arguments: tuple[Any, ...]) -> None:
-            if event == "os.rename" and isinstance(arguments[1], str | os.PathLike):
-                self._written.add(os.path.abspath(arguments[1]))
-            elif event in by_event and isinstance(arguments[0], str | os.PathLike):
-                by_event[event].add(path := os.path.abspath(arguments[0]))
-                flags = arguments[2] if event == "open" else 0
-                self._read.update([] if flags & (os.O_WRONLY | os.O_TRUNC) else [path])
-                self._written.update([path] if flags & (os.O_WRONLY | os.O_RDWR) and not flags & os.O_APPEND else [])
-
-        sys.addaudithook(record)
-
-    def outside(self, run_folder: str) -> tuple[list[str], list[str]]:
-        """The files that were read, and those that were written other than as a log, outside the run's folder."""
-        private = (run_folder + os.sep, "/dev/", "/proc/", "/sys/")
-
-        def is_shared(path: str) -> bool:
-            # tempfile makes its files by opening their folder.
-            return not (path.startswith(private) or _KEYED.search(path) or os.path.isdir(path))
-
-        read, written = (list(filter(is_shared, map(os.fsdecode, paths))) for paths in (self._read, self._written))
-        return read, written
 
 
 def module_files() -> dict[str, str]:

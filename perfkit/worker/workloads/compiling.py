@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from types import CodeType
 from typing import Any
 
+from ...protocol.names import Names
 from ...protocol.specs import Snippet, names_in
 from ..timing import clock
 from ..timing.timers import AWAIT, Finish, Loop, run_to_end
@@ -29,7 +30,6 @@ _LOOP = """\
     return _pk_stop - _pk_start, _pk_queued - _pk_start
 """
 _INTROSPECTION = {"globals", "locals", "vars", "eval", "exec", "dir"}
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
 _NAMES_OF_CODE = ("co_name", "co_qualname") if sys.version_info >= (3, 11) else ("co_name",)
 
 
@@ -46,7 +46,7 @@ def evaluate(snippet: Snippet, namespace: Namespace) -> Any:
 
 
 def compile_call(snippet: Snippet, namespace: Namespace) -> Callable[[], Any]:
-    """One call of `run`, which gives the value of its last statement if that is an expression."""
+    """Return a function that executes `run` once, and returns the value of a last statement that is an expression."""
     tree, name = ast.parse(snippet.text), filename_for(snippet)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else ast.Expr(ast.Constant(None))
     assert isinstance(last, ast.Expr)
@@ -66,12 +66,12 @@ def compile_call(snippet: Snippet, namespace: Namespace) -> Callable[[], Any]:
 def compile_loop(
     run: Snippet, others: Iterable[Snippet], namespace: Namespace, fence: Callable[[], None] | None, finish: Finish
 ) -> Loop:
-    """A function that times `loops` calls, with the snippet inlined as timeit does it.
+    """Return a function that times `loops` calls, with the snippet inlined as timeit does it.
 
     Variables are fast locals, as in timeit, and return to the namespace after the loop. Those that a function
     from another snippet can see stay global.
     """
-    assigned = _assigned_names(run)
+    assigned = Names(run.text, as_function=True).bound
     watched, rebound = _names_seen_by_functions(run, list(others), assigned)
     shared = assigned & (watched | rebound)
     moved = sorted(assigned - shared)
@@ -110,41 +110,11 @@ def compile_loop(
     return (lambda loops: run_to_end(start(loops))) if awaits else start
 
 
-def _assigned_names(snippet: Snippet) -> set[str]:
-    tree = ast.parse("async def scope(): pass")
-    scope = tree.body[0]
-    assert isinstance(scope, ast.AsyncFunctionDef)
-    scope.body += ast.parse(snippet.text).body
-    code = next(c for c in compile(tree, "", "exec").co_consts if isinstance(c, CodeType))
-    return {name for name in (*code.co_varnames, *code.co_cellvars) if name.isidentifier()}
-
-
 def _names_seen_by_functions(run: Snippet, others: list[Snippet], assigned: set[str]) -> tuple[set[str], set[str]]:
-    """The names that code outside the loop may read while it runs, and those that it may rebind."""
+    """Return the names that code outside the loop may read while it runs, and those that it may rebind."""
     if names_in([run, *others]) & _INTROSPECTION:
         return assigned, assigned | run.names()
-    watched = assigned & vars(builtins).keys()
-    rebound: set[str] = set()
-    for snippet in (run, *others):
-        for node in ast.walk(ast.parse(snippet.text)):
-            if isinstance(node, ast.Global):
-                rebound.update(node.names)
-            elif isinstance(node, _SCOPES) and snippet is not run:
-                watched.update(_global_reads(node))
+    outside = [Names(snippet.text) for snippet in others]
+    watched = (assigned & vars(builtins).keys()).union(*(names.used_inside for names in outside))
+    rebound = Names(run.text, as_function=True).declared_global.union(*(names.declared_global for names in outside))
     return watched, rebound
-
-
-def _global_reads(scope: ast.AST) -> set[str]:
-    """The global names that a function's code, or any code nested in it, mentions."""
-    wrapped = ast.Expr(scope) if isinstance(scope, ast.expr) else scope
-    assert isinstance(wrapped, ast.stmt)
-    try:
-        pending = [compile(ast.fix_missing_locations(ast.Module([wrapped], [])), "", "exec")]
-    except SyntaxError:  # it has a `nonlocal`, and is covered with the function around it
-        return set()
-    names: set[str] = set()
-    while pending:
-        code = pending.pop()
-        names.update(code.co_names)
-        pending += (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return names
