@@ -151,21 +151,30 @@ class Described(Message):
     files_written: Sequence[str]
 
 
-class Spent(Message):
-    """What a function took for each call of the row, or what one operator or native call in it took."""
+class FunctionTime(Message):
+    """One entry of a profile: a function, or an operation in it. The figures are for each call of the row."""
 
-    file: str
+    file: str  # "~" for a built-in function, as in cProfile
     function: str  # its qualified name
     line: int
-    calls: float
-    seconds: float  # without the Python functions that it called
-    callees: Sequence[tuple[int, float]] = ()  # the index of each in the same reply, and the seconds spent in it
+    calls: float  # 0 where stacks were sampled
+    seconds: float  # without the functions of the profile that it called
+    total_seconds: float = 0.0
+    # For each function that it called: the index in the same profile, the total seconds, the calls and the own seconds.
+    callees: Sequence[tuple[int, float, float, float]] = ()
+    recursive_calls: float = 0.0
     operation: str | None = None
+
+    @property
+    def short_name(self) -> str:
+        """The name without the classes and functions around it. Built-in and sampled functions have no such parts."""
+        return self.function if self.file == "~" or not self.calls else self.function.rpartition(".")[2]
 
 
 class Sample(Message):
     seconds: float  # for each call
-    spent: Sequence[Spent] = ()  # under a profiler
+    profile: Sequence[FunctionTime] = ()
+    profiled_calls: int = 0
 
 
 class Sampled(Message):
@@ -361,12 +370,12 @@ class FirstCall(Request[None]):
 
 
 class Profile(Message):
-    """With a path, cProfile's statistics go there. With functions, their operations are timed; otherwise functions."""
+    """Asks for a profile with each sample. By default it is cProfile's, of Python's functions alone."""
 
     seconds: float  # of each sample
-    path: str | None = None
-    functions: Sequence[str] | None = None  # their plain names
-    py_spy: str | None = None  # with this program's path, functions are sampled, and native ones too
+    lists_built_ins: bool = False  # otherwise they count as their caller's own time, as operators do
+    functions: Sequence[str] | None = None  # with their short names, the operations of these are timed instead
+    py_spy: str | None = None  # with this program's path, stacks are sampled instead, and show native functions too
 
 
 class StartSampling(Request[None]):

@@ -1,6 +1,5 @@
 """`profile`: the hot spots of one row."""
 
-import marshal
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,10 +13,11 @@ from perfkit.engine.progress import Observer
 from perfkit.engine.recording import cases_for
 from perfkit.processes.identity import identify
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import Profile, Spent
+from perfkit.protocol.messages import FunctionTime, Profile
 from perfkit.results.model import Result
 from perfkit.results.privacy import Scrubber
-from perfkit.search.profiling import LEAST_OPERATION, Statistics, find_py_spy, note_missing_symbols, profiling
+from perfkit.search.profiling import LEAST_OPERATION, find_py_spy, note_missing_symbols, profiling, without_harness
+from perfkit.search.pstats_export import to_pstats
 from perfkit.settings import Settings
 from perfkit.suite.model import Case, Suite
 
@@ -59,41 +59,42 @@ def find_hot_spots(
         Workspace() as workspace,
         profiling(suite, case, [side], settings, workspace, observer) as profiler,
     ):
-        statistics = profiler.sampled_statistics(seconds, py_spy) if py_spy else profiler.statistics(seconds)
-        output.write_bytes(marshal.dumps(statistics))
-        shown = sorted(statistics, key=lambda function: -statistics[function][2])[:_SHOWN]
-        stepping = Profile(seconds * _STEPPING, functions=[name for _, _, name in shown])
-        stepped = () if native else profiler.block(stepping, 1)[0][0]
-    for note in note_missing_symbols((file, name) for file, _, name in shown[:_MAIN]):
+        [[sample]] = profiler.block(Profile(seconds, lists_built_ins=True, py_spy=py_spy), 1)
+        functions, row_calls = without_harness(sample.profile), sample.profiled_calls
+        output.write_bytes(to_pstats(functions, row_calls))
+        shown = sorted(functions.values(), key=lambda function: -function.seconds)[:_SHOWN]
+        stepping = Profile(seconds * _STEPPING, functions=[function.short_name for function in shown])
+        stepped = () if native else profiler.block(stepping, 1)[0][0].profile
+    for note in note_missing_symbols((function.file, function.function) for function in shown[:_MAIN]):
         observer.say(f"note: {note.message}")
-    scrub, everything = Scrubber([suite.folder]), sum(entry[2] for entry in statistics.values()) or 1
+    scrub, everything = Scrubber([suite.folder]), sum(function.seconds for function in functions.values()) or 1
     spots = []
     for function in shown:
-        (file, line, name), (_, calls, own, total, _) = function, statistics[function]
-        shares = [] if native else _operations(function, statistics, stepped)
+        share = function.seconds / everything
         operations: list[dict[str, str | float]] = [
-            {"name": operation, "share": share * own / everything}
-            for operation, share in shares
-            if share * own / everything >= _LEAST_SHARE
+            {"name": operation, "share": part * share}
+            for operation, part in _operations(function, sample.profile, stepped)
+            if part * share >= _LEAST_SHARE
         ]
-        place = None if file == "~" else scrub(file) + (f":{line}" if line else "")
-        spots.append(HotSpot(name, place, calls, own, total, own / everything, operations))
+        place = None if function.file == "~" else scrub(function.file) + (f":{function.line}" if function.line else "")
+        times = function.seconds * row_calls, function.total_seconds * row_calls
+        spots.append(HotSpot(function.short_name, place, round(function.calls * row_calls), *times, share, operations))
     return profiler.row.name, spots
 
 
 def _operations(
-    function: tuple[str, int, str], statistics: Statistics, stepped: Sequence[Spent]
+    function: FunctionTime, profile: Sequence[FunctionTime], stepped: Sequence[FunctionTime]
 ) -> list[tuple[str, float]]:
-    """Those that cProfile has no line for, each with its share of the function's own time."""
-    listed = " ".join(name for (file, _, name), entry in statistics.items() if file == "~" and function in entry[4])
-    listed_names = re.findall(r"\w+", listed)
-    own = [spent for spent in stepped if (spent.file, spent.line, spent.function.rpartition(".")[2]) == function]
+    """Return the operations that the profile has no entry for, each with its share of the function's own time."""
+    callees = [profile[index] for index, *_ in function.callees]
+    listed_names = re.findall(r"\w+", " ".join(callee.function for callee in callees if callee.file == "~"))
+    identity = function.file, function.line, function.function
+    entries = [entry for entry in stepped if (entry.file, entry.line, entry.function) == identity]
     seconds: dict[str, float] = defaultdict(float)
-    for spent in own:
-        name = spent.operation or ""
+    for entry in entries:
+        name = entry.operation or ""
         is_listed = name.endswith("()") and name[:-2].rpartition(".")[2] in listed_names
-        if spent.seconds > LEAST_OPERATION * spent.calls and not is_listed:
-            seconds[name] += spent.seconds / own[0].calls
-    _, calls, own_seconds, _, _ = statistics[function]
-    whole = max(own_seconds / calls, sum(seconds.values()))
+        if entry.seconds > LEAST_OPERATION * entry.calls and not is_listed:
+            seconds[name] += entry.seconds / entries[0].calls
+    whole = max(function.seconds / (function.calls or 1), sum(seconds.values()))
     return sorted(((name, part / whole) for name, part in seconds.items()), key=lambda pair: -pair[1])

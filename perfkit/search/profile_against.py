@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -14,7 +14,7 @@ from perfkit.engine.contest import Contest, blank_results, stage_sides
 from perfkit.engine.progress import Observer, Position
 from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import Profile, Spent
+from perfkit.protocol.messages import FunctionTime, Profile, Sample
 from perfkit.results.model import Note
 from perfkit.search.profile import only_case
 from perfkit.search.profiles import Difference, K, Level, differences, levels, totals, unexplained
@@ -96,7 +96,7 @@ class ProfileComparison:
 def compare_profiles(
     suite: Suite, contest: Contest, settings: Settings, observer: Observer, *, native: bool = False
 ) -> ProfileComparison:
-    """After an interrupt, what the blocks until then show."""
+    """Profile both sides in turns, and return what changed. After an interrupt, the blocks until then are judged."""
     if settings.smoke or settings.blocks == 1:
         raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
     if not suite.is_discovered:
@@ -137,17 +137,17 @@ def compare_profiles(
     return comparison
 
 
-def _namer(side: Side) -> Callable[[Spent], Function]:
-    """A function has one name on both sides, although its path and its line differ."""
+def _namer(side: Side) -> Callable[[FunctionTime], Function]:
+    """Return a function that names a profile's entries alike on both sides, although their paths and lines differ."""
     files: dict[str, str] = {}
 
-    def name(spent: Spent) -> Function:
-        if is_harness(spent.file):
+    def name(entry: FunctionTime) -> Function:
+        if is_harness(entry.file):
             return ROOT
-        if spent.file not in files:
-            inside = _OUTER_FOLDERS.sub("", Path(spent.file).as_posix())
-            files[spent.file] = side.scrub(inside).removeprefix("./")
-        return Function(files[spent.file], spent.function)
+        if entry.file not in files:
+            inside = _OUTER_FOLDERS.sub("", Path(entry.file).as_posix())
+            files[entry.file] = side.scrub(inside).removeprefix("./")
+        return Function(files[entry.file], entry.function)
 
     return name
 
@@ -174,14 +174,14 @@ def _time_functions(
             _add_block(calls, name, own)
 
 
-def _add_block(calls: Calls, name: Callable[[Spent], Function], replies: list[Sequence[Spent]]) -> None:
+def _add_block(calls: Calls, name: Callable[[FunctionTime], Function], samples: list[Sample]) -> None:
     functions, edges = [], []
-    for reply in replies:
-        names = list(map(name, reply))
-        calls.lines |= {function: spent.line for function, spent in zip(names, reply, strict=True)}
-        functions.append(_summed([(function, s.seconds, s.calls) for function, s in zip(names, reply, strict=True)]))
-        pairs = zip(names, reply, strict=True)
-        edges.append(_summed([((caller, names[i]), seconds, 0) for caller, s in pairs for i, seconds in s.callees]))
+    for sample in samples:
+        named = [(name(entry), entry) for entry in sample.profile]
+        calls.lines |= {function: entry.line for function, entry in named}
+        functions.append(_summed([(function, entry.seconds, entry.calls) for function, entry in named]))
+        called = [(caller, *callee) for caller, entry in named for callee in entry.callees]
+        edges.append(_summed([((caller, named[index][0]), seconds, 0) for caller, index, seconds, _, _ in called]))
     calls.edges.append(levels(edges))
     calls.blocks.append(levels(functions))
 
@@ -199,10 +199,13 @@ def _time_operations(comparison: ProfileComparison, profiler: Profiler, sides: l
     if not changed:
         return
     request = Profile(_TURN_SECONDS, functions=[change.key.name.rpartition(".")[2] for change in changed])
-    base, new = (
-        levels([_summed([((name(s), s.operation or ""), s.seconds, s.calls) for s in reply]) for reply in replies])
-        for name, replies in zip(map(_namer, sides), profiler.block(request, rounds), strict=True)
-    )
+
+    def by_operation(side: Side, samples: list[Sample]) -> dict[tuple[Function, str], Level]:
+        name = _namer(side)
+        rounds = [[((name(one), one.operation or ""), one.seconds, one.calls) for one in s.profile] for s in samples]
+        return levels(list(map(_summed, rounds)))
+
+    base, new = map(by_operation, sides, profiler.block(request, rounds))
     for change in changed:
         function = change.key
         if (change.calls_base and (function, "") not in base) or (change.calls_new and (function, "") not in new):

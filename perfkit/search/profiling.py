@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import marshal
 import os
 import shutil
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
@@ -20,14 +19,11 @@ from perfkit.processes import locks
 from perfkit.processes.pool import Pool
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol import PERFKIT_FOLDERS
-from perfkit.protocol.messages import Profile, Spent
+from perfkit.protocol.messages import FunctionTime, Profile, Sample
 from perfkit.results.model import Note, Status
 from perfkit.settings import Settings
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Suite
-
-# pstats' own layout: (file, line, name) to (primitive calls, calls, own seconds, total seconds, callers).
-Statistics = dict[tuple[str, int, str], Any]
 
 # An operation that takes less cannot be told from the cost of stepping through its function.
 LEAST_OPERATION = 2e-6
@@ -36,35 +32,15 @@ _PLUMBING_DEPTH = 4
 
 
 class Profiler:
-    """One row on each side."""
+    """Profiles one row on each side."""
 
     def __init__(self, run: CaseRun, pool: Pool) -> None:
         self._run, self._pool = run, pool
         self.row = run.arms[0].row
         self.call_seconds = max(arm.seen.calls.cost for arm in run.arms)
 
-    def statistics(self, seconds: float) -> Statistics:
-        """cProfile's, of the first side."""
-        path = self._run.folder.parent.parent / "profile"
-        self.block(Profile(seconds, str(path)), 1)
-        return _without_harness(marshal.loads(path.read_bytes()))
-
-    def sampled_statistics(self, seconds: float, py_spy: str) -> Statistics:
-        """In the same layout, with no counts of calls."""
-        [[spent]] = self.block(Profile(seconds, py_spy=py_spy), 1)
-        scale = seconds / (sum(one.seconds for one in spent) or 1)
-        names = [(one.file, one.line, one.function) for one in spent]
-        statistics: Statistics = {
-            name: (0, 0, one.seconds * scale, (one.seconds + sum(time for _, time in one.callees)) * scale, {})
-            for name, one in zip(names, spent, strict=True)
-        }
-        for caller, one in zip(names, spent, strict=True):
-            for callee, time in one.callees:
-                statistics[names[callee]][4][caller] = (0, 0, 0.0, time * scale)
-        return _without_harness(statistics)
-
-    def block(self, profile: Profile, rounds: int) -> list[list[Sequence[Spent]]]:
-        """What a block like any other showed under the profiler, by side and round."""
+    def block(self, profile: Profile, rounds: int) -> list[list[Sample]]:
+        """Run an ordinary block under the profiler, and return each side's samples."""
         run, samples = self._run, None
         while samples is None:  # a second time if the arms turn out to exclude each other
             self._pool.begin(run.case.name)
@@ -75,14 +51,14 @@ class Profiler:
         for arm in run.arms:
             if not arm.live:
                 raise _unable(arm)
-        return [[sample.spent for sample in samples[arm]] for arm in run.arms]
+        return [samples[arm] for arm in run.arms]
 
 
 @contextlib.contextmanager
 def profiling(
     suite: Suite, case: Case, sides: Sequence[Side], settings: Settings, workspace: Workspace, observer: Observer
 ) -> Iterator[Profiler]:
-    """Of the first candidate that can run on every side."""
+    """Yield a profiler for the first candidate that can run on every side."""
     run = prepare_case(suite, case, list(sides), settings, workspace.folder / "data" / "case")
     with locks.reserve(resources_of([run]), observer.say), contextlib.closing(Pool(workspace)) as pool:
         trials = Trials(suite, settings, pool, nvml=None)
@@ -115,7 +91,7 @@ def find_py_spy() -> str:
 
 
 def note_missing_symbols(functions: Iterable[tuple[str, str]]) -> list[Note]:
-    """Each function is given as its file and its name."""
+    """Return a note if any of the functions, each given as its file and its name, stands for a stripped library."""
     own = ((os.path.basename(file), name) for file, name in functions if not file.startswith(("/usr/", "/lib", "[")))
     unnamed = sorted({library for library, name in own if name == f"<{library}>"})
     message = (
@@ -129,21 +105,22 @@ def is_harness(file: str) -> bool:
     return file.startswith(PERFKIT_FOLDERS) or file == "<call>" or os.path.basename(file) == "cProfile.py"
 
 
-def _without_harness(statistics: Statistics) -> Statistics:
+def without_harness(profile: Sequence[FunctionTime]) -> dict[int, FunctionTime]:
+    """Return the functions by their indices, without perfkit's own and the plumbing that only those call."""
+    callers = defaultdict(list)
+    for index, function in enumerate(profile):
+        for callee, *_ in function.callees:
+            callers[callee].append(index)
+
     @functools.cache
-    def is_ours(function: tuple[str, int, str], depth: int = 0) -> bool:
-        """Also the plumbing that only we call. A builtin that the timed loop calls is the benchmark itself."""
-        file, _, _ = function
+    def is_ours(index: int, depth: int = 0) -> bool:
+        file = profile[index].file
         if file != "~" and os.path.basename(file) != "contextlib.py":
             return is_harness(file)
-        callers = statistics[function][4] if function in statistics else ()
-        is_benchmark = file == "~" and any(
-            caller == "<call>" or name == "_call_for_test" for caller, _, name in callers
-        )
-        return not is_benchmark and depth < _PLUMBING_DEPTH and all(is_ours(caller, depth + 1) for caller in callers)
+        # A built-in function that the timed loop calls is the benchmark itself.
+        above = [profile[caller] for caller in callers[index]]
+        if file == "~" and any(one.file == "<call>" or one.short_name == "_call_for_test" for one in above):
+            return False
+        return depth < _PLUMBING_DEPTH and all(is_ours(caller, depth + 1) for caller in callers[index])
 
-    return {
-        function: (*entry[:4], {caller: figures for caller, figures in entry[4].items() if not is_ours(caller)})
-        for function, entry in statistics.items()
-        if not is_ours(function)
-    }
+    return {index: function for index, function in enumerate(profile) if not is_ours(index)}

@@ -302,4 +302,7 @@ def test_profile_shows_the_timed_snippet_alone():
     assert "choose one, such as -k 'a[n=1]'" in perfkit("profile").err
     spots = perfkit("profile", "-k", "n=1", "--budget", "50ms", "-o", "a.prof", "--format", "json").json["rows"]
     assert {spot["function"] for spot in spots} == {"<module>", "hot", "<built-in method builtins.sum>"}
-    assert "hot" in pstats.Stats("a.prof").get_stats_profile().func_profiles
+    saved = {name: entry for (_, _, name), entry in pstats.Stats("a.prof").stats.items()}
+    hot = next(spot for spot in spots if spot["function"] == "hot")
+    assert saved["hot"][:4] == (hot["calls"], hot["calls"], hot["own_seconds"], hot["total_seconds"])
+    assert [(name, calls) for (_, _, name), (calls, *_) in saved["hot"][4].items()] == [("<module>", hot["calls"])]

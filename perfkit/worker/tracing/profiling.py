@@ -16,7 +16,7 @@ from statistics import median
 from types import CodeType, FrameType
 from typing import Any
 
-from ...protocol.messages import Profile, Sample, Spent
+from ...protocol.messages import FunctionTime, Profile, Sample
 from ..timing import clock
 from ..timing.timers import WallTimer
 from . import stacks
@@ -60,22 +60,19 @@ class Profiler:
             with stacks.sampling(asked.py_spy) as seen:
                 # In long stretches, since a sampler that has to share the CPU favours the system calls between them.
                 many = max(loops, int(asked.seconds * _SHORT_SHARE / seconds)) if self._repeats else loops
-                self._run(timer, many, nullcontext())
-            return Sample(seconds, stacks.by_function(seen, "_watched_calls", seconds))
+                _, calls = self._run(timer, many, nullcontext())
+            return Sample(seconds, stacks.by_function(seen, "_watched_calls", seconds), calls)
         if asked.functions is not None:
             seconds, calls = self._run(timer, loops, stepper := _Stepper(set(asked.functions)))
-            return Sample(seconds, _by_operation(stepper, calls))
-        if asked.path:
-            seconds, _ = self._run(timer, loops, profiler := cProfile.Profile())
-            profiler.dump_stats(asked.path)
-            return Sample(seconds)
-        seconds, calls = self._run(timer, loops, profiler := _PythonOnly(clock.now))
-        return Sample(seconds, _by_function(profiler, calls))
+            return Sample(seconds, _by_operation(stepper, calls), calls)
+        profiler = cProfile.Profile() if asked.lists_built_ins else _PythonOnly(clock.now)
+        seconds, calls = self._run(timer, loops, profiler)
+        return Sample(seconds, _by_function(profiler, calls), calls)
 
     def _run(
         self, timer: WallTimer, loops: int, watcher: AbstractContextManager[Any], share: float = 1
     ) -> tuple[float, int]:
-        """The seconds of a call, and the number of calls."""
+        """Make calls under `watcher` for a share of the sample's time. Return the seconds of one, and their number."""
         loop, end, seconds, calls = timer.loop, clock.date() + share * self._asked.seconds, 0.0, 0
 
         def _watched_calls(loops: int) -> tuple[float, float]:
@@ -91,35 +88,42 @@ class Profiler:
         return seconds / calls, calls
 
 
-def _by_function(profiler: cProfile.Profile, calls: int) -> list[Spent]:
+def _by_function(profiler: cProfile.Profile, calls: int) -> list[FunctionTime]:
     entries: list[Any] = profiler.getstats()
     places = {id(entry.code): place for place, entry in enumerate(entries)}
     return [
-        Spent(
+        FunctionTime(
             *_identity(entry.code),
             entry.callcount / calls,
             entry.inlinetime / calls,
-            [(places[id(callee.code)], callee.totaltime / calls) for callee in entry.calls or ()],
+            entry.totaltime / calls,
+            [
+                (places[id(callee.code)], callee.totaltime / calls, callee.callcount / calls, callee.inlinetime / calls)
+                for callee in entry.calls or ()
+            ],
+            entry.reccallcount / calls,
         )
         for entry in entries
     ]
 
 
-def _by_operation(stepper: "_Stepper", calls: int) -> list[Spent]:
-    """Each function that was stepped through has an entry of its own, followed by its operations."""
+def _by_operation(stepper: "_Stepper", calls: int) -> list[FunctionTime]:
+    """Return an entry for each function that was stepped through, followed by one for each of its operations."""
     every = [step.seconds / step.runs for steps in stepper.steps.values() for step in steps.values()]
     overhead = median(every) if every else 0.0  # most instructions take next to no time
     spent = []
     for code, steps in stepper.steps.items():
-        spent.append(Spent(*_identity(code), stepper.entries[code] / calls, 0))
+        spent.append(FunctionTime(*_identity(code), stepper.entries[code] / calls, 0))
         for offset, name in _operations(code).items():
             if step := steps.get(offset):
                 seconds = max(0, step.seconds - overhead * step.runs - _CALL_SECONDS * (step.stretches - step.runs))
-                spent.append(Spent(*_identity(code), step.runs / calls, seconds / calls, operation=name))
+                spent.append(FunctionTime(*_identity(code), step.runs / calls, seconds / calls, operation=name))
     return spent
 
 
-def _identity(code: CodeType) -> tuple[str, str, int]:
+def _identity(code: CodeType | str) -> tuple[str, str, int]:
+    if isinstance(code, str):  # cProfile's description of a built-in function
+        return "~", code, 0
     return code.co_filename, getattr(code, "co_qualname", code.co_name), code.co_firstlineno
 
 
@@ -176,7 +180,7 @@ class _Stepper:
 
 
 def _operations(code: CodeType) -> dict[int, str]:
-    """The names of the operators and calls, by offset. A call's name is what was loaded where its source starts."""
+    """Return the names of operators and calls, by offset. A call's name is what was loaded where its source starts."""
     names: dict[int, str] = {}
     loaded: defaultdict[object, dict[str, None]] = defaultdict(dict)
     prefixes: list[int] = []

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ...protocol.messages import Spent
+from ...protocol.messages import FunctionTime
 from ..observing.probes import prctl
 
 _PR_SET_PTRACER = 0x59616D61
@@ -53,7 +53,7 @@ def sampling(py_spy: str) -> Iterator[list[str]]:
         stacks += output.read().splitlines()
 
 
-def by_function(stacks: list[str], entry: str, seconds: float) -> list[Spent]:
+def by_function(stacks: list[str], entry: str, seconds: float) -> list[FunctionTime]:
     """Divide the seconds of a call among the functions that ran inside the one named `entry`."""
     own: Counter[tuple[str, str]] = Counter()
     inner: defaultdict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
@@ -71,10 +71,12 @@ def by_function(stacks: list[str], entry: str, seconds: float) -> list[Spent]:
     if not own:
         raise RuntimeError("py-spy saw none of the timed calls; a later version of it may know this Python")
     each, places = seconds / own.total(), {function: place for place, function in enumerate(lines)}
-    return [
-        Spent(*one, line, 0, own[one] * each, [(places[callee], count * each) for callee, count in inner[one].items()])
-        for one, line in lines.items()
-    ]
+    profile = []
+    for function, line in lines.items():
+        callees = [(places[callee], count * each, 0.0, 0.0) for callee, count in inner[function].items()]
+        total = own[function] + inner[function].total()
+        profile.append(FunctionTime(*function, line, 0, own[function] * each, total * each, callees))
+    return profile
 
 
 def _identify(frame: re.Match[str]) -> _Frame:
