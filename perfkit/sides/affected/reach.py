@@ -175,4 +175,4 @@ def _code_of(value: object) -> Iterator[ast.AST]:
 
 def _is_own_binary(name: str) -> bool:
     """A build may have recorded its path in the cache, from which its library is then loaded."""
-    return bool(projects.LIBRARY.search(name)) and (not os.path.isabs(name) or "/builds/tree-" in name)
+    return bool(projects.LIBRARY.search(name)) and (not os.path.isabs(name) or "/perfkit-store/tree-" in name)
