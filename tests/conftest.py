@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import subprocess
 from pathlib import Path
@@ -13,6 +14,10 @@ from helpers.interpreters import SharedInterpreters
 
 # Hundreds of workers start, and under PYTHONDONTWRITEBYTECODE each would compile perfkit anew.
 compileall.compile_dir(Path(__file__).parents[1] / "perfkit", quiet=1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every full collection would otherwise walk through all that the tests have imported.
 
 
 @pytest.fixture(scope="session")
@@ -57,6 +62,12 @@ def fake_workers(folder, monkeypatch):
     machine = FakeMachine()
     machine.install(monkeypatch)
     return machine
+
+
+@pytest.fixture
+def no_pytest_plugins(monkeypatch):
+    """A worker's pytest leaves out the installed plugins, which take longer to load than a small suite does to run."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from perfkit.judge.intervals import Interval, plain_mean
 from perfkit.search.bisection import Search
 
-from helpers.cli import codes, git, perfkit, said, start_perfkit
+from helpers.cli import codes, fork_perfkit, git, perfkit, said
 from helpers.histories import QUICK, SUITE, commit, found, snapshot, start
 from helpers.properties import seeded
 
@@ -193,7 +193,7 @@ def test_a_spent_budget_is_said_and_an_interrupt_gives_the_command_that_goes_on(
     spent = bisect(good, "-k", "alpha", "--budget", "1ms")
     assert "the budget of 0.001 s ended the run early" in said(spent.json)
     assert (spent.rows["alpha"]["verdict"], "one-process" in codes(spent.rows["alpha"])) == ("inconclusive", True)
-    process = start_perfkit("bisect", good, "-k", "alpha", *QUICK)
+    process = fork_perfkit("bisect", good, "-k", "alpha", *QUICK)
     for line in process.stderr:
         if "2 commits left" in line:
             process.send_signal(signal.SIGINT)

@@ -15,7 +15,18 @@ from perfkit.results.model import Recording
 from perfkit.settings import Selection, Settings
 from perfkit.sides.job_base import find_base
 
-from helpers.cli import REPOSITORY, codes, commit_all, git, measure, perfkit, said, start_perfkit, wait_until, write
+from helpers.cli import (
+    REPOSITORY,
+    codes,
+    commit_all,
+    fork_perfkit,
+    git,
+    measure,
+    perfkit,
+    said,
+    wait_until,
+    write,
+)
 from helpers.projects import SUITE, project
 from helpers.simulated import MACHINE, result, steady
 
@@ -158,7 +169,7 @@ def test_resume_finishes_an_interrupted_run_and_keeps_what_it_had():
         second = { setup = "import os, time\\nif not os.path.exists('stuck'): open('stuck', 'w'); time.sleep(600)", run = "pass" }
     """
     write("s.toml", suite)
-    process = start_perfkit("run", "s.toml", "-o", "r.json", *BRIEFLY)
+    process = fork_perfkit("run", "s.toml", "-o", "r.json", *BRIEFLY)
     wait_until(Path("stuck").exists)
     process.send_signal(signal.SIGINT)
     process.communicate()

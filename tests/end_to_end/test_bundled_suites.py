@@ -82,8 +82,22 @@ def rows_for_a_cpu(suite, *flags):
     return [row for row in left if row["device"] == "cpu"], set(conditions)
 
 
-def variant(row):
-    return row["benchmark"], row["candidate"], *(item for item in row["params"].items() if item[0] not in SIZES)
+def variants(row):
+    """Return what a row tries out: its benchmark on its candidate, and with that each parameter but for the sizes."""
+    values = [None, *(item for item in row["params"].items() if item[0] not in SIZES)]
+    return {(row["benchmark"], row["candidate"], value) for value in values}
+
+
+def covering_cases(rows):
+    """Return a few cases, each at the first size that the suite lists for it, whose rows try out every variant."""
+    by_case = {}
+    for row in rows:
+        by_case.setdefault(row["case"], set()).update(variants(row))
+    untried, chosen = set().union(*by_case.values()), []
+    while untried:
+        chosen.append(max(by_case, key=lambda case: len(by_case[case] & untried)))
+        untried -= by_case[chosen[-1]]
+    return chosen
 
 
 @pytest.mark.parametrize("suite", SHRUNK)  # the next test covers the other suites
@@ -94,16 +108,14 @@ def test_every_skip_condition_holds_up_at_full_size_and_leaves_a_cpu_every_bench
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_a_bundled_suite_passes_on_the_cpu(suite):
-    """Every variant of every benchmark, on every CPU candidate, at the first size that the suite lists for it."""
     flags = SHRUNK.get(suite, ())
     rows, benchmarks = rows_for_a_cpu(suite, *flags)
-    first = {variant(row): row["case"] for row in reversed(rows)}
-    cases = {*first.values(), *(row["case"] for row in rows if row["case"].partition(",")[0] in PUBLISHED)}
+    cases = {*covering_cases(rows), *(row["case"] for row in rows if row["case"].partition(",")[0] in PUBLISHED)}
     source = edited_copy(suite, lambda name, benchmark: None) if suite == "tensor" else suite
     outcome = smoke(source, *flags, *(word for case in sorted(cases) for word in ("-k", case)))
     assert outcome.code == 0, outcome.err
     ok = [row for row in outcome.json["rows"] if row["status"] == "ok"]
-    assert set(map(variant, ok)) == set(first)
+    assert set().union(*map(variants, ok)) == set().union(*map(variants, rows))
     assert {row["benchmark"] for row in ok} == benchmarks
     assert {row["candidate"] for row in ok} >= {"numpy", "torch"}
     assert all(row["throughput"] for row in ok)

@@ -14,7 +14,7 @@ import pytest
 from perfkit.processes import noise
 from perfkit.results.loading import load
 
-from helpers.cli import git, perfkit, start_perfkit, wait_until, write
+from helpers.cli import fork_perfkit, git, perfkit, start_perfkit, wait_until, write
 from helpers.projects import ab, project
 
 WAITING = """
@@ -47,7 +47,7 @@ def test_a_run_keeps_its_output_to_itself_and_when_killed_leaves_no_daemon():
     wait_until(Path("pids").exists)
     started = [psutil.Process(int(pid)) for pid in Path("pids").read_text().split()]
     try:
-        second = start_perfkit("run", "other.toml", "-o", "r.json", "--force")
+        second = fork_perfkit("run", "other.toml", "-o", "r.json", "--force")
         assert "r.json: another perfkit run is writing it" in second.communicate(timeout=60)[1]
         assert (second.returncode, load("r.json").rows[0].case) == (2, "a")
         first.kill()

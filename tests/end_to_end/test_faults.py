@@ -9,7 +9,18 @@ from pathlib import Path
 
 import psutil
 
-from helpers.cli import FAKE_CLOCK, codes, commit_all, git, measure, perfkit, said, start_perfkit, wait_until, write
+from helpers.cli import (
+    FAKE_CLOCK,
+    codes,
+    commit_all,
+    fork_perfkit,
+    git,
+    measure,
+    perfkit,
+    said,
+    wait_until,
+    write,
+)
 from helpers.projects import ab, project
 
 
@@ -17,7 +28,7 @@ def has_ended(pid):
     return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
-def test_a_module_that_hangs_exits_or_closes_its_files_costs_only_its_own_rows():
+def test_a_module_that_hangs_exits_or_closes_its_files_costs_only_its_own_rows(no_pytest_plugins):
     test = "def test_x(benchmark): benchmark(int)"
     for name, text in {
         "a": test,
@@ -42,7 +53,7 @@ def test_a_signal_while_listing_leaves_nothing(tmp_path, monkeypatch):
         "benchmarks/a.py",
         f"import os, time; print(os.getpid(), file=open({os.path.abspath('pid')!r}, 'w'), flush=True); time.sleep(60)",
     )
-    process = start_perfkit("run")
+    process = fork_perfkit("run")
     wait_until(lambda: Path("pid").exists() and Path("pid").read_text())
     process.send_signal(signal.SIGTERM)
     process.communicate()

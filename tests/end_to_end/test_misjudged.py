@@ -295,7 +295,7 @@ def test_cpu_time_counts_children_and_a_librarys_own_threads_are_reported():
     assert "a library worked on 1 thread of its own" in said(rows["thread"])
 
 
-def test_a_process_is_not_charged_with_another_candidates_imports(new_interpreters):
+def test_a_process_is_not_charged_with_another_candidates_imports():
     suite = '[benchmarks.a]\nrun = { python = "1", numpy = "import scipy.stats" }'
     beside = measure(suite).rows
     alone = measure(suite, "--blocks", 1, "--rounds", 2, "--candidate", "python").rows["a"]

@@ -8,6 +8,8 @@ from perfkit.results.loading import load
 
 from helpers.cli import FAKE_CLOCK, codes, commit_all, perfkit, said, write
 
+pytestmark = pytest.mark.usefixtures("no_pytest_plugins")
+
 
 def doubled(*flags):
     """`ab` of the benchmarks here, after lib.COST has doubled."""

@@ -17,7 +17,7 @@ from perfkit.engine.forecast import Forecast
 from perfkit.engine.throttle import SAVING_SHARE, Throttle
 from perfkit.judge.policy import Policy
 
-from helpers.cli import codes, measure, perfkit, said, start_perfkit, wait_until, write
+from helpers.cli import codes, fork_perfkit, measure, perfkit, said, wait_until, write
 
 SPENDING = """
 [defaults]
@@ -223,7 +223,7 @@ def test_a_stopped_run_leaves_a_valid_file_and_no_process(number, tmp_path, monk
     (tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     write("perfkit.toml", ENDLESS)
-    process = start_perfkit("run", "-o", "result.json")
+    process = fork_perfkit("run", "-o", "result.json")
     wait_until(Path("stuck").exists)  # one arm is frozen, and the other is in a call
     process.send_signal(number)
     process.communicate(timeout=60)
@@ -242,9 +242,9 @@ def test_two_runs_that_want_one_cpu_take_turns_and_say_so():
         run = "pass"
     """)  # fmt: skip
     write("other.toml", """[benchmarks.a]\nrun = "import os; assert os.path.exists('go')\"""")
-    first = start_perfkit("run", "slow.toml", "--smoke")
+    first = fork_perfkit("run", "slow.toml", "--smoke")
     wait_until(Path("started").exists)
-    second = start_perfkit("run", "other.toml", "--smoke")
+    second = fork_perfkit("run", "other.toml", "--smoke")
     assert "waiting for another perfkit run that is using CPU" in second.stderr.readline()
     Path("go").touch()
     assert [process.wait(60) for process in (first, second)] == [0, 0]

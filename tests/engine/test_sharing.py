@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from helpers.cli import FAKE_CLOCK, REPOSITORY, codes, measure, perfkit, start_perfkit, wait_until, write
+from helpers.cli import FAKE_CLOCK, REPOSITORY, codes, fork_perfkit, measure, perfkit, start_perfkit, wait_until, write
 
 LOGGING = "def log(word):\n    with open({!r}, 'a') as file: print(word, file=file)\n"
 
@@ -116,11 +116,12 @@ def test_an_interrupt_ends_every_job(two_cpus):
     write("perfkit.toml", """
         [benchmarks.a]
         params.n = [0, 1]
-        run = "import time; open(f'here{n}', 'w').close(); time.sleep(600)"
+        run = "import os, time; os.symlink(str(os.getpid()), f'here{n}'); time.sleep(600)"
     """)  # fmt: skip
-    process = start_perfkit("run", "--jobs", 2, "-o", "result.json")
-    wait_until(lambda: Path("here0").exists() and Path("here1").exists())
-    workers = psutil.Process(process.pid).children(recursive=True)
+    process = fork_perfkit("run", "--jobs", 2, "-o", "result.json")
+    wait_until(lambda: Path("here0").is_symlink() and Path("here1").is_symlink())
+    rows = [psutil.Process(int(os.readlink(name))) for name in ("here0", "here1")]
+    workers = [*rows, *(row.parent() for row in rows)]
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=30)
     assert (process.returncode, psutil.wait_procs(workers, timeout=10)[1]) == (130, [])

@@ -1,6 +1,7 @@
 """Running the real command line, and reading what it says."""
 
 import contextlib
+import gc
 import io
 import json
 import os
@@ -64,7 +65,35 @@ def perfkit(*arguments):
     return Outcome(ended.value.code or 0, out.getvalue(), err.getvalue())
 
 
+def fork_perfkit(*arguments):
+    """Start the command line in a fork of this process, for a test that sends it signals or runs two at once.
+
+    The fork has nothing to import and shares this process's interpreters, so it starts a second sooner than a new one.
+    """
+
+    def run():
+        # `Popen` waits until its pipe for errors is closed, which starting a program would have done.
+        for descriptor, _ in _open_descriptors() - inherited:
+            if descriptor > 2:
+                os.close(descriptor)
+        sys.argv = ["perfkit", *map(str, arguments)]
+        sys.stdout, sys.stderr = (os.fdopen(descriptor, "w", buffering=1) for descriptor in (1, 2))
+        gc.enable()
+        try:
+            main()
+        except SystemExit as ended:
+            os._exit(ended.code or 0)
+
+    inherited = _open_descriptors()
+    return subprocess.Popen(["perfkit"], preexec_fn=run, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def _open_descriptors():
+    return {(int(link.name), os.readlink(link)) for link in Path("/proc/self/fd").iterdir() if link.exists()}
+
+
 def start_perfkit(*arguments, **options):
+    """Start the command line in a new interpreter, as a user does."""
     command = [sys.executable, "-m", "perfkit", *map(str, arguments)]
     return subprocess.Popen(command, **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options)
 

@@ -4,6 +4,7 @@
 `fork_server.py DESCRIPTOR run SCRIPT ...` runs a worker's script up to its greeting, from where each copy goes on.
 """
 
+import contextlib
 import gc
 import importlib
 import json
@@ -13,13 +14,18 @@ import sys
 import types
 import warnings
 
+given_environment = dict(os.environ)
+
 
 def serve_copies(descriptor):
-    """Answer requests on the socket. Only a copy returns, with its arguments, and with its own socket in that place."""
-    control, environment = socket.socket(fileno=os.dup(descriptor)), STARTING_ENVIRONMENT
-    control.send(b"null")
+    """Answer requests on the socket. Only a copy returns, with its arguments, and with its own socket in that place.
+
+    Each request comes with a socket for its reply, so that any thread or process may ask, and may be interrupted.
+    """
+    control = socket.socket(fileno=os.dup(descriptor))
+    control.send(b"ready")
     while True:
-        message, descriptors, _, _ = socket.recv_fds(control, 1 << 20, 2)
+        message, descriptors, _, _ = socket.recv_fds(control, 1 << 20, 3)
         if not message:
             os._exit(0)
         request = json.loads(message)
@@ -29,27 +35,33 @@ def serve_copies(descriptor):
             with warnings.catch_warnings():  # Python 3.12 warns of the idle threads of OpenBLAS.
                 warnings.simplefilter("ignore")
                 reply = os.fork()
-            if reply == 0:
-                control.close()
-                become_copy(request, environment, dict(zip((descriptor, 2), descriptors, strict=True)))
-                return request["arguments"]
-            for passed in descriptors:
-                os.close(passed)
-        control.send(json.dumps(reply).encode())
+        is_copy = "wait_for" not in request and reply == 0
+        if is_copy:
+            control.close()
+            os.dup2(descriptors[1], descriptor, inheritable=False)
+            os.dup2(descriptors[2], sys.stderr.fileno())
+        else:
+            with contextlib.suppress(BrokenPipeError):
+                os.write(descriptors[0], str(reply).encode())
+        for passed in descriptors:
+            os.close(passed)
+        if is_copy:
+            start_like_a_new_process(request["folder"], request["environment"])
+            return request["arguments"]
 
 
-def become_copy(request, environment, descriptors):
-    """Take on what a new process would have been given. Variables that an import has set stay as they are."""
+def start_like_a_new_process(folder, environment):
+    """Take on a folder and an environment. The variables that an import has set stay as they are."""
     os.setsid()
-    os.chdir(request["folder"])
-    for number, passed in descriptors.items():
-        os.dup2(passed, number, inheritable=number == 2)
-        os.close(passed)
-    for name in environment.keys() - request["environment"].keys():
+    os.chdir(folder)
+    if environment.get("PYTHONPATH") and "PYTHONPATH" not in given_environment:
+        sys.path[1:1] = environment["PYTHONPATH"].split(os.pathsep)
+    sys.dont_write_bytecode = bool(environment.get("PYTHONDONTWRITEBYTECODE"))
+    for name in given_environment.keys() - environment.keys():
         os.environ.pop(name, None)
-    os.environ.update(request["environment"].items() - environment.items())
-    environment.clear()
-    environment.update(request["environment"])
+    os.environ.update(environment.items() - given_environment.items())
+    given_environment.clear()
+    given_environment.update(environment)
     if tempfile := sys.modules.get("tempfile"):
         tempfile.tempdir = None
 
@@ -71,7 +83,6 @@ def run_until_greeting(descriptor, script, settings):
 
 
 if __name__ == "__main__":
-    STARTING_ENVIRONMENT = dict(os.environ)
     gc.disable()  # The worker's script turns it on again.
     control_descriptor, (action, *arguments) = int(sys.argv[1]), sys.argv[2:]
     while action == "import":

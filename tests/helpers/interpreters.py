@@ -7,6 +7,7 @@ one. A test of the start itself asks for the fixture `new_interpreters`.
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -17,7 +18,9 @@ from pathlib import Path
 import psutil
 
 _SCRIPT = Path(__file__).with_name("fork_server.py")
-_HEAVY_LIBRARIES = ("torch", "jax")
+# The first of these that a worker wants is imported once for all kinds of worker. The rest follow for each kind.
+_LIBRARIES = ("torch", "jax", "numpy.random")
+_READ_BY_LIBRARIES = re.compile(r".*_THREADS|PJRT_.*|XLA_.*|PYTHONHASHSEED")
 
 
 class _Server:
@@ -25,7 +28,6 @@ class _Server:
 
     def __init__(self, arguments, environment, parent=None):
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._lock = threading.Lock()
         with theirs, open(os.devnull, "w") as nothing:
             if parent:
                 self.process = parent.fork(arguments, environment, theirs.fileno(), nothing)
@@ -39,12 +41,14 @@ class _Server:
                     stderr=nothing,
                     start_new_session=True,
                 )
-        assert self._control.recv(64), f"a shared interpreter did not start: {arguments}"
+        self.is_ready = bool(self._control.recv(64))
 
     def ask(self, request, descriptors=()):
-        with self._lock:
-            socket.send_fds(self._control, [json.dumps(request).encode()], descriptors)
-            return json.loads(self._control.recv(64))
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                socket.send_fds(self._control, [json.dumps(request).encode()], [theirs.fileno(), *descriptors])
+            return int(ours.recv(64))
 
     def fork(self, arguments, environment, descriptor, log):
         request = {"arguments": arguments, "environment": environment, "folder": os.getcwd()}
@@ -69,7 +73,7 @@ class SharedInterpreters:
     def __init__(self, folder_of_tests):
         self._temporary = str(folder_of_tests), os.path.join(tempfile.gettempdir(), "perfkit-")
         self._servers = {}
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
 
     def __getattr__(self, name):
         """This object stands in for the module `subprocess`, where perfkit starts its workers."""
@@ -77,24 +81,33 @@ class SharedInterpreters:
 
     def Popen(self, command, *, env, stderr, **options):
         python, script, text = map(str, command)
-        # Python reads these as it starts, so a test that points them at its own files needs a new interpreter.
-        read_at_start = [python, text, *(value for name, value in env.items() if name.startswith("PYTHON"))]
-        if python != sys.executable or any(map(self._is_temporary, read_at_start)):
-            return subprocess.Popen(command, env=env, stderr=stderr, **options)
         settings = json.loads(text)
         descriptor = settings.pop("socket")
-        lasting = {name: value for name, value in env.items() if not self._is_temporary(value)}
-        lasting.pop("PYTEST_CURRENT_TEST", None)
-        library = next((name for name in settings["preload"] if name in _HEAVY_LIBRARIES), None)
-        parent = library and self._server(["import", library], lasting, None)
-        server = self._server(["run", script, json.dumps(settings)], lasting, parent)
-        return server.fork([], env, descriptor, stderr)
+        # These are read at the start, so a test that points them at its own files needs a new interpreter.
+        read_at_start = [python, text, *(value for name, value in env.items() if name.startswith("PYTHON"))]
+        if python == sys.executable and not any(map(self._is_temporary, read_at_start)):
+            server = self._worker_server(script, settings, env)
+            if server.is_ready:  # Otherwise an import crashed, which perfkit has to see for itself.
+                return server.fork([], env, descriptor, stderr)
+        return subprocess.Popen(command, env=env, stderr=stderr, **options)
 
     def _is_temporary(self, text):
         return any(folder in text for folder in self._temporary)
 
-    def _server(self, arguments, environment, parent):
-        key = *arguments, frozenset(environment.items()), frozenset(os.sched_getaffinity(0))
+    def _worker_server(self, script, settings, environment):
+        lasting = {name: value for name, value in environment.items() if not self._is_temporary(value)}
+        lasting.pop("PYTEST_CURRENT_TEST", None)
+        library, parent = next((name for name in _LIBRARIES if name in settings["preload"]), None), None
+        # A library with several threads counts its CPUs as it is imported, so the worker has to be pinned first.
+        if library and lasting.get("OMP_NUM_THREADS") == "1":
+            relevant = {name: value for name, value in lasting.items() if _READ_BY_LIBRARIES.fullmatch(name)}
+            without_path = {name: value for name, value in lasting.items() if name != "PYTHONPATH"}
+            parent = self._server(["import", library], without_path, None, key=relevant)
+        key = lasting | {"CPUs": frozenset(os.sched_getaffinity(0))}
+        return self._server(["run", script, json.dumps(settings)], lasting, parent, key=key)
+
+    def _server(self, arguments, environment, parent, *, key):
+        key = *arguments, frozenset(key.items())
         with self._lock:
             if key not in self._servers:
                 self._servers[key] = _Server(arguments, environment, parent)

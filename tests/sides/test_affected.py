@@ -53,9 +53,10 @@ QUICK = ("-o", "../out", "--force", "--blocks", 1, "--rounds", 1, "--soak", 0)
 
 
 def suite_of(names):
-    tables = (f'{name} = {{setup = "import lib.{name} as m", run = "m.run()"}}' for name in names)
-    # Cases with equal inputs share a file in the run's folder.
-    write("perfkit.toml", "\n".join(['defaults.inputs.x = "np.ones(2)"', "[benchmarks]", *tables]))
+    tables = (f'[benchmarks.{name}]\nsetup = "import lib.{name} as m"\nrun = "m.run()"' for name in names)
+    # Cases with equal inputs share a file in the run's folder, which must not count as a change.
+    inputs = (f'[benchmarks.{name}.inputs]\nx = "np.ones(2)"' for name in names if name in HARMLESS)
+    write("perfkit.toml", "\n".join([*tables, *inputs]))
 
 
 def edited(ways):
@@ -171,7 +172,7 @@ def test_asv_cases_depend_on_a_setup_cache_that_another_case_ran():
     assert left_out(affected()) == {"b.time_other"}
 
 
-def test_pytest_cases_depend_on_what_their_tests_run_after_the_benchmark():
+def test_pytest_cases_depend_on_what_their_tests_run_after_the_benchmark(no_pytest_plugins):
     write("lib.py", "def work(): pass\ndef check(): return 1")
     write("test_it.py", """
         import lib

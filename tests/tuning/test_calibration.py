@@ -235,7 +235,7 @@ def test_a_users_benchmark_is_calibrated_and_verify_notices_when_it_changes(cloc
     assert (broken.code, "over 10% slower than lean" in broken.out) == (1, True)
 
 
-def test_calibrating_the_machine_finds_its_roofs_and_noise(clock):
+def test_calibrating_the_machine_finds_its_roofs_and_noise(clock, fake_workers):
     write("small.toml", """
         [defaults]
         candidates = ["numpy"]
@@ -272,8 +272,7 @@ def test_calibration_keeps_to_its_cpus_and_gives_each_case_one_block_once_its_bu
 
 
 def test_doctor_survives_a_backend_that_crashes_on_import(monkeypatch):
-    write("../broken/cupy.py", "import os; os.abort()")
-    monkeypatch.setenv("PYTHONPATH", str(Path("../broken").resolve()))
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests/absent_gpu/crashing"))
     outcome = perfkit("doctor", "--format", "json")
     backends = {entry["backend"]: entry for entry in outcome.json["backends"]}
     assert [entry["state"].partition(":")[0] for entry in backends.values()] == [

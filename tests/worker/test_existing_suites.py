@@ -354,7 +354,7 @@ def test_a_pytest_suite_runs_under_the_projects_own_settings(project):
     assert files() == before
 
 
-def test_code_that_lies_beside_its_tests_stays_each_sides_own_and_only_data_is_compared(clock):
+def test_code_that_lies_beside_its_tests_stays_each_sides_own_and_only_data_is_compared(clock, no_pytest_plugins):
     core = "from clock import spend\nclass Lazy:\n def __array__(self): raise SystemExit\ndef work(): spend({0}e-3); return [{0}]"
     write("pkg/__init__.py", "")
     write("pkg/core.py", core.format(1))
