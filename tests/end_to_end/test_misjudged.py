@@ -188,20 +188,26 @@ def test_only_a_case_that_times_nothing_but_cache_hits_is_doubted():
 
 def test_a_blocking_map_over_a_pool_leaves_no_work_behind():
     write("lib.py", """
-        import concurrent.futures, functools, multiprocessing
+        import concurrent.futures, functools, multiprocessing, time
         @functools.cache
         def kept(tasks): return multiprocessing.get_context("fork").Pool(2, maxtasksperchild=tasks)
         def lasting(): kept(None).map(abs, range(4))
         def renewed(): kept(1).map(abs, range(4))
         def each_time():
             with multiprocessing.get_context("spawn").Pool(1) as pool: pool.map(abs, range(4))
-        def unawaited(): kept(None).map_async(__import__("time").sleep, [0.3])
+        @functools.cache
+        def executor(): return concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
+        pauses = []
+        def growing():  # The second call starts the second worker.
+            pauses[:] = [0.02] * min(2, len(pauses) + 1)
+            list(executor().map(time.sleep, pauses))
+        def unawaited(): kept(None).map_async(time.sleep, [60])
     """)  # fmt: skip
-    suite = '[defaults]\nsetup = "import lib"\n[benchmarks]\n' + calls_to(
-        "lasting", "renewed", "each_time", "unawaited"
-    )
-    rows = measure(suite, "--blocks", 1, "--rounds", 2, "--soak", "0.05s").json["rows"]
-    assert ["work-outlives-call" in codes(row) for row in rows] == [False, False, False, True]
+    names = calls_to("lasting", "renewed", "each_time", "growing", "unawaited")
+    suite = f'[defaults]\nsetup = "import lib"\n[benchmarks]\n{names}'
+    rows = measure(suite, "--blocks", 1, "--rounds", 1, "--soak", "0.05s").json["rows"]
+    assert {row["status"] for row in rows} == {"ok"}
+    assert [row["case"] for row in rows if "work-outlives-call" in codes(row)] == ["unawaited"]
 
 
 def test_a_250_fold_gain_is_faster_at_the_real_defaults():

@@ -77,15 +77,20 @@ def test_a_suites_own_jax_keeps_numpy_inputs(suite, backend):
     assert [entry.program.backend for entry in benchmark.entries] == [backend]
 
 
-def test_an_asv_benchmark_that_does_not_return_its_jax_array_is_waited_for():
-    write("products.py", PRODUCTS)
+def test_an_asv_benchmark_that_drops_its_jax_array_is_waited_for():
     write("asv.conf.json", "{}"), write("benchmarks/__init__.py", "")
     write("benchmarks/a.py", """
+        import functools
+        @functools.cache
         def setup():
-            global multiply
-            from products import multiply
-        def time_dropped(): multiply()
-        time_dropped.number = 1
+            global slow, x
+            import jax
+            slow = jax.jit(lambda x: jax.lax.fori_loop(0, 300, lambda _, y: jax.numpy.sin(y @ y), x))
+            x = jax.numpy.ones((64, 64))
+        def time_dropped(): slow(x)
+        def time_awaited(): slow(x).block_until_ready()
     """)  # fmt: skip
-    (row,) = perfkit("run", "--blocks", 1, "--rounds", 2, "--format", "json").json["rows"]
-    assert row["status"] == "ok", said(row)
+    rows = perfkit("run", "--blocks", 1, "--rounds", 2, "--format", "json").rows
+    dropped, awaited = rows["a.time_dropped"], rows["a.time_awaited"]
+    # To queue the work takes a hundredth of its time. A busy machine adds to the time, but not to the CPU time.
+    assert (dropped["min"] > awaited["cpu"] / 10, {*codes(dropped)} - {"noisy"}) == (True, set())

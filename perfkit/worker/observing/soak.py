@@ -145,10 +145,11 @@ def _slows_down(batches: Sequence[_Batch]) -> bool:
 
 
 def _work_goes_on(earlier_children: int, *, one_thread: bool) -> bool:
-    # By their number, since a pool may replace its workers.
     if len(probes.descendants()) > earlier_children:
         time.sleep(_GRACE)
-        return len(probes.descendants()) > earlier_children
+        # A pool may have started or replaced its workers since the count. Whether they are busy is found out below.
+        if len(probes.descendants()) > earlier_children + _size_of_process_pools():
+            return True
     # The idle threads of a BLAS or OpenMP pool spin for a while.
     if threading.active_count() == 1 and not (one_thread and probes.count_threads() > 1):
         return False
@@ -165,6 +166,18 @@ def _work_goes_on(earlier_children: int, *, one_thread: bool) -> bool:
     cpu, wakings = (now - earlier for now, earlier in zip(probes.other_threads_activity(), before, strict=True))
     # A thread that only keeps time wakes once or twice, and uses next to no CPU.
     return cpu > _AFTERMATH / 25 + 2 * clock.cpu_step() or wakings > 2
+
+
+def _size_of_process_pools() -> int:
+    """Return how many workers the process pools of the standard library may have at once."""
+    pools, executors = sys.modules.get("multiprocessing.pool"), sys.modules.get("concurrent.futures.process")
+    size = 0
+    for found in gc.get_objects() if pools or executors else []:
+        if pools and issubclass(type(found), pools.Pool) and not issubclass(type(found), pools.ThreadPool):
+            size += getattr(found, "_processes", 0)
+        elif executors and issubclass(type(found), executors.ProcessPoolExecutor):
+            size += getattr(found, "_max_workers", 0)
+    return size
 
 
 def _confirm_leak(session: Session, loops: int, calls: int, cost: float) -> None:

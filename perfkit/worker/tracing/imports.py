@@ -65,7 +65,7 @@ class EnvironmentWatch:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         # These change it themselves as they load.
-        if name in ("torch", "torch._dynamo", "scipy") and self._before_import is None:
+        if name in ("torch", "torch._dynamo", "jax", "scipy") and self._before_import is None:
             self._before_import = self.changed
 
     @property
