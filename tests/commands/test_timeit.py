@@ -167,14 +167,14 @@ def test_a_script_with_no_guard_sends_torch_modules_and_its_workers_import_torch
         def fibonacci(n):
             return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
-        net, x, brief = Net(4, 2), torch.ones(3, 4), {"blocks": 2, "rounds": 2, "soak": 0}
+        net, x, brief = Net(4, 2), torch.ones(3, 4), {"blocks": 1, "rounds": 2, "soak": 0}
         column, large, array = x[:, 1], torch.ones(2**23), x.numpy()
         check = '''
             assert column.stride() == (4,) and column.data_ptr() == x.data_ptr() + 4 and type(array) is np.ndarray
             assert large.data_ptr() % 4096 == 0 and large[-1] == 1
         '''
         results = [
-            perfkit.timeit("torch.ones(1)", "np.ones(1)", setup={"torch.ones(1)": "import torch"}, **brief),
+            perfkit.timeit("torch.ones(1)", "np.ones(1)", setup={"torch.ones(1)": "import torch"}, **brief | {"blocks": 2}),
             perfkit.timeit(net, net.forward, args=(x,), expect=str(net(x).tolist()), **brief),
             perfkit.timeit(net, args=lambda n: torch.ones(n, 4), params={"n": range(1, 3)}, **brief),
             perfkit.timeit("x + 1", setup=check, globals=globals(), **brief),

@@ -63,7 +63,10 @@ def check_solvers(rows):
     for row in rows:
         by_fixture.setdefault(row["case"].partition(",scope")[0], []).append(row["counters"]["iterations"])
     assert len(by_fixture) == 2 * len(PUBLISHED)
-    assert all(len(counts) == 4 and max(counts) - min(counts) <= 1 for counts in by_fixture.values())
+    assert all(
+        len(counts) == 2 * len({row["candidate"] for row in rows}) and max(counts) - min(counts) <= 1
+        for counts in by_fixture.values()
+    )
 
 
 def rows_for_a_cpu(suite, *flags):
@@ -106,10 +109,20 @@ def test_every_skip_condition_holds_up_at_full_size_and_leaves_a_cpu_every_bench
     assert {row["benchmark"] for row in rows} == benchmarks
 
 
-@pytest.mark.parametrize("suite", SUITES)
-def test_a_bundled_suite_passes_on_the_cpu(suite):
+@pytest.mark.parametrize(
+    ("suite", "candidates"),
+    [
+        ("quick", "all"),
+        *((suite, "numpy") for suite in SUITES if suite != "quick"),
+        *(pytest.param(suite, "all", marks=pytest.mark.slow) for suite in SUITES if suite != "quick"),
+    ],
+)
+def test_a_bundled_suite_passes_on_the_cpu(suite, candidates):
     flags = SHRUNK.get(suite, ())
     rows, benchmarks = rows_for_a_cpu(suite, *flags)
+    if candidates != "all":
+        flags += ("--candidate", candidates)
+        rows = [row for row in rows if row["candidate"] == candidates]
     cases = {*covering_cases(rows), *(row["case"] for row in rows if row["case"].partition(",")[0] in PUBLISHED)}
     source = edited_copy(suite, lambda name, benchmark: None) if suite == "tensor" else suite
     outcome = smoke(source, *flags, *(word for case in sorted(cases) for word in ("-k", case)))
@@ -117,12 +130,12 @@ def test_a_bundled_suite_passes_on_the_cpu(suite):
     ok = [row for row in outcome.json["rows"] if row["status"] == "ok"]
     assert set().union(*map(variants, ok)) == set().union(*map(variants, rows))
     assert {row["benchmark"] for row in ok} == benchmarks
-    assert {row["candidate"] for row in ok} >= {"numpy", "torch"}
+    assert {row["candidate"] for row in ok} >= ({"numpy", "torch"} if candidates == "all" else {candidates})
     assert all(row["throughput"] for row in ok)
     assert {note["code"] for row in ok for note in row["notes"]} <= {"too-few-samples", "counters-differ"}
     if suite == "solvers":
         check_solvers(ok)
-    if suite in COLUMNS:
+    if suite in COLUMNS and candidates == "all":
         assert re.search(COLUMNS[suite], perfkit("show", "r.json").out)
 
 

@@ -33,16 +33,19 @@ def test_a_module_that_hangs_exits_or_closes_its_files_costs_only_its_own_rows(n
     for name, text in {
         "a": test,
         "exits": "import sys; sys.exit('needs a GPU')",
-        "hangs": "import time; time.sleep(60)",
         "shuts": f"import os; os.closerange(3, 4096)\n{test}",
         "z": test,
     }.items():
         write(f"tests/test_{name}.py", text)
-    rows = perfkit("run", "tests", "--timeout", 2, "--smoke", "--format", "json").json["rows"]
+    rows = perfkit("run", "tests", "--smoke", "--format", "json").json["rows"]
     told = {re.search(r"test_(\w+)", row["case"])[1]: (row["status"], said(row)) for row in rows}
     assert (told["a"], told["z"]) == (("ok", ""), ("ok", ""))
-    assert ["needs a GPU" in told["exits"][1], " 2 s" in told["hangs"][1]] == [True, True]
+    assert "needs a GPU" in told["exits"][1]
     assert (told["shuts"][0], "memory" in told["shuts"][1]) == ("failed", False)
+    # Only the imports are under this short limit, so that a busy machine cannot push a sound module beyond it.
+    write("tests/test_exits.py", "import time; time.sleep(60)"), os.remove("tests/test_shuts.py")
+    listing = perfkit("run", "tests", "--timeout", 1, "--list").out
+    assert all(text in listing for text in ("test_a.py::test_x", "timed out after 1 s", "test_z.py::test_x"))
 
 
 def test_a_signal_while_listing_leaves_nothing(tmp_path, monkeypatch):

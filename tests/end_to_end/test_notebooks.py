@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from helpers.cli import REPOSITORY, codes, perfkit, said, write
@@ -58,6 +59,7 @@ def test_the_shell_examples_run():
     assert [perfkit(*shlex.split(line), "--smoke").code for line in lines] == [0, 0]
 
 
+@pytest.mark.slow
 def test_the_recipes_run():
     """Each row is run and checked once. torch traces the model, but is spared half a minute of compiling C++."""
     page = PAGE.replace("torch.compile(model)", "torch.compile(model, backend='eager')")

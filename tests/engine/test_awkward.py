@@ -251,6 +251,8 @@ def test_other_ways_to_look_faster_are_pointed_out(two_cpus):
 
 def test_an_output_whose_objects_all_refer_to_each_other_does_not_hang_the_comparison():
     lib = """
+        import sys
+        sys.modules["_perfkit.worker.checking.calls"]._MOST_PARTS //= 20  # The real limit takes seconds to reach.
         class Node: pass
         nodes = [Node() for _ in range(2000)]
         for node in nodes: node.neighbours = nodes

@@ -169,7 +169,7 @@ def test_a_fault_harms_only_its_own_row(platform, monkeypatch, interpreters):
         [benchmarks]
         failed_exits = { run = "os._exit(3)" }
         failed_aborts = { run = "os.abort()" }
-        failed_hangs = { run = "while True: pass", timeout = "1s" }
+        failed_hangs = { run = "while True: pass", timeout = "0.3s" }
         skipped_module = { run = "pass", requires = "a_module_nobody_has" }
         skipped_by_rule = { run = "1 / 0", skip = "candidate == 'python' and device == 'cpu'" }
         ok_pair = { run = { a = "print('noise')", b = "pass" } }
@@ -265,8 +265,8 @@ def test_saving_as_it_goes_takes_under_2_percent_of_the_time():
     assert 0.3 * len(saves) <= 0.02 * now[0]
 
 
-def test_help_and_the_parent_import_no_backend():
-    write("perfkit.toml", '[benchmarks.a]\nrun.torch = "xp.ones(1)"')
+def test_help_and_the_parent_import_no_backend(simulated_gpu):
+    write("perfkit.toml", '[benchmarks.a]\nrun.cupy = "xp.ones(1)"')
 
     def imported(*arguments):
         log = subprocess.run(

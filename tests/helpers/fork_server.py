@@ -46,14 +46,15 @@ def serve_copies(descriptor):
         for passed in descriptors:
             os.close(passed)
         if is_copy:
-            start_like_a_new_process(request["folder"], request["environment"])
+            start_like_a_new_process(request["folder"], request["cpus"], request["environment"])
             return request["arguments"]
 
 
-def start_like_a_new_process(folder, environment):
-    """Take on a folder and an environment. The variables that an import has set stay as they are."""
+def start_like_a_new_process(folder, cpus, environment):
+    """Take on what a child would inherit. The variables that an import has set stay as they are."""
     os.setsid()
     os.chdir(folder)
+    os.sched_setaffinity(0, cpus or os.sched_getaffinity(0))
     if environment.get("PYTHONPATH") and "PYTHONPATH" not in given_environment:
         sys.path[1:1] = environment["PYTHONPATH"].split(os.pathsep)
     sys.dont_write_bytecode = bool(environment.get("PYTHONDONTWRITEBYTECODE"))

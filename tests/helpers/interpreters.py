@@ -51,7 +51,9 @@ class _Server:
             return int(ours.recv(64))
 
     def fork(self, arguments, environment, descriptor, log):
-        request = {"arguments": arguments, "environment": environment, "folder": os.getcwd()}
+        """Return a copy of this process. One without arguments is a worker, which has already pinned itself."""
+        cpus = list(os.sched_getaffinity(0)) if arguments else None
+        request = {"arguments": arguments, "environment": environment, "folder": os.getcwd(), "cpus": cpus}
         return _Copy(self, self.ask(request, [descriptor, log.fileno()]))
 
     def close(self):

@@ -35,10 +35,14 @@ def hostile_sides():
         yield made
 
 
-def many_rows(count):
+def many_rows(count, padding=0):
     def side(name, slowed):
         rows = (
-            steady(1e-3 * (1 + slowed * (i % 3 == 0) * i / 100), f"case_{i}[size=1024,dtype=float32]", seed=i + slowed)
+            steady(
+                1e-3 * (1 + slowed * (i % 3 == 0) * i / 100),
+                f"case_{i}[size=1024,dtype=float32{'x' * padding}]",
+                seed=i + slowed,
+            )
             for i in range(count)
         )
         return result(*rows, side=name)
@@ -75,10 +79,10 @@ def test_markdown_leads_with_the_changes_and_folds_the_rest():
 
 
 def test_markdown_is_cut_to_githubs_limit_with_the_worst_rows_kept():
-    text = compared(*many_rows(2000), "--format", "markdown").out
+    text = compared(*many_rows(400, padding=600), "--format", "markdown").out
     kept = list(map(int, re.findall(r"\| case_(\d+)", text)))
     assert 60_000 < len(text.encode()) < 65_536
-    assert (kept[0] > 1950, min(kept) > 100, f"{2000 - len(kept)} more rows did not fit" in text) == (True, True, True)
+    assert (kept[0] > 390, min(kept) > 100, f"{400 - len(kept)} more rows did not fit" in text) == (True, True, True)
 
 
 def test_a_results_page_has_scaling_curves_with_crossovers(clock, fake_workers):
