@@ -63,6 +63,26 @@ def test_a_baseline_informs_gates_and_is_not_replaced_by_a_bad_run(clock, fake_w
     assert "work[n=2]/python is missing" in partial.err
 
 
+@pytest.mark.parametrize(
+    ("body", "code", "headline"),
+    [
+        ("spend(0.0101); return 1", 0, "same"),
+        ("spend(0.005); return 1", 0, "faster"),
+        ("spend(0.012); return 1", 1, "slower"),
+        ("spend(0.005); return 2", 1, "with changed output"),
+        ("raise ValueError", 1, "broken"),
+        ("spend(1e6)", 1, "broken"),
+    ],
+)
+def test_ci_gates_on_what_a_change_costs_returns_or_raises(body, code, headline, fake_workers):
+    library = "from clock import spend\ndef work(): {}"
+    suite = 'helpers = ["clock.py"]\n[benchmarks.work]\nsetup = "import lib"\nrun = "lib.work()"'
+    project(suite=suite, code=library.format("spend(0.01); return 1"))
+    write("lib/__init__.py", library.format(body))
+    outcome = perfkit("ci", "--base", "main", "--gate", "-o", "../out")
+    assert (outcome.code, f"1 {headline}" in Path("../out/report.md").read_text()) == (code, True)
+
+
 def test_another_machines_baseline_is_used_only_when_named(clock, fake_workers):
     write("perfkit.toml", COSTLY), write("cost", "0.01")
     perfkit("baseline", "update", *BRIEFLY)

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import psutil
-import pyperf
 import pytest
 
 from perfkit.processes import noise
@@ -77,20 +76,6 @@ def test_a_run_needs_no_standard_error(how):
     lines = process.communicate()[0].splitlines()
     os.close(writer)
     assert (process.returncode, len(lines)) == (0, 2)
-
-
-def test_pyperf_does_not_take_real_time_priority_on_windows(monkeypatch):
-    assert "set_highest_priority" in Path(pyperf._runner.__file__).read_text()
-    write("../site/sitecustomize.py", """
-        import sys
-        def pretend(frame, event, _):
-            if frame.f_code.co_name == "_process_priority":
-                frame.f_globals.update(MS_WINDOWS=True, set_highest_priority=lambda: open("raised", "w"))
-        sys.setprofile(pretend)
-    """)  # fmt: skip
-    monkeypatch.setenv("PYTHONPATH", os.path.abspath("../site"))
-    write("perfkit.toml", '[benchmarks.a]\nrun = "pass"')
-    assert (perfkit("run", "--smoke").code, Path("raised").exists()) == (0, False)
 
 
 def test_gits_refusal_of_another_users_repository_is_passed_on(monkeypatch):

@@ -1,21 +1,33 @@
 """What architecture.md says about the worker holds."""
 
-import inspect
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
-import pyperf
-import pyperf._collect_metadata
-import pyperf._worker
-
-from helpers.cli import REPOSITORY, start_perfkit, write
+from helpers.cli import REPOSITORY, measure, start_perfkit, write
 
 
-def test_the_private_parts_of_pyperf_that_workers_replace_are_still_used():
-    assert "self._process_priority()" in inspect.getsource(pyperf.Runner)
-    assert "from pyperf._collect_metadata import collect_metadata" in inspect.getsource(
-        pyperf._worker.WorkerProcessTask
-    )
-    assert list(inspect.signature(pyperf._collect_metadata.collect_metadata).parameters) == ["process"]
+def test_workers_spare_pyperf_its_real_time_priority_and_its_metadata_in_every_process(monkeypatch):
+    """Both are private parts of pyperf. Its own command shows that they still do what the workers prevent."""
+    write("../site/sitecustomize.py", """
+        import sys
+        def log(word):
+            with open("log", "a") as file: print(word, file=file)
+        def watch(frame, event, _):
+            if event == "call" and frame.f_code.co_name == "_process_priority":
+                frame.f_globals.update(MS_WINDOWS=True, set_highest_priority=lambda: log("priority"))
+            if event == "call" and frame.f_code.co_name == "collect_metadata" and "self" not in frame.f_locals:
+                log("metadata")
+        sys.setprofile(watch)
+    """)  # fmt: skip
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("../site"))
+    subprocess.run([sys.executable, "-m", "pyperf", "timeit", "--worker", "-l1", "-w0", "-n1", "1"], check=True)
+    assert set(Path("log").read_text().split()) == {"priority", "metadata"}
+    os.remove("log")
+    assert measure('[benchmarks.a]\nparams.n = [1, 2]\nrun = "n"', "--smoke").code == 0
+    assert Path("log").read_text().split() == ["metadata"]  # once, in the interpreter that both rows fork from
 
 
 def test_a_metric_is_one_declaration_and_one_reader(monkeypatch, tmp_path):
