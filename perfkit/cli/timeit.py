@@ -106,7 +106,7 @@ def time_candidates(
     purpose = Purpose(loops=number, is_for_later=output is not None, preload=preload)
     # A shell asks only once, so nothing is kept for it.
     with Workspace() if question.variables is None else lasting_workspace() as workspace:
-        suite = suite_for(question, workspace.data / "parcels")
+        suite = suite_for(question, workspace.data / "objects")
         for warning in suite.warnings:
             observer.say(f"warning: {warning}")
         return run_suite(suite, settings, observer, output, overwrite=overwrite, purpose=purpose, workspace=workspace)

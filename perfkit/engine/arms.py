@@ -12,7 +12,7 @@ from perfkit.processes.cpus import choose_cpus
 from perfkit.processes.nvml import Watch
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
-from perfkit.protocol.messages import Footprint, Loaded, Manner, Open, SetUp
+from perfkit.protocol.messages import CallStyle, Footprint, Loaded, Open, SetUp
 from perfkit.protocol.specs import Discovered
 from perfkit.results.masking import mask_message, mask_name
 from perfkit.results.model import Block, Note, Row, Status
@@ -136,10 +136,10 @@ class CaseRun:
         """Again whenever something new has been seen."""
         self.plan = plan([arm.seen for arm in self.live], self.case.benchmark.table, self.settings)
         for arm, loops in zip(self.live, self.plan.loops, strict=True):
-            arm.loops = arm.seen.manner.calls_per_sample or self.scripted_loops.get(arm.index, loops)
+            arm.loops = arm.seen.call_style.calls_per_sample or self.scripted_loops.get(arm.index, loops)
             arm.row.plan = self.plan
 
-    def set_up(self, worker: Worker) -> Manner:
+    def set_up(self, worker: Worker) -> CallStyle:
         return worker.ask(SetUp(self.plan.reuses_set_up, self.plan.calls_once))
 
     def choose_baselines(self) -> None:

@@ -35,7 +35,7 @@ def first_check(run: CaseRun, arm: Arm) -> messages.Check:
 
 def refill(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observation:
     """Give an audited arm new inputs for each call from now on, so that the trial sees calls like the timed ones."""
-    if not run.is_audited or isinstance(arm.entry.program.spec, Discovered) or seen.manner.starts_processes:
+    if not run.is_audited or isinstance(arm.entry.program.spec, Discovered) or seen.call_style.starts_processes:
         return seen
     worker.ask(Refill(draws.first_draw(run, "soak"), draws.rules_for(run, arm, None)))
     return replace(seen, is_refilled=True)
@@ -45,7 +45,7 @@ def second_draw(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Ob
     """Call an arm on other inputs, as its trial's last step. Under an audit, only the reference does that here."""
     table, base = run.case.benchmark.table, arm.baseline if arm.baseline and arm.baseline.live else None
     has_purpose = run.is_audited or (len(run.live) > 1 or bool(table.expect or table.check))
-    if not (arm.live and has_purpose) or seen.manner.calls_once or seen.manner.starts_processes:
+    if not (arm.live and has_purpose) or seen.call_style.calls_once or seen.call_style.starts_processes:
         return seen
     if base:
         chosen = [] if run.is_audited else [draw for draw, outcome in base.seen.drawn if not outcome.lost]

@@ -42,7 +42,7 @@ def _inputs(run: CaseRun) -> dict[str, Snippet]:
 
 
 def _with_sources(run: CaseRun, names: Iterable[str]) -> tuple[str, ...]:
-    """These inputs and those that they are made from, since they must go on fitting each other."""
+    """Return these inputs and the inputs that they are made from, since all of them must go on fitting each other."""
     inputs, held = _inputs(run), set(names)
     for name in reversed(inputs):
         held |= _values_read([inputs[name]]) if name in held else set()
@@ -50,7 +50,10 @@ def _with_sources(run: CaseRun, names: Iterable[str]) -> tuple[str, ...]:
 
 
 def fixed_inputs(run: CaseRun) -> tuple[str, ...]:
-    """Without an audit, also those that show no sign of coming from the seed, so that a file is read only once."""
+    """Return the inputs that are never drawn again.
+
+    Without an audit, that includes inputs with no sign of coming from the seed, so that a file is read only once.
+    """
     fixed, drawn = _with_sources(run, run.case.benchmark.table.fixed), set[str]()
     for name, snippet in _inputs(run).items():
         if name not in fixed and (run.is_audited or _RANDOM.search(snippet.text) or snippet.names() & drawn):
@@ -59,25 +62,28 @@ def fixed_inputs(run: CaseRun) -> tuple[str, ...]:
 
 
 def held_inputs(run: CaseRun) -> tuple[str, ...]:
-    """Those that cannot change without a new set-up, since some arm's set-up may keep what it made of them."""
+    """Return the inputs that cannot change without a new set-up, since a set-up may keep what it made of them."""
     read = _with_sources(run, _values_read(snippet for spec in _specs(run) for snippet in spec.setup))
     return tuple(name for name in _inputs(run) if name in (*read, *fixed_inputs(run)))
 
 
 def needs_set_up(run: CaseRun) -> bool:
-    """Whether other inputs reach the call, or its state starts anew, only if the set-up runs again."""
+    """Return whether the set-up must run again for other inputs to reach the call, or for its state to start anew."""
     draws_in_set_up = any("rng" in names_in(spec.setup) for spec in _specs(run))
     return run.case.benchmark.table.stateful or draws_in_set_up or held_inputs(run) != fixed_inputs(run)
 
 
 def first_draw(run: CaseRun, purpose: object) -> Draw:
-    """Under an audit nobody can know the seed beforehand. Otherwise every run checks the same inputs."""
+    """Return the first of a series of draws. An audit has a new seed in each run, and any other run has the suite's."""
     seed = run.settings.seed if run.is_audited else run.case.benchmark.table.seed
     return Draw(random.Random(f"{seed}/{run.case.name}/{purpose}").getrandbits(62), held_inputs(run))
 
 
 def rules_for(run: CaseRun, arm: Arm, reference: Arm | None) -> Rules:
-    """Two versions of one candidate must agree in everything. Two candidates may differ as their snippets do."""
+    """Return what an arm's results are held to.
+
+    Two versions of one candidate must agree in everything. Two candidates may differ as their snippets do.
+    """
     table, own, other = run.case.benchmark.table, arm.entry.program, (reference or arm).entry.program
     is_twin, may_narrow, ignored = True, False, set[str]()
     if own is not other and isinstance(own.spec, Snippets):

@@ -59,7 +59,8 @@ def _named_from(root: Path | None, footprint: Footprint, run: CaseRun, arm: Arm)
         kept = (f"{path}{os.sep}".removeprefix(top) for path in paths if not f"{path}{os.sep}".startswith(scratch))
         return sorted({path.replace(os.sep, "/")[:-1] or "." for path in kept})
 
-    place, is_traced = arm.side.place, arm.entry.program.kind in _TRACED_KINDS and not arm.seen.manner.starts_processes
+    place = arm.side.place
+    is_traced = arm.entry.program.kind in _TRACED_KINDS and not arm.seen.call_style.starts_processes
     helpers = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
     paths = {name: named(getattr(footprint, name)) for name in ("modules", "functions", "files", "folders")}
     return replace(

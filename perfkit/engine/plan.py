@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from perfkit.engine import williams
-from perfkit.protocol.messages import SLOW_CALL, Calls, Draw, Manner, Outcome, Soak, Traits
+from perfkit.protocol.messages import SLOW_CALL, Calls, CallStyle, Draw, Outcome, Soak, Traits
 from perfkit.protocol.metrics import METRICS
 from perfkit.results.plan import Plan, Reason
 from perfkit.settings import Settings
@@ -24,7 +24,7 @@ class Observation:
     """What was seen of one arm."""
 
     calls: Calls = Calls()  # noqa: RUF009  (messages are frozen)
-    manner: Manner = Manner()  # noqa: RUF009
+    call_style: CallStyle = CallStyle()  # noqa: RUF009
     traits: Traits = Traits()  # noqa: RUF009
     set_up_seconds: float = 0.0  # with what the first call takes beyond the others
     check_seconds: float = 0.0
@@ -47,8 +47,8 @@ def plan(
     observations: Sequence[Observation], table: BenchmarkTable = _DEFAULT_TABLE, settings: Settings = _DEFAULT_SETTINGS
 ) -> Plan:
     calls, together = [seen.calls for seen in observations], not _exclude_each_other(observations)
-    once = any(seen.manner.calls_once for seen in observations)
-    reuses = [seen.manner.reuses_set_up for seen in observations if seen.manner.reuses_set_up is not None]
+    once = any(seen.call_style.calls_once for seen in observations)
+    reuses = [seen.call_style.reuses_set_up for seen in observations if seen.call_style.reuses_set_up is not None]
     on_gpu = any(seen.traits.accelerator for seen in observations)
     decided = Plan(
         totals=None if once or settings.smoke else _reason_for_totals([one.soak for one in calls if one.soak]),
@@ -213,7 +213,7 @@ def _long_samples(
 
 
 def _has_fixed_samples(observations: Sequence[Observation]) -> bool:
-    return any(seen.manner.calls_per_sample for seen in observations)
+    return any(seen.call_style.calls_per_sample for seen in observations)
 
 
 def _shared_loops(observations: Sequence[Observation], counts: Sequence[float], reach: float) -> tuple[int, ...]:
@@ -223,7 +223,7 @@ def _shared_loops(observations: Sequence[Observation], counts: Sequence[float], 
         leader = min(shared.values(), default=count)
         shared[count] = leader if leader <= reach * count else count
     pairs = zip(observations, counts, strict=True)
-    return tuple(seen.manner.calls_per_sample or max(1, round(shared[count])) for seen, count in pairs)
+    return tuple(seen.call_style.calls_per_sample or max(1, round(shared[count])) for seen, count in pairs)
 
 
 def _affordable(rounds: int, seconds: float, longest_sample: float, design: int) -> int:

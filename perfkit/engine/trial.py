@@ -152,18 +152,20 @@ class Trials:
 
     def _try_arm(self, run: CaseRun, arm: Arm, *, once: bool) -> messages.Software:
         """A benchmark that cannot bear repeated calls is called once, if its own tool would not repeat it either."""
-        manner = messages.Manner()
+        call_style = messages.CallStyle()
         try:
             with (
                 kernel_caches.emptied(run.folder.parent, arm.side.result.side, arm.entry.program),
                 contextlib.closing(run.open(self._pool, arm)) as worker,
             ):
                 start = time.perf_counter()
-                manner = worker.ask(messages.SetUp(run.plan.reuses_set_up, once))
-                seen = Observation(manner=manner, traits=arm.seen.traits, set_up_seconds=time.perf_counter() - start)
+                call_style = worker.ask(messages.SetUp(run.plan.reuses_set_up, once))
+                seen = Observation(
+                    call_style=call_style, traits=arm.seen.traits, set_up_seconds=time.perf_counter() - start
+                )
                 return self._finish(run, arm, worker, self._try_calls(run, arm, worker, seen))
         except RowEnded as reason:
-            if manner.may_call_once and not manner.calls_once and reason.code in ("exception", "wrong-result"):
+            if call_style.may_call_once and not call_style.calls_once and reason.code in ("exception", "wrong-result"):
                 return self._try_arm(run, arm, once=True)
             raise
 
@@ -180,7 +182,7 @@ class Trials:
         seen = audit.refill(run, arm, worker, seen)
         if first.figures is not None:  # it has no time, so this is all that there is to measure
             arm.live, row.status, row.notes, row.unmeasured = False, Status.OK, [], False
-        elif not (self._settings.smoke or seen.manner.calls_once):
+        elif not (self._settings.smoke or seen.call_style.calls_once):
             soak, sample = soak_for(table, self._settings), max(other.seen.traits.sample_seconds for other in run.live)
             try:
                 # The soak may be repeated, and the probes make up to ten more calls.
@@ -216,8 +218,8 @@ class Trials:
 
 
 def _was_seen_as_planned(arm: Arm, run: CaseRun) -> bool:
-    manner, plan = arm.seen.manner, run.plan
-    return manner.reuses_set_up in (None, plan.reuses_set_up) and (manner.calls_once or not plan.calls_once)
+    call_style, plan = arm.seen.call_style, run.plan
+    return call_style.reuses_set_up in (None, plan.reuses_set_up) and (call_style.calls_once or not plan.calls_once)
 
 
 def _mark_exclusive_gpus(arms: list[Arm]) -> None:

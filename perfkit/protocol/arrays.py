@@ -90,7 +90,7 @@ def _load_scalar(dtype: Any, raw: bytes) -> Any:
 
 
 def load_array(path: str, shape: tuple[int, ...], dtype: Any, order: Any, writeable: bool, phase: int | None) -> Any:
-    """`phase` is where in a cache line the array must begin, if that matters."""
+    """Read an array from its file. `phase` is where in a cache line the array must begin, if that matters."""
     import numpy as np
 
     if phase is None:

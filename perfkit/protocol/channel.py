@@ -56,7 +56,7 @@ class Channel:
             self.connection.sendall(line)
 
     def receive(self) -> Any:
-        """The next message. A timeout loses nothing, so the call may be repeated."""
+        """Return the next message. A timeout loses nothing, so the call may be repeated."""
         while b"\n" not in self._pending:
             if self._takes_descriptors:
                 chunk, self.descriptors, _, _ = socket.recv_fds(self.connection, 4096, 2)

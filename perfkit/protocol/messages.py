@@ -93,7 +93,7 @@ class Checked(Message):
     figures: Figures | None = None  # all that there is to know of a benchmark that measures no time
 
 
-class Manner(Message):
+class CallStyle(Message):
     """What a benchmark itself says about how its calls may be made."""
 
     calls_per_sample: int | None = None
@@ -314,7 +314,7 @@ class Share(Request[bool]):
     doing = "the imports"
 
 
-class SetUp(Request[Manner]):
+class SetUp(Request[CallStyle]):
     """Must be followed by TearDown. The fields are the plan's, or the defaults while there is none yet."""
 
     reuses_set_up: bool | None = None  # None leaves it to the benchmark to find out

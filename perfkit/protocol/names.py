@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 class Names:
     def __init__(self, text: str, *, as_function: bool = False) -> None:
-        """`as_function` reads the text as the body of a function, where it may use `await` but not `import *`."""
+        """Scan `text`. With `as_function` it is a function's body, which may use `await` but not `import *`."""
         if as_function:
             wrapper = ast.parse("async def snippet(): pass")
             vars(wrapper.body[0])["body"] += ast.parse(text).body

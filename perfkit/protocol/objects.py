@@ -1,6 +1,6 @@
 """Carrying a caller's own functions and data to the workers.
 
-A parcel is a file from cloudpickle. The memory of its arrays and tensors is kept beside it, in shared files.
+The objects travel in a file from cloudpickle. The memory of their arrays and tensors is kept in files beside it.
 """
 
 import functools
@@ -84,6 +84,6 @@ class _Unpacker(arrays.MappingUnpickler):
 
 
 def unpack(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A new copy of the objects, by name."""
+    """Return a new copy of the objects in a file, by name."""
     with open(path, "rb") as file:
         return dict(_Unpacker(file).load())

@@ -13,8 +13,8 @@ from .registry import PRELOADABLE
 
 # Names that every row's namespace provides.
 PROVIDED_NAMES = ("host", "np", "rng", "xp", "device", "to_device", "to_host", "here", "cuda_kernel")
-# Beside the parcel of each candidate of a `timeit` call is this one, with what `inputs` and `expect` read.
-INPUTS_PARCEL = "inputs.pickle"
+# In a `timeit` call, this file has the objects that `inputs` and `expect` read. It lies beside the candidates' files.
+INPUT_OBJECTS_FILE = "inputs.pickle"
 
 
 class Snippet(Message):
@@ -48,8 +48,9 @@ class Snippets(Message):
     seed: int = 0
     stateful: bool = False
     transfer: bool = False
-    parcel: str | None = None  # in a `timeit` call, the file for the objects that the caller sends
-    tuples: Sequence[str] = ()  # and the parameters that it gave as tuples
+    # In a `timeit` call, the file with the caller's objects. The names of these fields are part of stored footprints.
+    parcel: str | None = None
+    tuples: Sequence[str] = ()  # the parameters that a `timeit` call gave as tuples
 
 
 class Program(Message):
@@ -107,19 +108,19 @@ class Discovered(Message):
 
 
 def python_name() -> str:
-    """This interpreter, as a result records it. A free-threaded build has speeds of its own."""
+    """Return this interpreter's name as a result records it. A free-threaded build has speeds of its own."""
     is_free = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
     return f"{platform.python_implementation()} {platform.python_version()}{' free-threaded' * is_free}"
 
 
 def leading_imports(setup: Sequence[Snippet]) -> str:
-    """The imports that a set-up begins with. Nothing of the case can have affected them, so cases may share them."""
+    """Return the imports that a set-up begins with. Cases may share them, since nothing of a case ran before them."""
     statements = (statement for snippet in setup for statement in ast.parse(snippet.text).body)
     return "\n".join(map(ast.unparse, itertools.takewhile(_is_import, statements)))
 
 
 def first_libraries(setup: Sequence[Snippet]) -> list[str]:
-    """The slow libraries that a set-up imports before any code that could prepare the way for them."""
+    """Return the slow libraries that a set-up imports before any code that could configure them."""
     statements = ast.parse(leading_imports(setup)).body
     modules = [getattr(s, "module", None) or alias.name for s in statements for alias in getattr(s, "names", ())]
     harmless = {"numpy", "scipy", *PRELOADABLE, *sys.stdlib_module_names}
@@ -132,7 +133,7 @@ def _is_import(statement: ast.stmt) -> bool:
 
 
 def assigned_names(statement: ast.stmt) -> list[str]:
-    """The constants that a top-level statement of a KernelBench task assigns."""
+    """Return the constants that a top-level statement of a KernelBench task assigns."""
     targets = statement.targets if isinstance(statement, ast.Assign) else [getattr(statement, "target", None)]
     nodes = [node for target in targets if target and not isinstance(statement, ast.For) for node in ast.walk(target)]
     return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]

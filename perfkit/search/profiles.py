@@ -41,7 +41,7 @@ class Difference(Generic[K]):
 
 
 def levels(rounds: Sequence[Mapping[K, tuple[float, float]]]) -> dict[K, Level]:
-    """From each round's seconds and calls."""
+    """Return a block's figures for each function, given the seconds and calls of each round."""
     found = {}
     for key in {key for one in rounds for key in one}:
         seconds, calls = zip(*(one.get(key, (0.0, 0.0)) for one in rounds), strict=True)
@@ -54,27 +54,27 @@ def _total(block: Mapping[K, Level]) -> float:
 
 
 def _weights(base: Blocks[K], new: Blocks[K]) -> list[float]:
-    """What brings each block to the machine's usual speed. Both sides get the same, so no change is made or lost."""
+    """Return the factor that brings each block to the machine's usual speed. It is the same for both sides."""
     both = [_total(old) + _total(now) for old, now in zip(base, new, strict=True)]
     return [median(both) / total if total else 1 for total in both]
 
 
 def totals(base: Blocks[K], new: Blocks[K]) -> tuple[float, float]:
-    """The time of a whole call on each side."""
+    """Return the time of a whole call on each side."""
     weights = _weights(base, new)
     old, now = (median(_total(block) * w for block, w in zip(side, weights, strict=True)) for side in (base, new))
     return old, now
 
 
 def unexplained(base: Blocks[K], new: Blocks[K], found: Sequence[Difference[K]], threshold: float) -> float:
-    """The part of the whole call's change that `found` leaves over, or 0 if it is too small to matter."""
+    """Return the part of the whole call's change that `found` leaves over, or 0 if it is too small to matter."""
     old, now = totals(base, new)
     rest = now - old - sum(difference.change for difference in found)
     return rest if abs(rest) > max(threshold * min(old, now), abs(now - old) / 4) else 0
 
 
 def differences(base: Blocks[K], new: Blocks[K], threshold: float) -> list[Difference[K]]:
-    """Those that are certain and beyond the threshold, largest first.
+    """Return the differences that are certain and beyond the threshold, largest first.
 
     Each block has processes of its own, so the speed that a process happens to have is part of the interval.
     """

@@ -70,7 +70,7 @@ def profiling(
         for arm in run.arms:
             if not arm.live:
                 raise _unable(arm)
-            if arm.seen.manner.starts_processes:
+            if arm.seen.call_style.starts_processes:
                 raise PerfkitError(f"{arm.row.name} starts a new process for each call, which cannot be profiled")
         yield Profiler(run, pool)
 

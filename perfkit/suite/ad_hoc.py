@@ -14,7 +14,7 @@ from typing import Any
 import tomli_w
 
 from perfkit._errors import PerfkitError
-from perfkit.protocol.specs import INPUTS_PARCEL, PROVIDED_NAMES
+from perfkit.protocol.specs import INPUT_OBJECTS_FILE, PROVIDED_NAMES
 from perfkit.results.masking import mask_name
 from perfkit.suite import sending
 from perfkit.suite.loading import read_suite
@@ -98,25 +98,25 @@ def suite_for(question: Question, folder: Path) -> Suite:
 
     # Apart from the rest, since inputs are made many times and need no model for that.
     for_inputs = used_by([*_snippets(keys, "inputs", ""), *_snippets(keys, "expect", "")])
-    sending.pack(for_inputs, folder / INPUTS_PARCEL)
-    declared, parcels = {}, {}
+    sending.pack(for_inputs, folder / INPUT_OBJECTS_FILE)
+    declared, packed = {}, {}
     for index, name in enumerate(candidates):
         steps, checks = ([text for key in group for text in _snippets(keys, key, name)] for group in _SNIPPET_KEYS)
         objects = used_by([*steps, "result = None", *checks])
-        parcels[name] = parcel = sending.pack(objects, folder / f"{index}.pickle")
+        packed[name] = sent = sending.pack(objects, folder / f"{index}.pickle")
         # The outlines enter the definition hash, so that results on data of other sizes are not compared.
         notes = [f"# {variable}: {text}" for variable in objects if (text := sending.outline(objects[variable]))]
-        setup = "\n".join([*(f"import {package} as _package" for package in parcel.packages), *notes])
-        declared[name] = {"backend": parcel.backend, "device": parcel.device, "setup": setup}
+        setup = "\n".join([*(f"import {package} as _package" for package in sent.packages), *notes])
+        declared[name] = {"backend": sent.backend, "device": sent.device, "setup": setup}
     suite = read_suite(_Unwritten(NAME, _as_toml(declared, keys)), Path.cwd(), NAME)
     (benchmark,) = suite.benchmarks
     tuples = _given_as_tuples(question.keys.get("params") or {})
-    entries = tuple(one.with_spec(parcel=parcels[one.candidate.name].path, tuples=tuples) for one in benchmark.entries)
+    entries = tuple(one.with_spec(parcel=packed[one.candidate.name].path, tuples=tuples) for one in benchmark.entries)
     suite = replace(suite, collect=lambda *_: (replace(benchmark, entries=entries),))
     if question.variables is None:
         return suite
     # The caller's objects can be unpacked only by the same Python, and with the same modules in reach.
-    folders = _import_paths(package for parcel in parcels.values() for package in parcel.packages)
+    folders = _import_paths(package for sent in packed.values() for package in sent.packages)
     return replace(suite, sites=(Site(sys.executable, replace(suite.place, import_paths=folders)),))
 
 

@@ -34,7 +34,7 @@ def discover(
     patterns: tuple[str, ...],
     limit: float | None,
 ) -> tuple[Benchmark, ...]:
-    """On the last site. A module that fails there is listed on an earlier one, so that its rows keep their names."""
+    """Return the last site's benchmarks. A module that fails there is listed on an earlier site, to name its rows."""
     env = {name: str(values[0]) for name, values in variables.items() if values[0] is not None}
     ignored = [f"the other values of {name}" for name, values in variables.items() if len(values) > 1]
     unwanted = _ruled_out(sites[-1].place.helpers, patterns)
@@ -57,7 +57,7 @@ def discover(
 
 
 def _ruled_out(files: Sequence[str], patterns: tuple[str, ...]) -> list[str]:
-    """If every pattern names a module, as `bench_io.Read` does, the other modules. Some take minutes to import."""
+    """Return the modules that need no import, because every pattern names another one, as `bench_io.Read` does."""
     stems = {name: Path(name).stem for name in files if name.endswith(".py") and Path(name).stem != "__init__"}
     named = [set(re.findall(r"(\w+)\.", pattern.partition("[")[0])) & {*stems.values()} for pattern in patterns]
     wanted = set[str]().union(*named)

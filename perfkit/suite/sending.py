@@ -19,7 +19,7 @@ from perfkit._errors import PerfkitError
 _DEEPEST_SEARCH = 6
 
 
-class Parcel(NamedTuple):
+class PackedObjects(NamedTuple):
     path: str
     backend: str = "numpy"
     device: str = "cpu"
@@ -45,9 +45,9 @@ def names_read(snippets: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(read))
 
 
-def pack(objects: Mapping[str, Any], path: Path) -> Parcel:
+def pack(objects: Mapping[str, Any], path: Path) -> PackedObjects:
     if not objects:
-        return Parcel(str(path))
+        return PackedObjects(str(path))
     from perfkit.protocol.objects import Packer
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ def pack(objects: Mapping[str, Any], path: Path) -> Parcel:
     device, backend = next(iter(packer.gpus.items()), on_cpu)
     modules = (sys.modules.get(name) for name in packer.packages - {"__main__", "numpy", "perfkit", "cloudpickle"})
     packages = {module.__name__ for module in modules if getattr(module, "__spec__", None) and module}
-    return Parcel(str(path), backend, device, tuple(sorted(packages - sys.stdlib_module_names)))
+    return PackedObjects(str(path), backend, device, tuple(sorted(packages - sys.stdlib_module_names)))
 
 
 def _culprit(parts: Iterable[tuple[str, Any]], folder: Path, depth: int = 0) -> str:

@@ -49,21 +49,21 @@ def _cpu_with_running_children() -> float:
 
 
 def _cpu_counter(session: Session) -> Callable[[], float] | None:
-    manner = session.workload.manner
+    call_style = session.workload.call_style
     # A coarse clock cannot time a sample, and a new interpreter's untimed start would be counted.
-    if clock.cpu_step() or (manner.starts_processes and manner.calls_per_sample):
+    if clock.cpu_step() or (call_style.starts_processes and call_style.calls_per_sample):
         return None
     return _cpu_with_running_children if probes.descendants() else _cpu_with_ended_children
 
 
 def _first_call_on_cpu(taken: Taken) -> float | None:
     session = taken.session
-    is_known = not (session.backend.traits.accelerator or session.workload.manner.starts_processes)
+    is_known = not (session.backend.traits.accelerator or session.workload.call_style.starts_processes)
     return session.first_seconds if is_known else None
 
 
 def _first_call_on_gpu(tried: Tried) -> Figure | None:
-    """On a GPU, only the trial has an empty kernel cache."""
+    """Return the time of the trial's first call, since on a GPU only the trial has an empty kernel cache."""
     session = tried.session
     return Figure("seconds", session.first_call.seconds, None) if session.backend.traits.accelerator else None
 

@@ -59,7 +59,7 @@ class Session:
             vars(self).pop(name, None)
 
     def serve(self) -> None:
-        """Until a TearDown, which the caller answers."""
+        """Answer requests until a TearDown arrives, which the caller answers."""
         while not isinstance(request := self.channel.receive(), TearDown):
             try:
                 reply = _handlers[type(request)](self, request)
@@ -85,7 +85,7 @@ class Session:
         return imports.loaded(self.place, self.tracer.files)
 
     def reply_and_serve(self, reply: object) -> None:
-        """For a workload that must stay in the middle of its own code while the row is measured, as a test does."""
+        """Send a reply and go on serving, for a workload that stays inside its own code meanwhile, as a test does."""
         self.channel.send(reply)
         self.serve()
 
@@ -95,7 +95,7 @@ class Session:
         self.backend.synchronise()
 
     def call(self, *, is_checked: bool = False) -> tuple[Any, float]:
-        """One call's value, and the time that it took."""
+        """Make one call, and return its value and the seconds that it took."""
         self.prepare_call()
         if is_checked:
             self.workload.remember_inputs()
@@ -117,7 +117,7 @@ class Session:
         return self.backend.wait_for(value)
 
     def adopt_devices(self) -> None:
-        """A row that names no device may use one all the same. Looking for it is no part of the call's time."""
+        """Wait from now on for any device that the row uses without naming it. Looking for one is not timed."""
         start = clock.now()
         if not self.backend.asynchronous and (devices := devices_in_use()):
             self.backend.adopt(devices)
@@ -126,7 +126,7 @@ class Session:
     @functools.cached_property
     def timer(self) -> WallTimer:
         workload, loop = self.workload, functools.partial(self.workload.loop, finish=self.finish)
-        if workload.manner.calls_once:  # no earlier call has shown how to wait for its value
+        if workload.call_style.calls_once:  # no earlier call has shown how to wait for its value
             loop = functools.partial(loop_over, self.finished_call, lambda: ((), {}), finish=None)
         if refills := self.refills:
             loop = functools.partial(workload.loop, finish=refills.keeping(self.finish))
@@ -137,7 +137,7 @@ class Session:
 
     @property
     def is_fenced(self) -> bool:
-        """Whether the work of a call goes on in a library or on a device, and the timed span waits for it."""
+        """Whether the work of a call goes on in a library or on a device, so that the timed span waits for it."""
         return self.backend.asynchronous or self.finish not in (None, AWAIT)
 
     def result(self, value: Any) -> Any:
@@ -168,13 +168,13 @@ def _share(session: Session, _: Share) -> None:
 
 @answers(SetUp)  # type: ignore[arg-type]
 def _set_up(session: Session, request: SetUp) -> object:
-    """What this returns or raises in the end answers TearDown."""
+    """Set the row up, and serve requests until a TearDown. What this then returns or raises answers the TearDown."""
     session.backend, workload = open_backend(session.job.program, session.job.threads), session.workload
     workload.planned = request
 
     def serve() -> None:
         session.adopt_devices()  # so that what the set-up queued is not timed
-        session.reply_and_serve(workload.manner)
+        session.reply_and_serve(workload.call_style)
 
     return workload.hold(session.backend, serve)
 

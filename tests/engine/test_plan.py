@@ -7,15 +7,15 @@ import pytest
 from perfkit.engine.pacing import rounds_for
 from perfkit.engine.plan import Observation, plan
 from perfkit.judge.policy import Policy
-from perfkit.protocol.messages import Calls, Manner, Soak, Traits
+from perfkit.protocol.messages import Calls, CallStyle, Soak, Traits
 from perfkit.suite.schema import BenchmarkTable
 
 from helpers.simulated import ROUNDS, row, steady
 
 
-def observed(cost=1e-3, manner=None, **facts):
+def observed(cost=1e-3, call_style=None, **facts):
     own = {name: facts.pop(name) for name in list(facts) if name in Observation.__dataclass_fields__}
-    return Observation(Calls(cost, **{"can_fork": True} | facts), manner or Manner(), **own)
+    return Observation(Calls(cost, **{"can_fork": True} | facts), call_style or CallStyle(), **own)
 
 
 def plan_of(*costs):
@@ -33,7 +33,7 @@ def plan_of(*costs):
         (observed(excludes_others=True), "together", True, False),
         (observed(excludes_others=True), "forks", True, False),
         (observed(is_unpinned=True, wants_cpus=True), "all_cpus", False, True),
-        (observed(manner=Manner(calls_once=True)), "rounds", 16, 1),
+        (observed(call_style=CallStyle(calls_once=True)), "rounds", 16, 1),
         (observed(check_seconds=1), "checks_every_block", True, False),
         (observed(soak=Soak(0.2, 100, waits=True)), "totals", None, "waits"),
         (observed(soak=Soak(0.2, 100, spikes=4)), "totals", None, "rare costs"),
@@ -51,7 +51,7 @@ def test_a_row_of_a_toml_suite_stays_pinned_although_it_uses_threads():
 
 
 def test_a_set_up_is_reused_only_if_every_arm_bears_it():
-    yes, no = (observed(manner=Manner(reuses_set_up=answer)) for answer in (True, False))
+    yes, no = (observed(call_style=CallStyle(reuses_set_up=answer)) for answer in (True, False))
     assert [plan(arms).reuses_set_up for arms in ([yes, yes], [yes, no], [observed()])] == [True, False, None]
 
 

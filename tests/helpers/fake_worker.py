@@ -164,7 +164,7 @@ class _Process:
         self._names = {"__builtins__": self._modules.builtins, "clock": self._modules.load("clock"), **spec.params}
         for snippet in spec.setup:
             self._execute(snippet)
-        return messages.Manner()
+        return messages.CallStyle()
 
     def on_Check(self, request):
         output, seconds = self._call()

@@ -194,7 +194,7 @@ class Backend:
         """The device memory that a call adds at its peak."""
         return None
 
-    def rtol_floor(self, result: Any) -> float:
+    def least_rtol(self, result: Any) -> float:
         if any(str(getattr(part, "dtype", "")).endswith("bfloat16") for part in parts_of(result)):
             return 5e-2
         return TF32_RTOL if self.tf32 else 0.0

@@ -56,7 +56,7 @@ def _array_kind(value: Any) -> str | None:
 
 
 def copy_arrays(value: Any) -> Any:
-    """On a GPU the copies are queued behind the call, so they show only what the call's own stream has done."""
+    """Return a value with its arrays copied. On a GPU the copies show only what the call's own stream has done."""
 
     def copied(part: Any) -> Any:
         kind = _array_kind(part)
@@ -143,7 +143,7 @@ class CallChecker:
         changed = {name: self._comparable(inputs[name]) for name in now if now[name] != self.given.get(name)}
         # On drawn inputs, the rounding of the least precise part may show in every other part.
         parts = types.values() if self._margins else [types["result"]]
-        least_rtol = max([session.backend.rtol_floor(result), *(checks.default_rtol(part.dtype) for part in parts)])
+        least_rtol = max([session.backend.least_rtol(result), *(checks.default_rtol(part.dtype) for part in parts)])
         return CallRecord(types, data, changed, least_rtol, self.given)
 
     def verify(self, result: Any) -> Fault | None:

@@ -96,7 +96,7 @@ class Errors:
             yield start, errors, sizes
 
     def outliers(self, limits_for: Callable[[Any], Any]) -> Outliers:
-        """`limits_for` returns each element's limit, given its absolute value."""
+        """Return the elements that are beyond their limits, which `limits_for` works out from their absolute values."""
         number, distance, largest, worst = 0, 0.0, 0.0, (0, -math.inf, 0.0)
         for start, errors, sizes in self._chunks():
             limits = limits_for(sizes)

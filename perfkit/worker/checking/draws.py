@@ -206,7 +206,7 @@ class Refills:
             self._checker.before_call()
 
     def keeping(self, finish: Finish) -> Callable[[Any], None]:
-        """Each call's value is kept, and so the one before it is still freed in the timed span."""
+        """Return a `Finish` that keeps each call's value. The value before it is still freed in the timed span."""
 
         def keep(value: Any) -> None:
             self._value = finish(value) if finish and finish is not AWAIT else value

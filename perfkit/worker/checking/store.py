@@ -51,7 +51,7 @@ class Folder:
 
 
 def digest(value: Any) -> str:
-    """A hash of the content of a value from `checks.plain`, the same in every process."""
+    """Return a hash of the content of a value from `checks.plain`, which is the same in every process."""
     hasher = hashlib.sha256()
     for piece in _pieces(value):
         hasher.update(piece)
@@ -59,7 +59,7 @@ def digest(value: Any) -> str:
 
 
 def checksum(value: Any) -> int:
-    """Enough to tell whether one value changed, and several times faster than `digest`."""
+    """Return a checksum that tells whether a value changed, several times faster than `digest` does."""
     total = 0
     for piece in _pieces(value):
         total = zlib.crc32(piece, total)

@@ -58,7 +58,7 @@ class FirstCall:
         return type(unread[0]).__name__ if unread else None
 
     def excess(self, later_seconds: float, call: Callable[[], Any], time_call: Callable[[], float]) -> float:
-        """Above 1, the first call did work that the later ones leave out."""
+        """Return a ratio that is above 1 if the first call did work that the later calls leave out."""
 
         def beyond(multiple: float, least: float) -> float:
             return self.work / max(multiple * later_seconds, least)
@@ -99,7 +99,7 @@ class FirstCall:
 
 
 def _with_captured(variables: dict[str, Any]) -> dict[str, Any]:
-    """A function from a script or a notebook brings its own data along."""
+    """Return the variables, with the data that any function among them brings from a script or a notebook."""
     captured: dict[str, Any] = {}
     for function in (value for value in variables.values() if type(value) is types.FunctionType):
         if getattr(sys.modules.get(function.__module__), function.__qualname__, None) is not function:
@@ -109,7 +109,7 @@ def _with_captured(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_used_up(value: Any) -> bool:
-    """Of a generator, or one of Python's own iterators, which loses an item by being asked."""
+    """Return whether a generator or a built-in iterator is exhausted. A built-in iterator loses an item to this."""
     if inspect.isgenerator(value):
         return value.gi_frame is None
     is_own = type(value).__module__ in ("builtins", "itertools") and isinstance(value, Iterator)
@@ -117,7 +117,7 @@ def _is_used_up(value: Any) -> bool:
 
 
 def _tables(workload: Workload) -> Iterator[Any]:
-    """The dicts in which the code under test may keep results: among the call's variables, and in its own modules."""
+    """Yield the dicts in which the code under test may keep results: among the call's variables, and in its modules."""
     installed = (sys.prefix, sys.base_prefix)
     scopes = [object.__getattribute__(m, "__dict__") for m in list(sys.modules.values()) if type(m) is type(sys)]
     own = [scope for scope in scopes if not str(scope.get("__file__") or sys.prefix).startswith(installed)]
@@ -126,7 +126,7 @@ def _tables(workload: Workload) -> Iterator[Any]:
 
 
 def _cache_hits(call: Callable[[], Any]) -> int:
-    """How often one call is answered by `functools.cache` or `lru_cache`."""
+    """Return how often `functools.cache` or `lru_cache` gives a stored answer during one call."""
     caches = [found for found in gc.get_objects() if type(found) is functools._lru_cache_wrapper]
     before = sum(cache.cache_info().hits for cache in caches)
     call()

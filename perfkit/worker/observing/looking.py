@@ -16,7 +16,7 @@ def look(probe: Callable[[], T], default: T) -> T:
 
 @contextlib.contextmanager
 def checking(what: str, notes: dict[str, str]) -> Iterator[None]:
-    """If the block raises, a note says that `what` was not checked."""
+    """Turn an exception in the block into the note `not-checked`, which begins with `what`."""
     try:
         yield
     except Exception as error:

@@ -29,7 +29,7 @@ _MALLOC_CACHES, _PYTHON_CACHES = 24 << 10, 40 * _SMALL_OBJECT
 
 
 def peak(prepare: Call, call: Call, resident: int | None, *, traced: bool, with_children: bool) -> Figure | None:
-    """`resident` is one reading of `resident_growth`.
+    """Return the memory that one call adds at its peak. `resident` is one reading of `resident_growth`.
 
     Python, NumPy and torch can count their allocations exactly. The resident set is rougher, and is used only where it
     shows that native code allocated more than that.
@@ -56,7 +56,7 @@ def peak(prepare: Call, call: Call, resident: int | None, *, traced: bool, with_
 
 
 def resident_growth(call: Call) -> int | None:
-    """How far one call raises the resident set, once the allocator has given back what it holds."""
+    """Return how far one call raises the resident set, once the allocator has given back what it holds."""
     if trim := getattr(probes.libc, "malloc_trim", None):
         trim(0)
     probes.prctl(_PR_SET_THP_DISABLE, 1)  # a huge page would round the figure up by as much as 2 MiB
@@ -89,7 +89,7 @@ def _traced_peak(call: Call) -> int:
 
 @contextlib.contextmanager
 def _tensors_peak() -> Iterator[list[int]]:
-    """Fills a list with the bytes that torch held on the CPU after each allocation, which tracemalloc cannot see."""
+    """Yield a list that gets the bytes that torch held on the CPU after each allocation. tracemalloc misses those."""
     held = [0]
     if not (torch := sys.modules.get("torch")) or torch.autograd._profiler_enabled():
         yield held
@@ -102,7 +102,7 @@ def _tensors_peak() -> Iterator[list[int]]:
 
 
 def _childrens_peak(call: Call) -> int:
-    """The most that child processes added at one time."""
+    """Return the most memory that child processes added at one time during a call."""
     before = {pid: _reset_peak(pid) or 0 for pid in probes.descendants()}
     peaks: dict[int, int] = {}
     together: set[frozenset[int]] = set()
@@ -135,7 +135,7 @@ class _MallocTotals(ctypes.Structure):
 
 
 def held() -> tuple[int, int]:
-    """The bytes that malloc has handed out, and an estimate of those in Python's small objects."""
+    """Return the bytes that malloc has handed out, and an estimate of the bytes in Python's small objects."""
     gc.collect()
     # Python's cache of attributes keeps thousands of names, and unpickling fills it slowly enough to pass for a leak.
     (vars(sys).get("_clear_internal_caches") or vars(sys)["_clear_type_cache"])()
@@ -147,13 +147,13 @@ def held() -> tuple[int, int]:
 
 
 def growth_since(before: tuple[int, int]) -> int:
-    """Of `held`, without what the allocators' own caches could account for."""
+    """Return how far `held` has grown, without what the allocators' own caches could account for."""
     native, small = (now - earlier for now, earlier in zip(held(), before, strict=True))
     return (native if native > _MALLOC_CACHES else 0) + (small if small > _PYTHON_CACHES else 0)
 
 
 def kept_by(calls: Call, *, traced: bool) -> int:
-    """The bytes that are still allocated after these calls."""
+    """Return the bytes that are still allocated after these calls."""
     before = held()
     calls()
     if not (grown := growth_since(before)) or not traced:

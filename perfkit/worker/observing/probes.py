@@ -45,7 +45,7 @@ def resident_peak(process: int | str = "self") -> int | None:
 
 
 def anonymous_memory() -> int:
-    """The resident pages that a fork starts with. Those of files count in it only once it has touched them."""
+    """Return the resident bytes that a fork starts with. Pages of files count in a fork only once it touches them."""
     return _status_bytes("self", "RssAnon:") or 0
 
 
@@ -60,7 +60,7 @@ class Switches(NamedTuple):
 
 
 def switches() -> Switches:
-    """How often this thread has left its CPU. Only Linux counts that for each thread."""
+    """Return how often this thread has left its CPU. Only Linux counts that for each thread."""
     if sys.platform != "linux":
         return Switches(0, 0)
     usage = resource.getrusage(resource.RUSAGE_THREAD)
@@ -68,25 +68,25 @@ def switches() -> Switches:
 
 
 def queued_seconds() -> float:
-    """How long this thread has been ready to run while another had its CPU."""
+    """Return how long this thread has been ready to run while another thread had its CPU."""
     with contextlib.suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
         return int(file.read().split()[1]) / 1e9
     return 0.0
 
 
 def other_threads_activity() -> tuple[float, int]:
-    """The CPU time of this process's other threads, and how often they have gone to sleep."""
+    """Return the CPU time of this process's other threads, and how often they have gone to sleep."""
     waits = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - switches().voluntary if sys.platform == "linux" else 0
     return clock.process() - clock.thread(), waits
 
 
 def ended_children() -> int:
-    """A count that rises whenever a child process has run and been waited for."""
+    """Return a count that rises whenever a child process has run and been waited for."""
     return 0 if sys.platform == "win32" else resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
 def _listed(folder: str) -> list[str]:
-    """Nothing where the system has no /proc, or the process has ended."""
+    """Return the names in a folder of /proc, or none if the system lacks it or the process has ended."""
     with contextlib.suppress(OSError):
         return os.listdir(folder)
     return []
@@ -105,24 +105,24 @@ def children(process: int | str) -> set[int]:
 
 
 def thread_seconds(process: int | str = "self") -> dict[int, float]:
-    """The CPU time of each thread that is still running."""
+    """Return the CPU time of each thread that is still running."""
     return {
         thread: int(text.split()[0]) / 1e9 for thread, text in _of_each_thread(process, "schedstat").items() if text
     }
 
 
 def descendants(process: int | str = "self") -> set[int]:
-    """Those that are still running."""
+    """Return the ids of a process's descendants that are still running."""
     return {pid for child in children(process) if resident_peak(child) for pid in (child, *descendants(child))}
 
 
 def count_threads() -> int:
-    """Without jemalloc's, which pyarrow starts on import and which comes to no harm in a fork."""
+    """Return the number of threads, without jemalloc's, which pyarrow starts on import and which a fork can spare."""
     return sum(name != "jemalloc_bg_thd" for name in _of_each_thread("self", "comm").values())
 
 
 def can_fork() -> bool:
-    """A fork would lack this process's other threads and its children."""
+    """Return whether this process has no other threads and no children, which a fork would lack."""
     return count_threads() == 1 and not children("self")
 
 

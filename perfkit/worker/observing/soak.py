@@ -63,7 +63,7 @@ def soak(session: Session, request: Observe, opening_call: Callable[[], int]) ->
 
 def _watch(session: Session, request: Observe, opening_call: Callable[[], int]) -> tuple[Soak, int, float]:
     """What the soak saw, the number of calls in each of its batches, and the cost of one."""
-    is_fenced, fixed_loops = session.is_fenced, session.workload.manner.calls_per_sample
+    is_fenced, fixed_loops = session.is_fenced, session.workload.call_style.calls_per_sample
     timer, loops, end = session.timer, fixed_loops or 1, clock.now() + request.soak
 
     def timed_calls() -> tuple[int, float]:

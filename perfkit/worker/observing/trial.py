@@ -72,7 +72,7 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
 
 @answers(messages.Observe)
 def _observe(session: Session, request: messages.Observe) -> tuple[messages.Calls, messages.Figures]:
-    manner, first = session.workload.manner, session.first_call
+    call_style, first = session.workload.call_style, session.first_call
     ended_children, earlier, others_cpu = probes.ended_children(), probes.thread_seconds(), _others_cpu()
     resident, cost, seen, start = None, first.seconds, None, clock.date()
 
@@ -92,11 +92,11 @@ def _observe(session: Session, request: messages.Observe) -> tuple[messages.Call
 
     session.timer.leaves_out_lost_time = threading.active_count() == session.job.threads == 1 and not clock.cpu_step()
     with _questions_about_cpus() as questions:
-        if request.soak and not manner.starts_processes:
+        if request.soak and not call_style.starts_processes:
             seen, cost = soak(session, request, second_call)
         else:
             second_call()
-            if not manner.calls_per_sample and cost < messages.SLOW_CALL:
+            if not call_style.calls_per_sample and cost < messages.SLOW_CALL:
                 cost = timers.calibrate(session.timer, request.sample_seconds)
     busy_from = _BUSY * (clock.date() - start) + 2 * clock.cpu_step()
     # In a fork, the main thread's recorded id may still be its parent's.
@@ -117,7 +117,7 @@ def _observe(session: Session, request: messages.Observe) -> tuple[messages.Call
         synchronises=not session.timer.holds_stream,
         first_call_work=first.work,
         first_call_excess=0.0
-        if manner.starts_processes
+        if call_style.starts_processes
         else first.excess(cost, lambda: session.call()[0], lambda: session.timer(1).seconds),
     )
     tried = Tried(session, calls, resident, has_children)
@@ -131,7 +131,7 @@ def _others_cpu() -> float:
 
 @contextlib.contextmanager
 def _questions_about_cpus() -> Iterator[list[bool]]:
-    """Has an item once the code has asked on which CPUs it may run, which is how pools are sized."""
+    """Yield a list that gets an item once the code asks on which CPUs it may run, as it does to size a pool."""
     asked: list[bool] = []
     if not (original := vars(os).get("sched_getaffinity")):
         yield asked
@@ -164,7 +164,7 @@ def _describe(session: Session, _: messages.Describe) -> messages.Described:
         notes["threads-not-as-asked"] = "the code moved itself to other CPUs than those that it was pinned to"
     runtime = session.backend.runtime() | {"garbage_collection": gc.isenabled()}
     runtime |= {"waits_for_result": True} if session.finish else {}
-    runtime |= {"starts_processes": True} if workload.manner.starts_processes else {}
+    runtime |= {"starts_processes": True} if workload.call_style.starts_processes else {}
     software = probes.software(runtime, may_preload=not session.environment.changed)
     run_folder = os.path.dirname(os.path.dirname(session.job.folder))
     return messages.Described(software, session.loaded(), notes, *session.tracer.files.outside(run_folder))

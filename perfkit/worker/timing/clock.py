@@ -13,7 +13,7 @@ process, thread = functools.partial(time.process_time), functools.partial(time.t
 
 @functools.cache
 def cpu_step() -> float:
-    """How far the CPU clock jumps at a time, or 0 if it moves smoothly. Under gVisor, that is 10 ms."""
+    """Return how far the CPU clock jumps at a time, or 0 if it moves smoothly. Under gVisor, that is 10 ms."""
     steps = []
     for _ in range(2):  # an interrupt can make one smooth step long
         start = process()
@@ -24,5 +24,5 @@ def cpu_step() -> float:
 
 
 def own_time(wall: float, cpu: float, waits: int) -> float:
-    """Without what other programs took, where that can be told, so that a busy machine leads to the same findings."""
+    """Return the seconds without what other programs took, if that is known, so that load changes no finding."""
     return wall if waits or cpu_step() else min(wall, cpu)

@@ -9,7 +9,7 @@ _MOST_BATCHES = 200
 
 
 def shift(seed: int) -> list[bytearray]:
-    """Blocks to keep alive, so that what is allocated next lands somewhere else in every block.
+    """Return memory to keep alive, so that what is allocated next lands somewhere else in every block.
 
     Otherwise an unrelated edit could move an array across a cache line in every process of one arm, and
     pass for a change in speed.
@@ -21,7 +21,7 @@ def shift(seed: int) -> list[bytearray]:
 
 
 def make_room_for_small_objects() -> list[object]:
-    """Objects to keep alive, which fill the gaps in Python's pools of small objects until a roomy pool is in front.
+    """Return objects to keep alive, which fill Python's pools of small objects until a roomy pool is in front.
 
     Imports and forking leave pools with one or two free places there. Every integer that a loop then makes and frees
     moves a pool from one list to another, which costs such a loop a tenth of its time.

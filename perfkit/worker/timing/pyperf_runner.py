@@ -43,7 +43,7 @@ class Sampler:
         self._filling = heap.make_room_for_small_objects()
 
     def run(self, channel: Channel, sample: Callable[[int], Sample], plan: StartSampling) -> Any:
-        """Take one pyperf Run, and give it. pyperf's exit work waits until no other arm is being timed."""
+        """Take one pyperf Run, and return it. pyperf's exit work waits until no other arm is being timed."""
         arguments = self._runner.args
         arguments.loops, arguments.warmups, arguments.values = plan.loops, plan.warmups, plan.values
         if hasattr(os, "sched_getaffinity"):
@@ -82,7 +82,7 @@ class Sampler:
 
 @contextlib.contextmanager
 def _without_file_probe() -> Iterator[None]:
-    """pyperf learns the pointer size by starting `file`, at 10 ms a process. The answer needs no program."""
+    """Keep pyperf from starting the program `file` to learn the pointer size, which costs 10 ms a process."""
     original = platform.architecture
     bits = "64bit" if sys.maxsize > 2**32 else "32bit"
     platform.architecture = lambda *_, **__: (bits, "")

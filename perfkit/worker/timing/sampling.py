@@ -46,13 +46,13 @@ class _Counters:
         return times
 
     def per_call(self) -> dict[str, float]:
-        """Means, since a median would miss what comes in bursts."""
+        """Return each counter's mean growth for a call. A median would miss what comes in bursts."""
         totals = zip(self._readers, self._growth, self._idle, strict=True)
         return {name: max(0.0, total - idle * self._spans) / self._calls for name, total, idle in totals if self._calls}
 
 
 def _repeat(session: Session, loops: int, count: int, seconds: float) -> None:
-    """Untimed samples: at least that many, and for at least that long."""
+    """Take untimed samples: at least `count` of them, and for at least `seconds`."""
     end = clock.now() + seconds
     while count > 0 or clock.now() < end:
         session.timer(loops)
@@ -61,7 +61,7 @@ def _repeat(session: Session, loops: int, count: int, seconds: float) -> None:
 
 @answers(StartSampling)  # type: ignore[arg-type]
 def _sample(session: Session, request: StartSampling) -> Sampled:
-    """The sampler answers this request and each TakeSample, so what is returned answers FinishSampling."""
+    """Take a block's samples. The sampler answers this request and each TakeSample, and the result FinishSampling."""
     timer, workload = session.timer, session.workload
     if request.cpus and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, request.cpus)
@@ -69,7 +69,7 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
     _repeat(session, request.loops, request.skipped_samples, request.warmup_seconds)
     plain_loop, counters, taken, turns = timer.loop, _Counters(session), Taken(session, [], []), 0
     lost = 0.0
-    profiler = request.profile and Profiler(request.profile, repeats=not workload.manner.calls_once)
+    profiler = request.profile and Profiler(request.profile, repeats=not workload.call_style.calls_once)
 
     def sample(loops: int) -> Sample:
         nonlocal turns, lost

@@ -49,7 +49,7 @@ class _EventLoop:
         return loop
 
     def count_tasks(self) -> int:
-        """Those that are not done."""
+        """Return the number of asyncio tasks that are not done."""
         return len(sys.modules["asyncio"].all_tasks(self.loop)) if "loop" in vars(self) else 0
 
 
@@ -172,7 +172,7 @@ def make_timer(
     before: Callable[[], object] | None,
     notes: dict[str, str],
 ) -> WallTimer:
-    """A CPU has one clock, and no cache that perfkit flushes."""
+    """Return the timer that a program asks for. Only a GPU has events, and a cache that perfkit flushes."""
     gpu, cold = cast(Gpu, backend), backend.has_events and program.cache == "cold"
     if program.cache == "cold" and not cold:
         notes["cache-not-flushed"] = '`cache = "cold"` works only on a GPU under torch or CuPy, so this time is warm'
@@ -182,7 +182,7 @@ def make_timer(
 
 
 def calibrate(timer: Callable[[int], object], sample_seconds: float) -> float:
-    """The wall time that one call adds to a sample, untimed work such as `before` included."""
+    """Return the wall time that one call adds to a sample, including untimed work such as `before`."""
     loops = 1
     estimates: list[float] = []
     while True:

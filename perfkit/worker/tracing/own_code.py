@@ -29,7 +29,7 @@ class OwnCode:
             self._data.setdefault(os.path.basename(path), []).append(path)
 
     def hash(self, functions: Iterable[Any], owner: type | None = None) -> tuple[str, str]:
-        """The hash that stored results have, and one that does not depend on how this Python prints code.
+        """Return the hash that stored results have, and one that does not depend on how this Python prints code.
 
         `owner` is the class whose attributes the functions reach through `self`.
         """
@@ -59,7 +59,7 @@ class OwnCode:
         return hashlib.sha256(stored).hexdigest(), hashlib.sha256(portable).hexdigest()
 
     def _own(self, value: Any) -> Any:
-        """The function, class or module behind any wrappers, if it is defined among the benchmarks."""
+        """Return the function, class or module behind any wrappers, or None unless the benchmarks define it."""
         if isinstance(value, staticmethod | classmethod) or inspect.ismethod(value):
             value = value.__func__
         if inspect.isfunction(value) or isinstance(value, functools._lru_cache_wrapper):
@@ -87,7 +87,7 @@ def _tree(item: Any) -> ast.Module:
 
 @functools.cache
 def _assignments(scope: Any) -> dict[str, list[ast.stmt]]:
-    """The statements of a module or class that give each of its variables a value."""
+    """Return the statements of a module or class that give each of its variables a value."""
     body = _tree(scope).body
     if inspect.isclass(scope):
         body = body[0].body if body and isinstance(body[0], ast.ClassDef) else []
@@ -103,7 +103,7 @@ _text = functools.cache(ast.unparse)
 
 
 def _structure(node: object) -> str:
-    """Without empty fields and empty pieces of f-strings, which come and go with the version."""
+    """Return a syntax tree as text, without the empty fields and pieces of f-strings that vary between Pythons."""
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.AST):

@@ -28,7 +28,7 @@ _Frame = tuple[str, str, int]  # the file, the function and the line
 
 @contextlib.contextmanager
 def sampling(py_spy: str) -> Iterator[list[str]]:
-    """Afterwards the list has a line for each stack: its frames from the outermost on, and how often it was seen."""
+    """Sample this process, and yield a list that afterwards has each stack's frames and how often it was seen."""
     prctl(_PR_SET_PTRACER, os.getpid())  # by default, a process may trace only its own descendants
     stacks: list[str] = []
     with tempfile.NamedTemporaryFile("r", errors="replace") as output:
@@ -80,7 +80,7 @@ def by_function(stacks: list[str], entry: str, seconds: float) -> list[FunctionT
 
 
 def _identify(frame: re.Match[str]) -> _Frame:
-    """Without symbols there is only an address, which differs between processes."""
+    """Return a frame's file, function and line. Without symbols, the function is named after its library."""
     function, file, line = frame.groups()
     name = f"<{os.path.basename(file)}>" if function.startswith("0x") else _DECORATION.sub("", function)
     return file, name, int(line or 0)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from ...protocol.messages import Description, Draw, Figures, Inputs, Manner, Open, Scalar, SetUp
+from ...protocol.messages import CallStyle, Description, Draw, Figures, Inputs, Open, Scalar, SetUp
 from ...protocol.registry import WORKLOADS
 from ...protocol.specs import Snippet
 from ..backends import Backend
@@ -32,7 +32,7 @@ class Workload:
 
     # Untimed work before every call, each of which is then timed alone.
     before: Callable[[], object] | None = None
-    manner = Manner()
+    call_style = CallStyle()
     planned = SetUp()
     # False if the loop keeps the garbage collector off.
     collects_garbage = True
@@ -51,7 +51,7 @@ class Workload:
         serve()
 
     def hold(self, backend: Backend, serve: Callable[[], None]) -> dict[str, Scalar] | None:
-        """Set up, call `serve`, during which the row is measured, and tear down. Gives counters known only then."""
+        """Set up, call `serve` while the row is measured, and tear down. Return any counters known only then."""
         self.set_up(backend)
         serve()
         return None
@@ -67,15 +67,15 @@ class Workload:
         raise NotImplementedError
 
     def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
-        """A function that times many calls, with `fence` at both ends."""
+        """Return a function that times many calls, with `fence` at both ends."""
         return compile_loop(Snippet("call", "call()", 1), (), {"call": self.call}, fence, finish)
 
     def figures(self) -> Figures | None:
-        """What a benchmark gives that measures something other than time. It is then never called."""
+        """Return the figures of a benchmark that measures something other than time. It is then never called."""
         return None
 
     def result(self, value: Any) -> Any:
-        """The result of the call that gave `value`."""
+        """Return the result of the call that gave `value`."""
         return value
 
     def redraw(self, draw: Draw, backend: Backend) -> None:
@@ -83,7 +83,7 @@ class Workload:
         seed_generators(draw.seed)
 
     def inputs(self) -> dict[str, Any]:
-        """By name, as they are now. What a call does to them is part of its result."""
+        """Return the inputs by name, as they are now. What a call does to them is part of its result."""
         return {}
 
     def input_sources(self) -> list[str]:
@@ -94,17 +94,17 @@ class Workload:
         """Record whatever the checks need from before the first call."""
 
     def remember_inputs(self) -> None:
-        """Called between `before` and a call whose result will be checked."""
+        """Record the inputs as `before` left them, for a call whose result will be checked."""
 
     def verify(self, result: Any) -> bool:
-        """Raise Wrong if the result is. False means that there is nothing to check it against."""
+        """Raise Wrong for a wrong result. Return False if there is nothing to check the result against."""
         return False
 
     def describe(self, result: Any) -> Description:
         return Description()
 
     def variables(self) -> dict[str, Any]:
-        """The objects that a call works on, by name, so that the trial can see what it changes."""
+        """Return the objects that a call works on, by name, so that the trial can see what the call changes."""
         return {}
 
     def review(self) -> None:
@@ -118,7 +118,7 @@ def loop_over(
     fence: Callable[[], None] | None,
     finish: Finish,
 ) -> Loop:
-    """Time a function with no wrapper around it. `arguments` is asked before each sample."""
+    """Return a loop that times a function with no wrapper around it. `arguments` is called before each sample."""
     names: dict[str, Any] = {"function": function, "args": (), "kwargs": {}}
     timed = compile_loop(Snippet("call", "function(*args, **kwargs)", 1), (), names, fence, finish)
 
@@ -130,14 +130,14 @@ def loop_over(
 
 
 def seed_generators(seed: int) -> None:
-    """So that every arm draws the same data from the global generators."""
+    """Seed the global generators, so that every arm draws the same data from them."""
     random.seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed % 2**32)
 
 
 def if_data(value: Any) -> Any:
-    """The value if it is numbers, text or arrays, and otherwise None.
+    """Return the value if it is numbers, text or arrays, and otherwise None.
 
     A project's benchmark may return a huge graph of objects, or a lazy array, that nobody meant to have compared.
     """
@@ -152,7 +152,7 @@ def if_data(value: Any) -> Any:
 
 
 def scalar(value: Any) -> Scalar:
-    """Any value as a counter."""
+    """Return any value in the form of a counter."""
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, bool) or value is None:

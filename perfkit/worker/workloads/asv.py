@@ -21,7 +21,7 @@ from statistics import median
 from types import ModuleType
 from typing import Any
 
-from ...protocol.messages import Description, Figure, Figures, Manner, Open
+from ...protocol.messages import CallStyle, Description, Figure, Figures, Open
 from ...protocol.specs import Discovered, Found, Place
 from ..backends import Absent, Backend
 from ..listing import Listing
@@ -47,7 +47,7 @@ _kept_importable = contextlib.ExitStack()
 
 @functools.cache
 def _runner() -> Any:
-    """It stays importable, since benchmarks take their decorators from it."""
+    """Return asv_runner's discovery module. The package stays importable, since benchmarks use its decorators."""
     for name in ("pympler", "asv_runner"):
         _kept_importable.enter_context(parents_copy(name))
     return importlib.import_module("asv_runner.discovery")
@@ -69,13 +69,13 @@ def _import(place: Place, target: str, file: str) -> ModuleType:
 
 
 def _benchmark(module: ModuleType, *address: str) -> Any:
-    """None if asv would not run it."""
+    """Return asv_runner's object for a benchmark, or None if asv would not run it."""
     owner = getattr(module, address[0]) if len(address) > 1 else None
     return _runner()._get_benchmark(address[-1], module, owner, getattr(owner or module, address[-1]))
 
 
 def _labels(benchmark: Any, place: Place) -> dict[str, list[Any]]:
-    """Each parameter's values as they stand in the names of cases, which are the same in every process."""
+    """Return each parameter's values as they stand in the names of cases, which are the same in every process."""
 
     def label(value: Any) -> Any:
         if value is None or type(value) in (bool, int, float):
@@ -186,12 +186,12 @@ class Implementation(Workload):
             reuses = self._calls_are_alike(setup_seconds)
         self.before = benchmark.redo_setup if reuses is False else None
         is_single = self._is_raw or (self._is_timed and benchmark.number == 1)
-        self.manner = Manner(1 if is_single else None, self._is_raw, reuses)
+        self.call_style = CallStyle(1 if is_single else None, self._is_raw, reuses)
         serve()
         benchmark.do_teardown()
 
     def _parameters(self) -> Iterator[Any]:
-        """By name, since the code under test may give this side other values, or another order."""
+        """Yield the case's values, found by their labels, since this side may list other values or another order."""
         labels = _labels(self._benchmark, self.job.place)
         for (name, own), values in zip(labels.items(), self._benchmark._params, strict=True):
             wanted, listed = self._spec.params[name], list(map(repr, self._spec.found.params[name]))
@@ -205,7 +205,7 @@ class Implementation(Workload):
                 raise Absent(f"on this side the benchmark has no {name} = {wanted}")
 
     def _cache(self) -> Any:
-        """`setup_cache` runs once for each side. Its benchmarks run in the folder where it left its files."""
+        """Return the value of `setup_cache`, which runs once for each side, and move to the folder with its files."""
         benchmark, run_folder = self._benchmark, Path(self.job.folder).parent
         key = repr((self.job.place.root, sys.executable, benchmark.setup_cache_key))
         stored = run_folder / f"setup-cache-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
@@ -226,7 +226,7 @@ class Implementation(Workload):
         return cache
 
     def _calls_are_alike(self, setup_seconds: float) -> bool:
-        """Whether one set-up could serve all calls."""
+        """Return whether one set-up could serve all calls, because later calls take as long as the first."""
         benchmark = self._benchmark
         if setup_seconds < _SLOW_SETUP or benchmark.number or self._is_raw:
             return False

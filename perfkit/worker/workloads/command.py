@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from ...protocol.messages import Manner
+from ...protocol.messages import CallStyle
 from ..backends import Backend
 from ..timing.timers import Finish, Loop
 from . import loop_over, snippets
@@ -19,7 +19,7 @@ _SHOWN_ERRORS = 300
 
 
 def _open_quote(start: str) -> str | None:
-    """The quote that the start of a shell's line leaves open. Quoting begins anew inside `$(...)`."""
+    """Return the quote that the start of a shell's line leaves open. Quoting begins anew inside `$(...)`."""
     quotes: list[str | None] = [None]
     for token in re.findall(r"""\\.|\$\(|[)'"]""", start):
         if token[-1] == quotes[-1] and (len(token) == 1 or quotes[-1] == "'"):
@@ -34,7 +34,7 @@ def _open_quote(start: str) -> str | None:
 
 
 class Implementation(snippets.Implementation):
-    manner = Manner(starts_processes=True)
+    call_style = CallStyle(starts_processes=True)
 
     def set_up(self, backend: Backend) -> None:
         super().set_up(backend)
@@ -48,7 +48,7 @@ class Implementation(snippets.Implementation):
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the process)
 
     def _filled(self, text: str, *, quote: bool) -> str:
-        """Braces around anything but a parameter's name are the program's own, as in awk."""
+        """Return the text with its parameters filled in. Other braces are the program's own, as in awk."""
 
         def fill(match: re.Match[str]) -> str:
             if match[1] not in self._spec.params:
@@ -84,7 +84,7 @@ class Implementation(snippets.Implementation):
         return done.stdout
 
     def call(self) -> Any:
-        """The program's output is the result only where the suite looks at it, since it often holds times."""
+        """Run the program. Its output is the result only if the suite looks at it, since it often holds times."""
         spec = self._spec
         output = self._execute(subprocess.PIPE if spec.expect or spec.check or spec.counters else subprocess.DEVNULL)
         return None if output is None else output.decode(errors="replace")

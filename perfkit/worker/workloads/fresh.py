@@ -15,7 +15,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from ...protocol.messages import Manner, Open
+from ...protocol.messages import CallStyle, Open
 from ...protocol.specs import PROVIDED_NAMES, names_in
 from ..backends import Backend, open_backend, waiter_for
 from ..timing import clock
@@ -53,7 +53,7 @@ def time_in_new_interpreter(
 
 
 def time_first_call(pickled_job: bytes) -> float:
-    """In the new interpreter, for snippets that need inputs, a backend or another of the provided names."""
+    """Return the seconds of a new interpreter's first call, for snippets that need inputs or other provided names."""
     job: Open = pickle.loads(pickled_job)
     imports.enter(job.place)
     sys.dont_write_bytecode = False
@@ -70,7 +70,7 @@ def time_first_call(pickled_job: bytes) -> float:
 
 
 class Implementation(snippets.Implementation):
-    manner = Manner(calls_per_sample=1, starts_processes=True)
+    call_style = CallStyle(calls_per_sample=1, starts_processes=True)
 
     def __init__(self, job: Open) -> None:
         super().__init__(job)
@@ -82,7 +82,7 @@ class Implementation(snippets.Implementation):
         self._before, self.before = self.before, None
 
     def call(self) -> Any:
-        """Only the first is made here, since the snippet may not bear a second."""
+        """Return the value of the first call, which is made only once, since the snippet may not bear a second."""
         if not hasattr(self, "_value"):
             if self._before:
                 self._before()

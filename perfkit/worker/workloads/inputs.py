@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...protocol.messages import Draw, Inputs
-from ...protocol.specs import INPUTS_PARCEL, Place, Snippets, names_in
+from ...protocol.specs import INPUT_OBJECTS_FILE, Place, Snippets, names_in
 from ..backends import Absent, Backend
 from ..backends.host import parts_of
 from ..checking import checks, store
@@ -51,12 +51,12 @@ def _digest(value: Any) -> str | None:
     return look(lambda: store.digest(checks.plain(value, _hashed_form)), None)
 
 
-def _unpacked(parcel: str | Path | None) -> dict[str, Any]:
-    if not (parcel and Path(parcel).exists()):  # there was nothing to send
+def _unpacked(file: str | Path | None) -> dict[str, Any]:
+    if not (file and Path(file).exists()):  # there was nothing to send
         return {}
     from ...protocol.objects import unpack  # only the interpreter of a `timeit` call is sure to have cloudpickle
 
-    return unpack(parcel)
+    return unpack(file)
 
 
 def _as_tuple(value: Any) -> Any:
@@ -79,7 +79,7 @@ class CaseData:
         return self.draw.seed if self.draw else self._spec.seed
 
     def namespace(self, backend: Backend) -> Namespace:
-        """A row's names. They also pass for a module, in which pickle finds the functions that `setup` defines."""
+        """Return a row's names. They also pass for a module, in which pickle finds the functions of `setup`."""
         self._row_names, data = self._fresh_namespace(backend, self.seed), weakref.proxy(self)
 
         def find(name: str) -> Any:
@@ -95,7 +95,7 @@ class CaseData:
         return self._row_names
 
     def _fresh_namespace(self, backend: Backend, seed: int) -> Namespace:
-        """The parameters and the provided names, with every random generator seeded."""
+        """Return the parameters and the provided names, with every random generator seeded."""
         spec, here = self._spec, Path(self._place.here)
         namespace: Namespace = {
             "__name__": _MODULE,
@@ -136,7 +136,7 @@ class CaseData:
         namespace = self._fresh_namespace(_HOST, draw.seed if draw else self._spec.seed)
         if torch := sys.modules.get("torch") if draw else None:
             torch.default_generator.manual_seed(self.seed)
-        namespace |= _unpacked(self._spec.parcel and Path(self._spec.parcel).with_name(INPUTS_PARCEL))
+        namespace |= _unpacked(self._spec.parcel and Path(self._spec.parcel).with_name(INPUT_OBJECTS_FILE))
         for name, snippet in self._spec.inputs.items():
             namespace[name] = held[name] if name in held else compiling.evaluate(snippet, namespace)
         return namespace | {name: varied(namespace[name], draw) for name in self._spec.inputs.keys() - held if draw}
@@ -146,7 +146,7 @@ class CaseData:
         return self._made(None)[0]
 
     def _made(self, draw: Draw | None) -> tuple[dict[str, Any], Any]:
-        """The inputs, and the state in which they left `rng`."""
+        """Return the inputs, and the state in which they left `rng`."""
         if not draw and self.files.has("inputs"):
             values, state = self.files.load("inputs")
             return values, state
@@ -155,7 +155,7 @@ class CaseData:
         return {name: namespace[name] for name in self._spec.inputs}, state
 
     def host_inputs(self, rng: Any = None, *, shares_held: bool = False) -> Host:
-        """A private copy of the inputs. `rng` is advanced past the numbers that they drew."""
+        """Return a private copy of the inputs. `rng` is advanced past the numbers that they drew."""
         if not (self._spec.inputs or self.draw):
             return Host({})
         values, state = self._made(self.draw)

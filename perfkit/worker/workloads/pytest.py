@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...protocol.messages import Manner, Open, Scalar
+from ...protocol.messages import CallStyle, Open, Scalar
 from ...protocol.specs import Discovered, Found
 from ..backends import Absent, Backend
 from ..listing import Listing
@@ -202,7 +202,7 @@ class Implementation(Workload):
             self.before = self._next_round
         may_call_once = rounds.calls is not None
         once = may_call_once and (self.planned.calls_once or (rounds.calls == 1 and rounds.asks_for_one))
-        self.manner = Manner(1 if once else None, calls_once=once, may_call_once=may_call_once)
+        self.call_style = CallStyle(1 if once else None, calls_once=once, may_call_once=may_call_once)
         self._last: tuple[Any, float] | None = None
         # A test may assert on what its only call logged or printed.
         with contextlib.nullcontext() if once else without_capture():
@@ -234,7 +234,7 @@ class Implementation(Workload):
 
     def call(self) -> Any:
         with _outcomes():
-            if self.manner.calls_once:
+            if self.call_style.calls_once:
                 return self._call_for_test()
             return self._target(*self._arguments[0], **self._arguments[1])
 

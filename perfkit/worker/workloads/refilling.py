@@ -11,7 +11,7 @@ _NUDGE |= {"complex64": _NUDGE["float32"], "complex128": _NUDGE["float64"]}
 
 
 def varied(value: Any, draw: Draw) -> Any:
-    """An input with the draw's changes to its floats."""
+    """Return an input with the draw's changes to its floats."""
     if draw.factor == 1 and not draw.nudged:
         return value
     if type(value) in (tuple, list):
@@ -21,7 +21,7 @@ def varied(value: Any, draw: Draw) -> Any:
 
 
 def refilled(old: Any, new: Any, *, in_place: bool) -> Any:
-    """`old` with the contents of `new` if that is wanted and can be done, and otherwise `new`."""
+    """Return `old` with the contents of `new` if that is wanted and can be done, and otherwise `new`."""
     if type(old) is not type(new):
         return new
     if type(old) is tuple and len(old) == len(new):

@@ -142,7 +142,7 @@ class Implementation(Workload):
                 expected = data.files.load("expected" if data.files.has("expected") else f"expected-{self.job.arm}")
             expected = self._comparable(expected)
             with checking("the result was not compared with `expect`", self.notes):
-                tolerance = self.tolerance._replace(least_rtol=self._backend.rtol_floor(result), refuses_all_nan=True)
+                tolerance = self.tolerance._replace(least_rtol=self._backend.least_rtol(result), refuses_all_nan=True)
                 found = checks.mismatch(self._plain(result), expected, tolerance)
         if found:
             raise Wrong(found)
@@ -162,7 +162,7 @@ class Implementation(Workload):
         return look(lambda: self._backend.to_host(result), result)
 
     def _input_checksums(self) -> dict[str, int]:
-        """Of the inputs that nothing is meant to change."""
+        """Return a checksum of each input that no call is meant to change."""
         if self._spec.stateful or self._spec.transfer:
             return {}
         reset = self._spec.before.names() if self._spec.before else set()
