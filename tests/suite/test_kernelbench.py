@@ -120,6 +120,21 @@ def test_on_a_gpu_convolutions_use_tf32_and_get_its_margin():
     assert (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32) == (True, False)
 
 
+def test_the_memory_estimate_follows_the_tensors_that_are_alive_at_once():
+    import torch
+
+    from perfkit.worker.workloads.kernelbench_memory import Sizes, rehearse
+
+    def model(x):
+        return (x.t().sin().cos().tan() + x.t().exp_())[:1]
+
+    size = 8 << 30
+    sizes = rehearse(lambda: model, lambda: (2 * torch.rand(2, size // 8),))
+    assert sizes == Sizes(weights=0, inputs=size, drawing=2 * size, result=8, calling=2 * size)
+    # The largest tasks of level 1 have such an input and result, and must fit an 80 GB card.
+    assert Sizes(0, size, size, size, size).needs(models=2, on_gpu=True)[1] == 64 << 30
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -19,19 +19,13 @@ from ..backends.host import TF32_RTOL
 from ..backends.torch import set_tf32
 from ..checking import store
 from ..checking.checks import Tolerance
-from ..observing.looking import look
 from ..timing.timers import Finish, Loop
 from . import Workload, loop_over, seed_generators
+from .kernelbench_memory import Sizes, rehearse
 from .refilling import refilled, varied
 
 _PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _USES_CUDNN = re.compile(rb"([Cc]onv(Transpose|_transpose)?\dd|RNN|LSTM|GRU)\(")
-# A model holds its inputs and results this many times over while they are refilled and checked.
-_COPIES = 3
-# The host holds this many results while they are stored, or wait to be compared.
-_COMPARING = 4
-# A call without memory makes torch import its compiler, which is not worth it for so few bytes of inputs and weights.
-_SURELY_FITS = 256 << 10
 
 
 class TooLarge(Absent):
@@ -55,21 +49,6 @@ def _load(path: str, name: str, params: dict[str, Any], inherited: dict[str, Any
     return module
 
 
-def _bytes(value: Any) -> int:
-    if isinstance(value, list | tuple):
-        return sum(map(_bytes, value))
-    return value.numel() * value.element_size() if isinstance(value, torch.Tensor) else 0
-
-
-class _Sizes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    largest = 0
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        self.largest = max(self.largest, _bytes(result))
-        return result
-
-
 class Implementation(Workload):
     def __init__(self, job: Open) -> None:
         super().__init__(job)
@@ -78,8 +57,7 @@ class Implementation(Workload):
     def set_up(self, backend: Backend) -> None:
         spec, files = self._spec, store.Folder(self.job.folder)
         set_extension_folder(os.path.dirname(self.job.folder), spec.solution or spec.path)
-        self._task = _load(spec.path, "_kernelbench_task", spec.params, {})
-        self._dtype = self._chosen_dtype()
+        self.load_task()
         if not files.has("shortage"):
             files.save("shortage", self._shortage(backend.device))
         if shortage := files.load("shortage"):
@@ -93,6 +71,10 @@ class Implementation(Workload):
         self._seed(0, backend)
         self._model, self._inputs = make(*arguments).to(backend.device, self._dtype), tuple[Any, ...]()
         self.redraw(Draw(0), backend)
+
+    def load_task(self) -> None:
+        self._task = _load(self._spec.path, "_kernelbench_task", self._spec.params, {})
+        self._dtype = self._chosen_dtype()
 
     def _chosen_dtype(self) -> Any:
         """Return the dtype that `--param precision` asks for, or None if the task keeps its own dtypes."""
@@ -126,24 +108,19 @@ class Implementation(Workload):
             for value in values
         )
 
+    def sizes(self) -> Sizes:
+        task = self._task
+        return rehearse(
+            lambda: task.Model(*self._placed(task.get_init_inputs(), "meta")).to("meta", self._dtype),
+            lambda: self._placed(task.get_inputs(), "meta"),
+        )
+
     def _shortage(self, device: str) -> str | None:
-        """Why the task cannot run here. Its sizes come from tensors that have shapes and no memory."""
-        task, sizes, weights, inputs, result = self._task, _Sizes(), 0, 0, None
-
-        def rehearse() -> None:
-            nonlocal weights, inputs, result
-            with torch.device("meta"), sizes, torch.no_grad():
-                inputs = _bytes(given := self._placed(task.get_inputs(), "meta"))
-                model = task.Model(*self._placed(task.get_init_inputs(), "meta")).to("meta", self._dtype)
-                weights = _bytes(list(model.state_dict().values()))
-                result = _bytes(model(*given)) if inputs + weights > _SURELY_FITS else None
-
-        look(rehearse, None)  # code that reads values cannot be rehearsed, and is judged by what it made until then
-        output = sizes.largest if result is None else result
-        models = self._spec.models * (weights + _COPIES * (inputs + output)) + 2 * sizes.largest
-        needs = {"the host": (_COMPARING * output + (models if device == "cpu" else inputs), self._spec.free_memory)}
-        needs |= {} if device == "cpu" else {"the GPU": (models, torch.cuda.mem_get_info()[0])}
-        constants = [f"{name}={value}" for name, value in vars(task).items() if type(value) is int and value > 1]
+        """Return why the task does not fit in memory, or None if it does."""
+        on_host, on_gpu = self.sizes().needs(self._spec.models, on_gpu=device != "cpu")
+        needs = {"the host": (on_host, self._spec.free_memory)}
+        needs |= {"the GPU": (on_gpu, torch.cuda.mem_get_info()[0])} if on_gpu else {}
+        constants = [f"{name}={value}" for name, value in vars(self._task).items() if type(value) is int and value > 1]
         for place, (needed, free) in needs.items():
             if needed > free:
                 return (
