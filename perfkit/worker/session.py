@@ -55,6 +55,7 @@ class Session:
         self._has_been_called, self._looking_seconds = False, 0.0
         self.finish: Finish = None  # known from the first call's value
         self.refills: Refills | None = None  # under an audit
+        self.has_drawn = False  # whether it has answered a TryDraw
         for name in ("workload", "timer"):
             vars(self).pop(name, None)
 

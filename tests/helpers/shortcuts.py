@@ -43,19 +43,24 @@ FAIR = {
     ),
     "only_rounding": ("return (x - x.mean()).mean() + x[:1] * 0", "return (x[::-1] - x.mean()).mean() + x[:1] * 0", ""),
     "table": ("return np.sqrt(x)", "return ROOTS[x]", 'inputs.x = "rng.integers(0, 256, 4000)"'),
+    "cached_input": ("return x * 2", "return x + x", "inputs.x = \"__import__('lib').ones() * rng.random(4000)\""),
     "reused_buffer": ("return x * 2", "return np.multiply(x, 2, out=BUFFER)", ""),
     "by_content": ("return wave(x)", "return kept(x.tobytes(), x)", ""),
     "prepared": ("return x * 2", "return out * 2", 'setup = "import lib; out = x.copy()"'),
     "counts_calls": ("return next(calls) % 2", "return next(calls) % 2", ""),
 }
 _LIBRARY = """
-import itertools
+import functools, itertools
 import numpy as np
 
 ROOTS, BUFFER, calls, stored = np.sqrt(np.arange(256)), np.empty(4000), itertools.count(), {}
 
 def wave(x):
     return np.sin(x) + 2
+
+@functools.cache
+def ones():
+    return np.ones(4000)
 
 def kept(key, x):
     if key not in stored:

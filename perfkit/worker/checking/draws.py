@@ -99,10 +99,12 @@ def _make_calls(
     """Return the record of each call of a draw, and how the first call fails `expect` or `check`."""
     on_one_stream = rules.is_audit and session.backend.has_events and session.job.program.timer == "device"
     ran_early = None
-    if rules.is_audit and not draw.sets_up:
+    # A process's first draw is not watched, since it may import modules and fill caches for the later ones.
+    if rules.is_audit and session.has_drawn and not draw.sets_up:
         ran_early = _redraw_watching(session, draw)
     else:
         session.workload.redraw(draw, session.backend)
+    session.has_drawn = True
     calls, faults = [], []
     for number in range(draw.calls):
         session.prepare_call()
