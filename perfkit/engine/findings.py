@@ -1,18 +1,28 @@
 """What a row says about its trial and its plan: the findings, and the remarks on how it was timed."""
 
 import itertools
+import math
+from collections.abc import Callable
 
 from perfkit.engine.arms import Arm, CaseRun
+from perfkit.protocol.messages import Soak, least_leak
 from perfkit.protocol.specs import Discovered
 
 REMEDY = "undo that in `before` (in asv and pedantic, `setup`), or set `fresh = true` to time a first call"
 _UNTIMED_WORK = {
-    "first-call-only": "only the first call does the work, as with an import, a cached result or a sort in place; "
-    + REMEDY,
-    "lazy-result": "the call gives a {} that nothing reads, so the work behind it is not timed; consume it inside the "
-    "call, for example with `list(...)`",
-    "work-outlives-call": "other threads, tasks or processes were still working after the last call had returned, and "
-    "that work is not timed; wait for it inside the call, for example with `.result()` or `.join()`",
+    "first-call-only": "only the first call does the work, as with an import, a cached result, a used-up stream or a "
+    f"sort in place; {REMEDY}",
+    "lazy-result": "the call gives a {lazy} that nothing reads, so the work behind it is not timed; consume it inside "
+    "the call, for example with `list(...)`",
+    "work-outlives-call": "other threads, tasks or processes still had work after the last call had returned, and that "
+    "work is not timed; wait for it inside the call, for example with `.result()` or `.join()`",
+    "leaks": "each call keeps about {kept:.0f} bytes, so memory grows with the number of calls; that is a leak, work "
+    "that is only queued, or a large cache that has not filled yet",
+}
+_FAINT_SIGNS = {
+    "first-call-only": "later calls leave out some of the first call's work",
+    "work-outlives-call": "other threads or tasks still had work after the last call",
+    "leaks": "each call keeps about {kept:.0f} bytes",
 }
 _TOTALS = {
     "waits": "this case waits for a timer, a thread, a process or a device",
@@ -26,12 +36,9 @@ _SETUP_REUSED = (
 
 
 def record_findings(run: CaseRun) -> None:
-    only_first = _work_only_at_first(run)
     for arm in run.live:
-        soak, spec = arm.seen.calls.soak, arm.entry.program.spec
-        found = arm in only_first, arm.seen.lazy_result, soak and soak.work_outlives_call
-        for code in itertools.compress(_UNTIMED_WORK, found):
-            arm.note(code, _UNTIMED_WORK[code].format(arm.seen.lazy_result))
+        _note_untimed_work(run, arm)
+        spec = arm.entry.program.spec
         if isinstance(spec, Discovered) and spec.found.ignored:
             names = " or ".join(spec.found.ignored)
             arm.note("setting-ignored", f"perfkit does not use {names}, so its own tool may report other figures")
@@ -63,19 +70,75 @@ def explain_turns(run: CaseRun) -> None:
             arm.note("one-at-a-time", f"the arms were set up alone and took turns by block, which is noisier; {cause}")
 
 
-# So that noise cannot set a candidate's sides apart, one with this much of the evidence goes with one that has it all.
+# A sign is an amount that counts from 1. So that noise cannot set two arms apart, an arm with this much of a sign goes
+# with another side that has all of it.
 _BORDERLINE = 0.2
+# The trial's times are rough, so an arm is surely quicker than another only from this ratio.
+_QUICKER = 1.5
+# A queue is falling behind if it grows by this many items a call.
+_BACKLOG = 0.05
+
+
+def _soak(arm: Arm) -> Soak:
+    return arm.seen.calls.soak or Soak(0.0, 0)
+
+
+def _unfinished_work(arm: Arm) -> float:
+    soak = _soak(arm)
+    return math.inf if soak.leaves_tasks or soak.threads_go_on else soak.kept_items / _BACKLOG
+
+
+_SIGNS: dict[str, Callable[[Arm], float]] = {
+    "first-call-only": lambda arm: arm.seen.calls.first.excess,
+    "work-outlives-call": _unfinished_work,
+    "leaks": lambda arm: _soak(arm).kept_bytes / least_leak(arm.seen.calls.cost),
+}
+
+
+def _note_untimed_work(run: CaseRun, arm: Arm) -> None:
+    """Note the signs that some of an arm's work is not timed, weighed against those of the arms it is compared with."""
+    rivals = [other for pair in run.contests if arm in pair for other in pair if other is not arm]
+    sides = [rival for rival in rivals if rival.side is not arm.side]
+    amounts = {"lazy": arm.seen.lazy_result, "kept": float(f"{_soak(arm).kept_bytes:.2g}")}
+    certain = {
+        "lazy-result": bool(arm.seen.lazy_result),
+        "first-call-only": any(_keeps_result_of(arm, rival) for rival in rivals),
+        "work-outlives-call": _soak(arm).leaves_tasks,
+        "leaks": _SIGNS["leaks"](arm) > 1,
+    }
+    found = [code for code, is_certain in certain.items() if is_certain]
+    faint: list[str] = []
+    for code, sign in _SIGNS.items():
+        if code in found:
+            continue
+        if sign(arm) > _BORDERLINE and any(sign(side) > 1 for side in sides):
+            found.append(code)
+        elif sign(arm) > 1:
+            # If an arm is about as slow as its other side, which lacks the sign, then it may well do all the work.
+            is_in_doubt = sides and all(sign(side) <= _BORDERLINE and not _is_quicker(arm, side) for side in sides)
+            (faint if is_in_doubt else found).append(code)
+    # A few hundred bytes a call are no leak, but they could stand for work that was only queued.
+    if "leaks" not in found and _soak(arm).kept_bytes and any(not _soak(side).kept_bytes for side in sides):
+        faint.append("leaks")
+    for code in found:
+        arm.note(code, _UNTIMED_WORK[code].format(**amounts))
+    if faint and not found:
+        sign_seen = _FAINT_SIGNS[faint[0]].format(**amounts)
+        arm.note("may-defer-work", f"{sign_seen}, so a gain in time could be work that was put off or left out")
+
+
+def _is_quicker(arm: Arm, rival: Arm) -> bool:
+    return _QUICKER * arm.seen.calls.cost < rival.seen.calls.cost
+
+
 # One arm may keep a result that the other computes each time. Then it is this many times as quick, its first call is
 # about as slow as all calls of the other, and these take longer than code that is merely cold.
 _KEPT_SPEED_UP, _ALIKE, _COLD_CODE = 30, (0.5, 3), 1e-3
 
 
-def _work_only_at_first(run: CaseRun) -> list[Arm]:
-    sure = {arm.row.candidate for arm in run.live if arm.seen.calls.first_call_excess > 1}
-    found = [arm for arm in run.live if arm.row.candidate in sure and arm.seen.calls.first_call_excess > _BORDERLINE]
-    for pair in run.contests:
-        quick, slow = sorted(pair, key=lambda arm: arm.seen.calls.cost)
-        cost, first = slow.seen.calls.cost, quick.seen.calls.first_call_work
-        if cost > max(_COLD_CODE, _KEPT_SPEED_UP * quick.seen.calls.cost) and _ALIKE[0] < first / cost < _ALIKE[1]:
-            found.append(quick)
-    return found
+def _keeps_result_of(arm: Arm, rival: Arm) -> bool:
+    """Return whether an arm does only in its first call what its rival does in every call."""
+    cost, first = rival.seen.calls.cost, arm.seen.calls.first
+    # A first call that ran other code and took far longer was busy importing or compiling.
+    is_alike = first.seconds > _ALIKE[0] * cost and (first.seconds < _ALIKE[1] * cost or not first.ran_other_code)
+    return is_alike and cost > max(_COLD_CODE, _KEPT_SPEED_UP * arm.seen.calls.cost)

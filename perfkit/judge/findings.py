@@ -61,6 +61,7 @@ FINDINGS = {
     "shared-files": _unseen("One side read a file that the other side wrote."),
     "setting-ignored": _unseen("The benchmark asks for a timer or another setting that perfkit could not use."),
     "not-audited": _unseen("An audit was asked for, but the row cannot be audited."),
+    "gain-in-doubt": _unseen("The row seems `faster`, but only the new side has `may-defer-work`."),
     # A change that was not in what was timed.
     "change-not-run": _unseen("The code that ran was not that of the side."),
     "stale-binary": _unseen("A compiled module is older than its sources."),
@@ -95,6 +96,10 @@ FINDINGS = {
     "timer-bound": _remark("The calls are so short that much of the time is the clock's."),
     "judged-on-totals": _remark("The calls wait or have rare costs, so total times are judged.", is_routine=True),
     "judged-on-first-call": _remark("Later calls do much less on both sides, so the first call was judged too."),
+    "may-defer-work": _remark(
+        "One side has a faint sign of work that was not timed. That changes nothing, unless the row seems `faster`.",
+        is_routine=True,
+    ),
     "setup-reused": _remark("A slow `setup` ran once in each process, and not before each sample.", is_routine=True),
     "one-at-a-time": _remark("The arms cannot exist together, so they took turns by block."),
     "still-warming": _remark("Early samples are slower than late ones."),

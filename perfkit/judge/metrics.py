@@ -35,6 +35,9 @@ def judge_metrics(base: Row, new: Row, policy: Policy, *, paired: bool) -> dict[
         if interval:
             change.ratio, change.ratio_low, change.ratio_high = interval.to_dict().values()
             change.verdict = classify(interval, max(threshold, rule.least / max(min(old.value, now.value), _TINY)))
+            # A row that measures only memory is as exact as it will ever be, however small its figure beside its error.
+            if not new.is_timed and now.unit == "bytes" and change.verdict is Verdict.INCONCLUSIVE:
+                change.verdict = Verdict.SAME
     return changes
 
 

@@ -40,6 +40,10 @@ def judge_pair(
     if judgement.verdict is not Verdict.INCONCLUSIVE:
         judgement.notes = list(map(excuse, judgement.notes))
     found = [*notes, *(note for own in excuse_old_flaws(base.notes, new.notes) for note in own)]
+    if judgement.verdict is Verdict.FASTER:
+        doubts = [Note("gain-in-doubt", note.message) for note in new.notes if note.code == "may-defer-work"]
+        judgement.notes += doubts
+        found += doubts
     judgement.objections = [note for note in found if kind_of(note) in (Kind.DIFFERENT_WORK, Kind.UNSEEN_WORK)]
     if judgement.verdict is Verdict.FASTER and has_kind(found, Kind.DIFFERENT_WORK):
         return replace(judgement, verdict=Verdict.INCOMPARABLE, misleads=True)

@@ -14,6 +14,11 @@ Scalar = bool | int | float | str | None
 SLOW_CALL = 0.005
 
 
+def least_leak(call_seconds: float) -> float:
+    """Return the bytes that a call must keep to count as a leak: 1 KiB, and half a megabyte for each second."""
+    return max(1024, 5e5 * call_seconds)
+
+
 # Replies.
 
 
@@ -111,11 +116,22 @@ class Soak(Message):
     waits: bool = False
     spikes: int = 0  # how many rare costs there were, if together they matter
     slows_down: bool = False
-    work_outlives_call: bool = False
+    leaves_tasks: bool = False  # the calls keep starting tasks or processes that they do not wait for
+    threads_go_on: bool = False  # other threads were still working after the last call
+    kept_bytes: float = 0.0  # what each call adds to the memory in use
+    kept_items: float = 0.0  # what each call adds to a container that another thread or task can reach
 
     @property
     def is_plain(self) -> bool:
         return not (self.waits or self.spikes or self.slows_down)
+
+
+class FirstWork(Message):
+    """How the first call compares with the later ones."""
+
+    seconds: float = 0.0  # without what the machine and the watching added
+    excess: float = 0.0  # above 1, the first call did work that later calls find done or used up
+    ran_other_code: bool = False  # as an import, a compiler or a cache miss does
 
 
 class Calls(Message):
@@ -123,10 +139,9 @@ class Calls(Message):
 
     cost: float = 1e-3  # the seconds that one call adds to a sample, untimed work included
     soak: Soak | None = None
-    first_call_work: float = 0.0  # the first call's seconds, without what the machine added
-    first_call_excess: float = 0.0  # above 1, the first call did work that later ones leave out
-    threads: int = 1  # those of Python, and those of libraries that did work
-    library_threads: int = 0  # the second kind alone
+    first: FirstWork = FirstWork()
+    threads: int = 1  # the threads and child processes that worked during the calls
+    library_threads: int = 0  # those among them that a native library started
     works_elsewhere: bool = False  # in child processes, or on a device
     wants_cpus: bool = False  # it worked on other threads or processes, or asked how many CPUs it has
     can_fork: bool = False

@@ -89,6 +89,7 @@ def _call_memory(tried: Tried) -> Figure | None:
         session.prepare_call,
         session.finished_call,
         tried.resident_growth,
+        session.first_call.usage_before,
         traced=min(tried.calls.cost, session.first_call.seconds) < memory.LONGEST_TRACED,
         with_children=tried.has_children,
     )

@@ -1,5 +1,6 @@
 """A row's process: what it holds, and the loop that answers the parent's requests."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -14,6 +15,7 @@ from .backends import Absent, Backend, devices_in_use, open_backend, set_extensi
 from .observing import probes
 from .observing.first_call import FirstCall
 from .observing.looking import look
+from .observing.steps import Steps
 from .timing import clock, heap
 from .timing.pyperf_runner import Abandoned, Sampler
 from .timing.timers import AWAIT, Finish, WallTimer, events, make_timer
@@ -25,6 +27,7 @@ from .workloads import Workload, Wrong, loop_over, open_workload
 if TYPE_CHECKING:
     from .checking.draws import Refills
 
+_UNWATCHED = contextlib.nullcontext()
 _handlers: dict[type, Callable[["Session", Any], object]] = {}
 
 
@@ -95,23 +98,25 @@ class Session:
             before()
         self.backend.synchronise()
 
-    def call(self, *, is_checked: bool = False) -> tuple[Any, float]:
-        """Make one call, and return its value and the seconds that it took."""
+    def call(self, *, is_checked: bool = False, watch: Steps | None = None) -> tuple[Any, float]:
+        """Return one call's value, and the time that it took. `watch` counts the call's steps."""
         self.prepare_call()
         if is_checked:
             self.workload.remember_inputs()
         start = clock.now() - self._own_seconds
-        value = self.finished_call()
+        value = self.finished_call(watch)
         return value, clock.now() - self._own_seconds - start
 
     @property
     def _own_seconds(self) -> float:
         return events.start_up_seconds + self._looking_seconds
 
-    def finished_call(self) -> Any:
-        value = self.workload.call()
+    def finished_call(self, watch: Steps | None = None) -> Any:
+        with watch or _UNWATCHED:
+            value = self.workload.call()
         self.finish = look(lambda: AWAIT if inspect.isawaitable(value) else waiter_for(value), None)
-        value = self.finish(value) if self.finish else value
+        with watch or _UNWATCHED:
+            value = self.finish(value) if self.finish else value
         if not self._has_been_called:
             self._has_been_called = True
             self.adopt_devices()

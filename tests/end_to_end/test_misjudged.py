@@ -24,7 +24,7 @@ def test_a_thread_that_only_waits_gives_both_sides_the_same_clock_beside_a_busy_
             row = two_sides(base, new, calls_to("work"), *BRIEFLY).rows["work"]
         finally:
             busy.kill()
-    assert [row[side]["plan"]["leaves_out_lost_time"] for side in ("base", "new")] == [False, False]
+    assert [row[side]["plan"]["leaves_out_lost_time"] for side in ("base", "new")] == [True, True]
     assert row["verdict"] in ("same", "inconclusive")
 
 
@@ -260,7 +260,7 @@ def test_a_sleep_that_became_a_spin_and_a_longer_tail_have_verdicts_of_their_own
     table = perfkit("compare", "out/base.json", "out/new.json").out
     assert ("more CPU time (100 µs → 3.00 ms)" in table, "p99 same (200 µs → 200 µs)" in table) == (True, True)
     assert [gate(word).code for word in ("cpu", "p99", "device_memory")] == [1, 1, 0]
-    assert "CPU time" not in gate("strict").err
+    assert "CPU time" in gate("strict").err
     assert "typical rounds" in perfkit("compare", "out/base.json", "out/new.json", "--details").out
 
 

@@ -124,7 +124,8 @@ def test_work_outside_the_timed_span_is_never_a_win():
     for name, code in (
         expected | {"memoised": "first-call-only", "lazy": "lazy-result", "assigned": "lazy-result"}
     ).items():
-        assert (name, rows[name]["verdict"], code in codes(rows[name])) == (name, "inconclusive", True)
+        verdict = "incomparable" if name == "lazy" else "inconclusive"  # An iterator is another output than a list.
+        assert (name, rows[name]["verdict"], code in codes(rows[name])) == (name, verdict, True)
     assert (rows["awaited"]["verdict"], rows["awaited"]["ratio"]) == ("slower", pytest.approx(2))
 
 
@@ -163,6 +164,95 @@ def test_a_call_that_works_only_once_is_pointed_out_and_ordinary_ones_are_not():
     assert (outcome.rows["uses_up"]["status"], outcome.rows["ok_awaits"]["median"]) == ("failed", pytest.approx(1e-4))
 
 
+def test_any_used_up_input_is_noticed_and_an_initialisation_is_not():
+    write("clock.py", FAKE_CLOCK)
+    write("lib.py", """
+        import csv, collections, functools, heapq, io, re, socket, sqlite3, tempfile
+        from clock import spend
+        text = "a,b\\n" * 200
+        def real_file():
+            file = tempfile.TemporaryFile("w+")
+            file.write(text), file.seek(0)
+            return file
+        def cursor(): return sqlite3.connect(":memory:").execute("values " + ",".join(["(1)"] * 200))
+        def filled_socket():
+            sender, receiver = socket.socketpair()
+            sender.sendall(text.encode()), sender.close()
+            return receiver
+        def read(rows):
+            spend(1e-4)
+            for _ in rows: spend(1e-4)
+        def drain(has_more):
+            spend(1e-4)
+            while has_more(): spend(1e-4)
+        @functools.cache
+        def table():
+            import colorsys
+            read(range(200))
+            return re.compile("a+b")
+        def initialised():
+            table()
+            read(range(3))
+    """)  # fmt: skip
+    rows = measure("""
+        [defaults]
+        setup = "from lib import *; items, queue, stream = list(range(200)), collections.deque(text), io.StringIO(text)"
+        [benchmarks]
+        file = { setup = "from lib import *; rows = real_file()", run = "read(rows)" }
+        cursor = { setup = "from lib import *; rows = cursor()", run = "read(rows)" }
+        reader = { setup = "from lib import *; rows = csv.reader(real_file())", run = "read(rows)" }
+        socket = { setup = "from lib import *; end = filled_socket()", run = "drain(lambda: end.recv(4))" }
+        deque.run = "drain(lambda: queue and queue.popleft())"
+        heap.run = "drain(lambda: items and [heapq.heappop(items)])"
+        native.run = "spend(1e-5); stream.readlines()"
+        ok_rewinds.run = "stream.seek(0); read(stream)"
+        ok_initialises.run = "initialised()"
+    """, "--blocks", 1, "--rounds", 1).json["rows"]  # fmt: skip
+    assert {row["status"] for row in rows} == {"ok"}
+    assert [row["case"] for row in rows if "first-call-only" not in codes(row)] == ["ok_rewinds", "ok_initialises"]
+
+
+def test_a_growing_queue_is_no_gain_and_harmless_growth_changes_nothing():
+    base = """
+        from clock import spend
+        def for_thread(): spend(1e-3)
+        for_pool = for_exit = small_gain = record = filling = for_thread
+        async def for_task(): spend(1e-3)
+    """
+    new = """
+        import asyncio, functools, itertools, queue, threading
+        from concurrent.futures import ThreadPoolExecutor
+        from clock import spend
+        jobs, pool, kept, keys, never = queue.Queue(), ThreadPoolExecutor(1), [], itertools.count(), threading.Event()
+        def serve():
+            while jobs.get(): never.wait()
+        def for_thread(seconds=1e-4):
+            if threading.active_count() == 1: threading.Thread(target=serve, daemon=True).start()
+            spend(seconds), jobs.put(1)
+        def small_gain(): for_thread(8e-4)
+        def for_pool(): spend(1e-4), pool.submit(never.wait)
+        inbox, tasks = asyncio.Queue(), []
+        async def consume():
+            while await inbox.get(): await asyncio.Event().wait()
+        async def for_task():
+            if not tasks: tasks.append(asyncio.create_task(consume()))
+            spend(1e-4), inbox.put_nowait(1)
+        def for_exit(): spend(1e-4), kept.append([next(keys)])
+        def record(): spend(1e-3), kept.append(bytes(300))
+        @functools.lru_cache(100_000)
+        def cached(key): return bytes(5000)
+        def filling(): spend(1e-3), cached(next(keys))
+    """
+    expected = {
+        **dict.fromkeys(["for_thread", "for_pool", "for_task"], ("inconclusive", {"work-outlives-call"})),
+        **dict.fromkeys(["for_exit", "small_gain"], ("inconclusive", {"may-defer-work", "gain-in-doubt"})),
+        **dict.fromkeys(["record", "filling"], ("same", set())),
+    }
+    rows = two_sides(base, new, calls_to(*expected), "--soak", "0.1s", "--blocks", 2, "--rounds", 2).rows
+    for name, (verdict, wanted) in expected.items():
+        assert (name, rows[name]["verdict"], wanted - set(codes(rows[name]))) == (name, verdict, set())
+
+
 def test_memory_the_first_call_outputs_and_failures_reach_the_gate():
     base = """
         import numpy as np
@@ -195,10 +285,10 @@ def test_memory_the_first_call_outputs_and_failures_reach_the_gate():
     assert rows["peak"]["metrics"]["memory"]["new"] == pytest.approx(16e6, rel=0.01)
     assert {row["case"] for row in rows.values() if "leaks" in codes(row)} == {"leak"}
     assert 2000 <= int(re.search(r"keeps about (\d+) bytes", said(rows["leak"]))[1]) <= 2200
-    assert (gate("slower,broken").code, "1 row could not be judged" in gate("slower").err) == (0, True)
+    assert (gate("slower,broken").code, "not judged" in gate("slower").err) == (0, True)
     for word in ("cold", "memory", "outputs-differ", "failing"):
         assert (gate(word).code, gate(word).err.startswith("gate failed: 1 ")) == (1, True)
-    assert gate("strict").err.count("1 ") == 5
+    assert all(words in gate("strict").err for words in ("first call", "more memory", "different work", "failing"))
 
 
 def test_memory_of_torch_native_code_and_children_is_seen():

@@ -147,7 +147,7 @@ def test_an_asv_suite_means_what_it_means_to_asv(asv):
         "apples",
     )
     assert metrics["a.mem_list"]["memory"].value == pytest.approx(800_000, rel=0.01)
-    assert 150e6 < metrics["a.peakmem_block"]["memory"].value < 300e6
+    assert metrics["a.peakmem_block"]["memory"].value == pytest.approx(150e6, rel=0.02)
     assert rows["a.mem_list"]["median"] is None
     assert asv.read_text() == "made\n"
     assert files() == before

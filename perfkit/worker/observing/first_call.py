@@ -1,101 +1,130 @@
-"""Signs that a call does not do its work in the timed span: a lazy result, or work that only the first call does."""
+"""Signs that a call does not do its work in the timed span: a lazy result, or work that only the first call does.
+
+A slow first call is no such sign by itself, since imports, compilers and cold code cause it too. The later calls must
+also show that they have nothing left to do.
+"""
 
 import copy
-import functools
-import gc
 import inspect
 import io
 import sys
 import types
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sized
+from typing import TYPE_CHECKING, Any
 
+from ...protocol.messages import FirstWork
 from ..checking import store
 from ..timing import clock
-from ..workloads import Workload
-from . import probes
+from . import memory, probes
 from .looking import look
+from .steps import Steps
 
-# A call this short can hardly do more than look up a result. It may take longer if that is the very same object.
-_LOOKUP, _LOOKUP_OF_SAME_OBJECT = 2e-6, 2e-5
-# The first call must exceed both this multiple of the later ones and these seconds, since cold code is slower too.
-_BEYOND_SAME_OBJECT, _BEYOND_LOOKUP = (100, 1e-4), (1000, 5e-4)
-# Later calls time only cache hits if they take less than this for each entry, and the first was ten times as slow.
-_HIT, _BEYOND_HITS = 5e-7, (10, 1e-4)
-# What each page fault adds to the first call of a forked process, at most. Some virtual machines need 6 to 9 µs.
-_FAULT_SECONDS = 1e-5
+if TYPE_CHECKING:
+    from ..session import Session
+
+# Code this quick can hardly do more than look up a result. It may take longer if it returns the very same object.
+_LOOKUP, _LOOKUP_OF_SAME_OBJECT = 3e-6, 2e-5
+# Beside a lookup, a first call did real work if it took this many times as long. It must also outlast cold code, which
+# needs a wider margin where the first call ran no Python code of its own.
+_BEYOND_LOOKUP, _COLD_PYTHON, _COLD_CODE = 100, 1e-4, 5e-4
+# What each page fault of a forked process and each counted step add to a call, at most.
+_FAULT_SECONDS, _STEP_SECONDS = 1e-5, 3e-7
 # Copying a larger array would cost more than the finding is worth.
 _LARGEST_COPY = 64 << 20
-# Calls on the original contents must be this much slower than calls on what the first one left.
-_REPEATED_WORK_RATIO = 1.5
+# Work that later calls leave out matters if the first call takes this many times as long as they do.
+_MATTERS = 1.5
 
 
 class FirstCall:
-    """What the variables were before the first call, and how that call went."""
+    """The first call of a trial, and what its variables held before it."""
 
-    def __init__(self, workload: Workload) -> None:
-        self._workload, self._modules = workload, len(sys.modules)
+    def __init__(self, session: "Session") -> None:
+        self._session, workload = session, session.workload
         self._variables = look(lambda: _with_captured(workload.variables()), dict[str, Any]())
         restorable = {} if workload.before else {k: v for k, v in self._variables.items() if _is_restorable(v)}
         self._originals = {name: copy.copy(value) for name, value in restorable.items()}
-        self._tables = look(lambda: [(table, len(table)) for table in _tables(workload)], list[tuple[Any, int]]())
+        self._steps, self.usage_before = Steps(), memory.usage()
 
-    def make(self, call: Callable[[], tuple[Any, float]]) -> Any:
+    def make(self) -> Any:
+        """Make the call, and return its value."""
+        session, call_style = self._session, self._session.workload.call_style
+        # In these cases the first call's own time is reported, so nothing may slow it down.
+        is_timed = call_style.calls_once or call_style.starts_processes or session.backend.traits.accelerator
         faults, waits, cpu = probes.page_faults(), probes.switches().voluntary, clock.cpu()
-        self._value, self.seconds = call()
+        self._value, self.seconds = session.call(is_checked=True, watch=None if is_timed else self._steps)
         own = clock.own_time(self.seconds, clock.cpu() - cpu, probes.switches().voluntary - waits)
-        self.work = own - (probes.page_faults() - faults) * _FAULT_SECONDS
-        self._imported = len(sys.modules) > self._modules
-        self._new_entries = max((len(table) - size for table, size in self._tables), default=0)
+        overhead = (probes.page_faults() - faults) * _FAULT_SECONDS + self._steps.events * _STEP_SECONDS
+        # The overhead is an upper bound, and a call that fills new memory has page faults of its own.
+        self._work = max(own - overhead, own / 4)
+        self._has_content = look(lambda: not _is_empty(self._value), False)
         self.lazy_result = look(self._unread, None)
         self._originals = {k: v for k, v in self._originals.items() if _contents(v) != _contents(self._variables[k])}
         return self._value
 
     def _unread(self) -> str | None:
-        assigned = [v for k, v in self._workload.variables().items() if v is not self._variables.get(k)]
+        assigned = [v for k, v in self._session.workload.variables().items() if v is not self._variables.get(k)]
         returned = self._value if type(self._value) is tuple else [self._value]
         unread = [*filter(_is_lazy, returned), *filter(_is_unstarted_generator, assigned)]
         return type(unread[0]).__name__ if unread else None
 
-    def excess(self, later_seconds: float, call: Callable[[], Any], time_call: Callable[[], float]) -> float:
-        """Return a ratio that is above 1 if the first call did work that the later calls leave out."""
+    def compare_with_later_calls(self, cost: float) -> FirstWork:
+        """Return how much of the first call's work is left out by the later calls, each of which takes `cost`."""
+        ratio = self._work / cost / _MATTERS
+        if cost > memory.LONGEST_TRACED and ratio < 1:  # another slow call could show nothing that matters
+            return FirstWork(self._work)
+        first, later = self._steps, Steps()
+        value, _ = self._session.call(watch=later)
+        ran_other_code = first.ran_other_code_than(later)
+        is_lookup = look(lambda: self._is_lookup(value, cost), False)
+        if self._results_have_run_out(value, cost) or (is_lookup and first.has_imported and value is None):
+            excess = float("inf")
+        elif first.has_loop_cut_short_in(later) or cost < _LOOKUP * first.count_hits_in(later):
+            excess = ratio
+        elif is_lookup and ran_other_code:
+            excess = self._work / max(_BEYOND_LOOKUP * cost, _COLD_PYTHON)
+        elif (is_lookup or cost < _LOOKUP) and not ran_other_code:  # native code has used up or cached something
+            excess = self._work / max(_BEYOND_LOOKUP * cost, _COLD_CODE)
+        else:
+            excess = 0.0
+        if excess <= 1 and self._originals:
+            excess = max(excess, self._slowdown_on_original_contents() / _MATTERS)
+        return FirstWork(self._work, excess, ran_other_code)
 
-        def beyond(multiple: float, least: float) -> float:
-            return self.work / max(multiple * later_seconds, least)
+    def _is_lookup(self, value: Any, cost: float) -> bool:
+        """Return whether a later call did no more than hand out the first call's result again."""
+        is_output_buffer = any(v is value and hasattr(v, "dtype") for v in self._variables.values())
+        # Python shares None, and often numbers and strings, so their being the same object says less.
+        limit = _LOOKUP if value is None or isinstance(value, int | str) else _LOOKUP_OF_SAME_OBJECT
+        return value is self._value and cost < limit and not is_output_buffer
 
-        if later_seconds < _LOOKUP and self._imported and self._value is None:
-            return float("inf")
-        if later_seconds < _LOOKUP and not self._workload.before and self._has_used_up_an_iterator():
-            return float("inf")
-        is_same_object = look(lambda: self._may_be_cached(later_seconds), False) and call() is self._value
-        if is_same_object and (beyond(*_BEYOND_SAME_OBJECT) > 1 or not self._originals):
-            return beyond(*_BEYOND_SAME_OBJECT)
-        if beyond(*_BEYOND_HITS) > 1 and later_seconds < _HIT * max(self._new_entries, _cache_hits(call)):
-            return beyond(*_BEYOND_HITS)
-        if later_seconds < _LOOKUP / 2:
-            return beyond(*_BEYOND_LOOKUP)
-        if not self._originals:
-            return 0.0
+    def _results_have_run_out(self, value: Any, cost: float) -> bool:
+        """Return whether the first call gave something and later calls give nothing, and not just by chance."""
+        if not (self._has_content and cost < _COLD_CODE and look(lambda: _is_empty(value), False)):
+            return False
+        values = [self._session.call()[0] for _ in range(16)]
+        return look(lambda: all(map(_is_empty, values)), False)
+
+    def _slowdown_on_original_contents(self) -> float:
+        """Tell a call that sorts a variable in place from one that fills an output buffer, by timing both states."""
 
         def time_from(contents: dict[str, Any]) -> float:
             for name, content in contents.items():
                 self._variables[name][:] = content
-            return time_call()
+            return self._session.timer(1).seconds
 
-        # A call that sorts a variable in place is told from one that fills an output buffer by trying both states.
         changed = {name: copy.copy(self._variables[name]) for name in self._originals}
-        return min(time_from(self._originals) / time_from(changed) for _ in range(3)) / _REPEATED_WORK_RATIO
+        least = float("inf")
+        for _ in range(3):  # noise can cause a slowdown once
+            if least > _MATTERS:
+                least = min(least, time_from(self._originals) / time_from(changed))
+        return least
 
-    def _has_used_up_an_iterator(self) -> bool:
-        return any(look(functools.partial(_is_used_up, value), False) for value in self._variables.values())
 
-    def _may_be_cached(self, later_seconds: float) -> bool:
-        value = self._value
-        is_output_buffer = any(v is value and hasattr(v, "dtype") for v in self._variables.values())
-        # Python always shares these, and often other numbers and strings, so their being the same object says little.
-        is_shared = value is None or (type(value) in (int, bool) and -5 <= value <= 256)
-        limit = _LOOKUP if isinstance(value, int | str) else _LOOKUP_OF_SAME_OBJECT
-        return later_seconds < limit and not is_shared and not is_output_buffer
+def _is_empty(value: Any) -> bool:
+    """Return whether a result is None, zero or without items. False is an answer, and not the lack of one."""
+    return (
+        value is None or (type(value) in (int, float) and value == 0) or (isinstance(value, Sized) and not len(value))
+    )
 
 
 def _with_captured(variables: dict[str, Any]) -> dict[str, Any]:
@@ -106,31 +135,6 @@ def _with_captured(variables: dict[str, Any]) -> dict[str, Any]:
             used = inspect.getclosurevars(function)
             captured |= {**used.globals, **used.nonlocals}
     return captured | variables
-
-
-def _is_used_up(value: Any) -> bool:
-    """Return whether a generator or a built-in iterator is exhausted. A built-in iterator loses an item to this."""
-    if inspect.isgenerator(value):
-        return value.gi_frame is None
-    is_own = type(value).__module__ in ("builtins", "itertools") and isinstance(value, Iterator)
-    return is_own and next(value, _is_used_up) is _is_used_up
-
-
-def _tables(workload: Workload) -> Iterator[Any]:
-    """Yield the dicts in which the code under test may keep results: among the call's variables, and in its modules."""
-    installed = (sys.prefix, sys.base_prefix)
-    scopes = [object.__getattribute__(m, "__dict__") for m in list(sys.modules.values()) if type(m) is type(sys)]
-    own = [scope for scope in scopes if not str(scope.get("__file__") or sys.prefix).startswith(installed)]
-    for scope in (workload.variables(), *own):
-        yield from (value for name, value in scope.items() if issubclass(type(value), dict) and name[:2] != "__")
-
-
-def _cache_hits(call: Callable[[], Any]) -> int:
-    """Return how often `functools.cache` or `lru_cache` gives a stored answer during one call."""
-    caches = [found for found in gc.get_objects() if type(found) is functools._lru_cache_wrapper]
-    before = sum(cache.cache_info().hits for cache in caches)
-    call()
-    return sum(cache.cache_info().hits for cache in caches) - before
 
 
 def _is_restorable(value: Any) -> bool:

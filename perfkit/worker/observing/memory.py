@@ -7,6 +7,7 @@ import sys
 import threading
 import tracemalloc
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from ...protocol.messages import Figure
 from . import probes
@@ -24,12 +25,31 @@ _POLL_SECONDS = 0.001
 _PR_SET_THP_DISABLE = 41
 # Python does not say how large its small objects are, only how many there are.
 _SMALL_OBJECT = 32
+# Most of them are at most this many times as large.
+_LARGER_OBJECTS = 4
+# Stacks, buffers and compiled code take this much, which is no sign of an allocator with a pool of its own.
+_LEAST_POOL = 2 << 20
 # What the allocators keep for themselves after a few calls, which is no leak.
 _MALLOC_CACHES, _PYTHON_CACHES = 24 << 10, 40 * _SMALL_OBJECT
 
 
-def peak(prepare: Call, call: Call, resident: int | None, *, traced: bool, with_children: bool) -> Figure | None:
-    """Return the memory that one call adds at its peak. `resident` is one reading of `resident_growth`.
+class Usage(NamedTuple):
+    """A process's memory at one moment."""
+
+    resident: int  # without the pages of files
+    malloc: int  # what malloc has handed out
+    small: int  # an estimate of what Python's small objects take
+
+
+def usage() -> Usage:
+    _trim()
+    return Usage(probes.anonymous_memory(), *_allocated())
+
+
+def peak(
+    prepare: Call, call: Call, resident: int | None, start: Usage, *, traced: bool, with_children: bool
+) -> Figure | None:
+    """Return what a call adds at its peak. `resident` is one `resident_growth`, and `start` precedes the first call.
 
     Python, NumPy and torch can count their allocations exactly. The resident set is rougher, and is used only where it
     shows that native code allocated more than that.
@@ -44,10 +64,11 @@ def peak(prepare: Call, call: Call, resident: int | None, *, traced: bool, with_
         if resident > exact + _RESIDENT_ERROR:  # noise only adds to it
             prepare()
             resident = min(resident, resident_growth(call) or 0)
+    pooled = _pooled_since(start) - exact
     if traced and resident <= exact + _RESIDENT_ERROR:
-        value, error = exact, 0.0
+        value, error = exact, float(pooled) if pooled > max(_LEAST_POOL, 4 * exact) else 0.0
     else:
-        value, error = resident, _RESIDENT_ERROR if traced else 4 * _RESIDENT_ERROR + resident / 10
+        value, error = resident, max(pooled, 0) + (_RESIDENT_ERROR if traced else 4 * _RESIDENT_ERROR + resident / 10)
     if with_children:
         prepare()
         children = _childrens_peak(call)
@@ -55,10 +76,24 @@ def peak(prepare: Call, call: Call, resident: int | None, *, traced: bool, with_
     return Figure("bytes", value, error)
 
 
-def resident_growth(call: Call) -> int | None:
-    """Return how far one call raises the resident set, once the allocator has given back what it holds."""
+def _pooled_since(start: Usage) -> int:
+    """Return the growth of the resident set that neither malloc nor Python accounts for.
+
+    Allocators such as jemalloc and mimalloc keep freed memory in a pool. A call may use all of the pool without raising
+    the resident set, or enlarge the pool by chance, so its peak is known only to within the pool's size.
+    """
+    resident, malloc, small = (max(0, now - earlier) for now, earlier in zip(usage(), start, strict=True))
+    return resident - malloc - small * _LARGER_OBJECTS
+
+
+def _trim() -> None:
     if trim := getattr(probes.libc, "malloc_trim", None):
         trim(0)
+
+
+def resident_growth(call: Call) -> int | None:
+    """How far one call raises the resident set, once the allocator has given back what it holds."""
+    _trim()
     probes.prctl(_PR_SET_THP_DISABLE, 1)  # a huge page would round the figure up by as much as 2 MiB
     before = _reset_peak("self")
     call()
@@ -134,11 +169,18 @@ class _MallocTotals(ctypes.Structure):
     _fields_ = [(name, ctypes.c_size_t) for name in ("a", "b", "c", "d", "mapped", "f", "g", "in_use", "i", "j")]
 
 
-def held() -> tuple[int, int]:
-    """Return the bytes that malloc has handed out, and an estimate of the bytes in Python's small objects."""
-    gc.collect()
+def held(*, collects_all: bool) -> tuple[int, int]:
+    """Return the bytes that malloc has handed out, and an estimate of those in Python's small objects.
+
+    A full collection takes tens of milliseconds on a large heap. Without one, old garbage is counted too.
+    """
+    gc.collect(2 if collects_all else 1)
     # Python's cache of attributes keeps thousands of names, and unpickling fills it slowly enough to pass for a leak.
     (vars(sys).get("_clear_internal_caches") or vars(sys)["_clear_type_cache"])()
+    return _allocated()
+
+
+def _allocated() -> tuple[int, int]:
     small = sys.getallocatedblocks() * _SMALL_OBJECT
     if not (totals := getattr(probes.libc, "mallinfo2", None)):
         return 0, small
@@ -146,24 +188,25 @@ def held() -> tuple[int, int]:
     return (found := totals()).mapped + found.in_use, small
 
 
-def growth_since(before: tuple[int, int]) -> int:
-    """Return how far `held` has grown, without what the allocators' own caches could account for."""
-    native, small = (now - earlier for now, earlier in zip(held(), before, strict=True))
+def growth_since(before: tuple[int, int], *, collects_all: bool) -> int:
+    """Return the growth of `held`, without what the allocators' own caches could account for."""
+    native, small = (now - earlier for now, earlier in zip(held(collects_all=collects_all), before, strict=True))
     return (native if native > _MALLOC_CACHES else 0) + (small if small > _PYTHON_CACHES else 0)
 
 
-def kept_by(calls: Call, *, traced: bool) -> int:
+def kept_by(calls: Call) -> int:
     """Return the bytes that are still allocated after these calls."""
-    before = held()
+    before = held(collects_all=True)
     calls()
-    if not (grown := growth_since(before)) or not traced:
-        return grown
-    # Only now, since tracemalloc would take a full cache for a leak: it does not see the older entries leave.
+    return growth_since(before, collects_all=True)
+
+
+def traced_kept_by(calls: Call) -> int:
+    """Return the exact bytes that these calls allocate and keep, whatever older objects they free."""
     tracemalloc.start()
     try:
         calls()
         gc.collect()
-        exact = tracemalloc.get_traced_memory()[0]
+        return tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    return max(grown, exact) if grown > exact / 20 else 0

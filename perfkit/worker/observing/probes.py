@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import sys
+import threading
 from typing import NamedTuple
 
 from ...protocol.messages import Software
@@ -74,10 +75,9 @@ def queued_seconds() -> float:
     return 0.0
 
 
-def other_threads_activity() -> tuple[float, int]:
-    """Return the CPU time of this process's other threads, and how often they have gone to sleep."""
-    waits = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - switches().voluntary if sys.platform == "linux" else 0
-    return clock.process() - clock.thread(), waits
+def other_threads_seconds() -> float:
+    """Return the CPU time of this process's other threads, those that have ended included."""
+    return clock.process() - clock.thread()
 
 
 def ended_children() -> int:
@@ -109,6 +109,21 @@ def thread_seconds(process: int | str = "self") -> dict[int, float]:
     return {
         thread: int(text.split()[0]) / 1e9 for thread, text in _of_each_thread(process, "schedstat").items() if text
     }
+
+
+def thread_wakings() -> dict[int, int]:
+    """Return how often each thread has been given a CPU."""
+    return {thread: int(text.split()[2]) for thread, text in _of_each_thread("self", "schedstat").items() if text}
+
+
+def runnable_threads() -> set[int]:
+    """Return the threads that have a CPU or are waiting for one."""
+    return {thread for thread, text in _of_each_thread("self", "stat").items() if text.rpartition(") ")[2][:1] == "R"}
+
+
+def python_threads() -> set[int | None]:
+    # In a fork, the main thread's recorded id may still be its parent's.
+    return {threading.get_native_id(), *(thread.native_id for thread in threading.enumerate())}
 
 
 def descendants(process: int | str = "self") -> set[int]:

@@ -4,13 +4,10 @@ A frozen arm's clocks keep running, so whatever it waits for is ready when it wa
 of calls falls outside a block. And work may go on after a call has returned.
 """
 
-import gc
 import itertools
 import sys
 import threading
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from operator import attrgetter
 from statistics import median_low
 from typing import NamedTuple
@@ -18,7 +15,8 @@ from typing import NamedTuple
 from ...protocol.messages import Observe, Soak
 from ..session import Session
 from ..timing import clock, timers
-from . import memory, probes
+from . import probes
+from .leftovers import Leftovers
 
 # A batch this many times as long as the median one had a rare cost in it.
 _SPIKE = 4
@@ -26,10 +24,8 @@ _SPIKE = 4
 _MATTERS, _BEYOND_DOUBT = 0.05, 0.25
 # The calls slow down if each quarter of the soak is slower than the last, or if one is much slower than the first.
 _STEADY_RISE, _STEP = 1.04, 1.3
-# After the last call, other threads get this long to go idle, and are then watched for that long.
-_GRACE, _AFTERMATH = 0.005, 0.05
-# Bytes a call. Anything that a call keeps takes more than this.
-_LEAST_LEAK = 4
+# A soak ends early once it has added this much memory, which it looks at after this many batches.
+_MOST_GROWTH, _BATCHES_BETWEEN_LOOKS = 1 << 30, 32
 
 
 class _Batch(NamedTuple):
@@ -49,22 +45,16 @@ def soak(session: Session, request: Observe, opening_call: Callable[[], int]) ->
 
     `opening_call` gives how often it waited. It is part of the soak, so that a slow call is not made once more.
     """
-    held, children, tasks = memory.held(), len(probes.descendants()), timers.events.count_tasks()
+    leftovers = Leftovers(session)
     seen, loops, cost = _watch(session, request, opening_call)
-    # A backend's own threads are the work that its fence waits for.
-    goes_on = not session.is_fenced and _work_goes_on(children, one_thread=session.job.threads == 1)
-    if goes_on or timers.events.count_tasks() > tasks:
-        return replace(seen, work_outlives_call=True), cost
-    # What an audit's refills keep could not be told from a leak.
-    if not session.refills and memory.growth_since(held) > _LEAST_LEAK * seen.calls:
-        _confirm_leak(session, loops, seen.calls, cost)
-    return seen, cost
+    return leftovers.add_to(seen, loops, cost), cost
 
 
 def _watch(session: Session, request: Observe, opening_call: Callable[[], int]) -> tuple[Soak, int, float]:
     """What the soak saw, the number of calls in each of its batches, and the cost of one."""
     is_fenced, fixed_loops = session.is_fenced, session.workload.call_style.calls_per_sample
     timer, loops, end = session.timer, fixed_loops or 1, clock.now() + request.soak
+    most_memory = probes.anonymous_memory() + _MOST_GROWTH
 
     def timed_calls() -> tuple[int, float]:
         waits = timer.waits
@@ -72,7 +62,12 @@ def _watch(session: Session, request: Observe, opening_call: Callable[[], int]) 
         return timer.waits - waits, seconds
 
     def batches_until(end: float) -> list[_Batch]:
-        return [_time(timed_calls) for _ in itertools.takewhile(lambda _: clock.now() < end, itertools.count())]
+        made: list[_Batch] = []
+        while clock.now() < end:
+            made.append(_time(timed_calls))
+            if len(made) % _BATCHES_BETWEEN_LOOKS == 0 and probes.anonymous_memory() > most_memory:
+                break
+        return made
 
     opening, batches = _time(lambda: (opening_call(), 0.0)), list[_Batch]()
     if opening.own < request.soak:
@@ -111,7 +106,7 @@ def _waiting(batches: Sequence[_Batch], session: Session) -> float:
         )
         return idle if idle > _BEYOND_DOUBT else 0.0
     # While it waits for a thread of its own the process is busy, but a frozen arm's queue would still be misread.
-    has_helpers = session.job.threads == 1 and threading.active_count() > 1
+    has_helpers = session.job.threads in (None, 1) and threading.active_count() > 1
     waited = sum(batch.wall - (0 if has_helpers else min(batch.wall, batch.cpu)) for batch in batches if batch.waits)
     return waited / (sum(batch.wall for batch in batches) or 1)
 
@@ -142,55 +137,3 @@ def _slows_down(batches: Sequence[_Batch]) -> bool:
     quarters = [batches[len(batches) * index // 4 : len(batches) * (index + 1) // 4] for index in range(4)]
     steady = all(_rise(*pair) > _STEADY_RISE for pair in itertools.pairwise(quarters))
     return steady or _rise(quarters[0], quarters[-1]) > _STEP
-
-
-def _work_goes_on(earlier_children: int, *, one_thread: bool) -> bool:
-    if len(probes.descendants()) > earlier_children:
-        time.sleep(_GRACE)
-        # A pool may have started or replaced its workers since the count. Whether they are busy is found out below.
-        if len(probes.descendants()) > earlier_children + _size_of_process_pools():
-            return True
-    # The idle threads of a BLAS or OpenMP pool spin for a while.
-    if threading.active_count() == 1 and not (one_thread and probes.count_threads() > 1):
-        return False
-    time.sleep(_GRACE)
-    futures, pools = sys.modules.get("concurrent.futures"), sys.modules.get("multiprocessing.pool")
-    objects = gc.get_objects() if futures or pools else []
-    if futures and any(type(found) is futures.Future and not found.done() for found in objects):
-        return True
-    if pools and any(issubclass(type(found), pools.Pool) for found in objects):
-        # A pool's own threads keep house after a call, so only its results tell.
-        return any(issubclass(type(found), pools.ApplyResult) and not found.ready() for found in objects)
-    before = probes.other_threads_activity()
-    time.sleep(_AFTERMATH)
-    cpu, wakings = (now - earlier for now, earlier in zip(probes.other_threads_activity(), before, strict=True))
-    # A thread that only keeps time wakes once or twice, and uses next to no CPU.
-    return cpu > _AFTERMATH / 25 + 2 * clock.cpu_step() or wakings > 2
-
-
-def _size_of_process_pools() -> int:
-    """Return how many workers the process pools of the standard library may have at once."""
-    pools, executors = sys.modules.get("multiprocessing.pool"), sys.modules.get("concurrent.futures.process")
-    size = 0
-    for found in gc.get_objects() if pools or executors else []:
-        if pools and issubclass(type(found), pools.Pool) and not issubclass(type(found), pools.ThreadPool):
-            size += getattr(found, "_processes", 0)
-        elif executors and issubclass(type(found), executors.ProcessPoolExecutor):
-            size += getattr(found, "_max_workers", 0)
-    return size
-
-
-def _confirm_leak(session: Session, loops: int, calls: int, cost: float) -> None:
-    """A cache that filled early in the soak has stopped growing by now."""
-    batches = max(1, calls // loops // 4)
-
-    def repeat() -> None:
-        for _ in range(batches):
-            session.timer(loops)
-
-    kept = memory.kept_by(repeat, traced=cost < memory.LONGEST_TRACED)
-    if kept > _LEAST_LEAK * batches * loops:
-        session.workload.notes["leaks"] = (
-            f"each call keeps about {float(f'{kept / batches / loops:.2g}'):.0f} bytes, so memory grows with the "
-            "number of calls; that is a leak, or a cache that has not filled yet"
-        )

@@ -50,8 +50,8 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
     if (figures := workload.figures()) is not None:
         return messages.Checked(figures=figures)
     workload.prepare_checks()
-    session.first_call = first = FirstCall(workload)
-    result = session.result(first.make(lambda: session.call(is_checked=True)))
+    session.first_call = first = FirstCall(session)
+    result = session.result(first.make())
     verified = workload.verify(result)
     if request.rules and not verified:
         with checking("the output was not compared", workload.notes):
@@ -73,8 +73,7 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
 @answers(messages.Observe)
 def _observe(session: Session, request: messages.Observe) -> tuple[messages.Calls, messages.Figures]:
     call_style, first = session.workload.call_style, session.first_call
-    ended_children, earlier, others_cpu = probes.ended_children(), probes.thread_seconds(), _others_cpu()
-    resident, cost, seen, start = None, first.seconds, None, clock.date()
+    helpers, resident, cost, seen = _Helpers(), None, first.seconds, None
 
     def second_call() -> int:
         nonlocal resident, cost
@@ -90,7 +89,7 @@ def _observe(session: Session, request: messages.Observe) -> tuple[messages.Call
         resident, cost = memory.resident_growth(call), clock.now() - start
         return waits
 
-    session.timer.leaves_out_lost_time = threading.active_count() == session.job.threads == 1 and not clock.cpu_step()
+    session.timer.leaves_out_lost_time = threading.active_count() == 1 and not clock.cpu_step()
     with _questions_about_cpus() as questions:
         if request.soak and not call_style.starts_processes:
             seen, cost = soak(session, request, second_call)
@@ -98,35 +97,53 @@ def _observe(session: Session, request: messages.Observe) -> tuple[messages.Call
             second_call()
             if not call_style.calls_per_sample and cost < messages.SLOW_CALL:
                 cost = timers.calibrate(session.timer, request.sample_seconds)
-    busy_from = _BUSY * (clock.date() - start) + 2 * clock.cpu_step()
-    # In a fork, the main thread's recorded id may still be its parent's.
-    pythons = {threading.get_native_id(), *(thread.native_id for thread in threading.enumerate())}
-    grown = {thread: now - earlier.get(thread, 0) for thread, now in probes.thread_seconds().items()}
-    library_threads = sum(seconds > busy_from for thread, seconds in grown.items() if thread not in pythons)
-    has_children = probes.ended_children() > ended_children or bool(probes.descendants())
+    cost, (threads, library_threads, children) = max(cost, 1e-9), helpers.count_working()
     calls = messages.Calls(
-        cost=max(cost, 1e-9),
+        cost=cost,
         soak=seen,
-        threads=max(session.job.threads, threading.active_count() + library_threads),
+        threads=1 + threads + children,
         library_threads=library_threads,
         works_elsewhere=session.is_fenced or bool(probes.children("self")),
-        wants_cpus=bool(questions) or has_children or _others_cpu() - others_cpu > busy_from,
+        wants_cpus=bool(questions or threads or children or probes.descendants()),
         # Forks would share the position in any file that the row has opened.
         can_fork=probes.can_fork() and probes.open_files() <= session.files_at_start,
         has_coarse_cpu_clock=bool(clock.cpu_step()),
         synchronises=not session.timer.holds_stream,
-        first_call_work=first.work,
-        first_call_excess=0.0
-        if call_style.starts_processes
-        else first.excess(cost, lambda: session.call()[0], lambda: session.timer(1).seconds),
+        first=messages.FirstWork() if call_style.starts_processes else first.compare_with_later_calls(cost),
     )
-    tried = Tried(session, calls, resident, has_children)
+    tried = Tried(session, calls, resident, has_children=bool(children or probes.descendants()))
     figures = {name: read(tried) for name, read in TRIAL_READERS.items()}
     return calls, {name: figure for name, figure in figures.items() if figure}
 
 
-def _others_cpu() -> float:
-    return probes.other_threads_activity()[0]
+class _Helpers:
+    """Finds the other threads and the child processes that work from now on."""
+
+    def __init__(self) -> None:
+        self._start, self._ended_children = clock.date(), probes.ended_children()
+        self._threads, self._all_threads = probes.thread_seconds(), probes.other_threads_seconds()
+        self._children = self._children_seconds()
+
+    @staticmethod
+    def _children_seconds() -> dict[int, float]:
+        return {pid: sum(probes.thread_seconds(pid).values()) for pid in probes.descendants()}
+
+    def count_working(self) -> tuple[int, int, int]:
+        """Return the number of threads, of native libraries' threads among them, and of child processes."""
+        busy_from = _BUSY * (clock.date() - self._start) + 2 * clock.cpu_step()
+
+        def busy(now: dict[int, float], earlier: dict[int, float]) -> set[int]:
+            return {number for number, seconds in now.items() if seconds - earlier.get(number, 0) > busy_from}
+
+        threads = busy(probes.thread_seconds(), self._threads) - {threading.get_native_id()}
+        children = busy(self._children_seconds(), self._children)
+        # Those that have ended, or that each did only a little, count as one.
+        have_threads_worked = probes.other_threads_seconds() - self._all_threads > busy_from
+        return (
+            max(len(threads), int(have_threads_worked)),
+            len(threads - probes.python_threads()),
+            max(len(children), int(probes.ended_children() > self._ended_children)),
+        )
 
 
 @contextlib.contextmanager

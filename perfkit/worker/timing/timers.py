@@ -48,9 +48,8 @@ class _EventLoop:
         self.start_up_seconds = clock.now() - start
         return loop
 
-    def count_tasks(self) -> int:
-        """Return the number of asyncio tasks that are not done."""
-        return len(sys.modules["asyncio"].all_tasks(self.loop)) if "loop" in vars(self) else 0
+    def pending_tasks(self) -> set[Any]:
+        return set(sys.modules["asyncio"].all_tasks(self.loop)) if "loop" in vars(self) else set()
 
 
 events = _EventLoop()

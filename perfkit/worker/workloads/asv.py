@@ -25,7 +25,7 @@ from ...protocol.messages import CallStyle, Description, Figure, Figures, Open
 from ...protocol.specs import Discovered, Found, Place
 from ..backends import Absent, Backend
 from ..listing import Listing
-from ..observing import memory
+from ..observing import memory, probes
 from ..parent_packages import parents_copy
 from ..timing import clock
 from ..timing.timers import Finish, Loop
@@ -40,6 +40,8 @@ _PLAIN = (str, int, type(None))
 _LONGEST_LABEL = 80
 # How far a process's peak moves with what the allocator and the kernel happen to do.
 _PEAK_ERROR = 512 << 10
+# With several threads it also moves by this share, since their allocations overlap by chance.
+_THREADED_PEAK_SHARE = 0.1
 # A set-up is worth sparing from this many seconds and calls' time, if the calls after it differ this little.
 _SLOW_SETUP, _COSTLY_SETUP, _ALIKE = 0.01, 3, 1.1
 _kept_importable = contextlib.ExitStack()
@@ -286,17 +288,30 @@ class Implementation(Workload):
         benchmark = self._benchmark
         if self._is_timed:
             return None
+        if benchmark.type == "peakmemory":
+            return self._peak_memory()
         with self._skipping():
             value = benchmark.do_run()
         if isinstance(value, dict) and value.keys() >= {"samples", "number"}:  # several values, as for a time
             value = median(value["samples"]) if value["samples"] else None
         if value is None or math.isnan(value := float(value)):
             raise Absent("the benchmark gave no value")
-        if type(benchmark).__name__ in ("MemBenchmark", "PeakMemBenchmark"):
-            return {"memory": Figure("bytes", int(value), _PEAK_ERROR if benchmark.type == "peakmemory" else 0)}
+        if type(benchmark).__name__ == "MemBenchmark":
+            return {"memory": Figure("bytes", int(value))}
         if math.isinf(value):
             raise ValueError(f"the benchmark's value is {value}")
         return {"tracked": Figure(str(benchmark.unit), value)}
+
+    def _peak_memory(self) -> Figures:
+        """Return what the call adds at its peak. asv gives the process's peak, which may be the set-up's."""
+        peaks = [probes.resident_peak() or 0]
+        gc.collect()  # The call must not be credited with freeing the set-up's garbage.
+        with self._skipping():
+            growth = memory.resident_growth(lambda: peaks.append(self._benchmark.do_run()))
+        if growth is None:  # This system cannot forget a peak.
+            return {"memory": Figure("bytes", peaks[-1], _PEAK_ERROR)}
+        error = _PEAK_ERROR + (_PEAK_ERROR + _THREADED_PEAK_SHARE * growth if probes.count_threads() > 1 else 0)
+        return {"memory": Figure("bytes", growth, error), "process_memory": Figure("bytes", max(peaks))}
 
     def result(self, value: Any) -> Any:
         return if_data(value)
