@@ -16,6 +16,8 @@ from perfkit._errors import PerfkitError
 from perfkit._quantities import format_percent, parse_cpu_list, parse_duration, parse_limit, parse_percent, spell
 
 T = TypeVar("T")
+# Inside perfkit, `-- COMMAND` is a suite whose name is the command after this prefix.
+COMMAND_PREFIX = "command:"
 
 
 @dataclass(frozen=True)
@@ -213,5 +215,11 @@ def as_arguments(settings: Any) -> list[str]:
 
 
 def command_line(*words: object) -> str:
-    """Return a command of perfkit for a shell. A word that is None is left out."""
-    return shlex.join(["perfkit", *(str(word) for word in words if word is not None)])
+    """Return a command of perfkit for a shell. A word that is None is left out, and `-- COMMAND` goes last."""
+    texts, ending = ["perfkit"], ""
+    for word in (str(word) for word in words if word is not None):
+        if word.startswith(COMMAND_PREFIX) and (texts[-1] == "--suite" or not texts[-1].startswith("-")):
+            texts, ending = [text for text in texts if text != "--suite"], " -- " + word.removeprefix(COMMAND_PREFIX)
+        else:
+            texts.append(word)
+    return shlex.join(texts) + ending

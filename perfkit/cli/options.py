@@ -17,8 +17,9 @@ from perfkit.settings import SWITCH, Flag, Recipe, Settings, flags_of, read
 T = TypeVar("T")
 _SUITE = (
     "A TOML file, a bundled name, an asv.conf.json, or asv or pytest benchmarks; "
-    "by default perfkit.toml, else asv.conf.json."
+    "by default perfkit.toml, else asv.conf.json. To time a program instead, end with -- COMMAND."
 )
+_COMMAND = "perfkit.command"  # the key under which the context holds the words after `--`
 
 Command = Callable[..., None]
 
@@ -42,10 +43,19 @@ def _as_option(flag: Flag) -> Any:
 _selecting = functools.partial(_option, "Selecting")
 _judging = functools.partial(_option, "Judging")
 
-SuiteArgument = Annotated[
-    str | None,
-    typer.Argument(help=_SUITE, show_default=False),
-]
+
+def _suite_or_command(context: typer.Context, suite: str | None) -> str | None:
+    """Return the suite that was named, or that of the words after `--`."""
+    if (words := context.meta.get(_COMMAND)) is None:
+        return suite
+    if suite is not None:
+        raise PerfkitError(f"both the suite {suite} and a command after -- are given", "give only one")
+    from perfkit.suite.command import origin_of
+
+    return origin_of(words)
+
+
+SuiteArgument = Annotated[str | None, typer.Argument(help=_SUITE, show_default=False, callback=_suite_or_command)]
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the report.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing result.")]
 Affected = Annotated[bool, typer.Option("--affected", help="Measure only the cases that the change can reach.")]
@@ -54,7 +64,7 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="Where to save; by default under perfkit-results/."),
 ]
-SuiteOption = Annotated[str | None, typer.Option("--suite", help=_SUITE)]
+SuiteOption = Annotated[str | None, typer.Option("--suite", help=_SUITE, callback=_suite_or_command)]
 Threads = Annotated[int | None, _as_option(flags_of(Settings)["threads"])]
 List = Annotated[bool, _selecting("--list", help="Print the selected rows, and measure nothing.")]
 Gate = Annotated[bool, _judging("--gate", help="Exit 1 if a row got worse, and 2 if one could not be judged.")]
@@ -103,7 +113,13 @@ with_recipe = with_flags("recipe", Recipe)
 
 
 class Group(TyperGroup):
-    """Its help pages lack Typer's `<bool>`, which makes a switch look as if it took a value."""
+    """Gives `-- COMMAND` to every command that takes a suite, and keeps Typer's `<bool>` out of the help pages."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and "--" in rest and any(parameter.name == "suite" for parameter in command.params):
+            rest, ctx.meta[_COMMAND] = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
+        return name, command, rest
 
     def get_params(self, ctx: Any) -> list[Any]:
         return _plain_switches(super().get_params(ctx))
@@ -115,6 +131,7 @@ class Group(TyperGroup):
 
 
 def _plain_switches(parameters: list[Any]) -> list[Any]:
+    """A switch with `<bool>` beside it looks as if it took a value."""
     for parameter in parameters:
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""

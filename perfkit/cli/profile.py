@@ -42,6 +42,8 @@ def profile(
         raise PerfkitError(f"these flags need --against: {', '.join(given)}")
     if against and path:
         raise PerfkitError("--against saves no profile", "keep its report with `--format html > FILE`")
+    if suite and named_suite:
+        raise PerfkitError("--suite is given together with another suite or a command", "give only one")
     loaded = output.open_suite(suite or named_suite)
     if against:
         contest = Contest(against, at, recipe)

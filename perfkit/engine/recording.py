@@ -12,7 +12,7 @@ from perfkit.processes.identity import identify
 from perfkit.results.masking import restore
 from perfkit.results.model import METHOD, Recording, Result, SuiteRecord
 from perfkit.results.privacy import Scrubber, public_path
-from perfkit.settings import Settings
+from perfkit.settings import COMMAND_PREFIX, Settings
 from perfkit.suite import existing, kernelbench
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Case, Suite
@@ -58,7 +58,7 @@ def blank_result(suite: Suite, settings: Settings, recording: Recording) -> Resu
 
 
 def _public_source(suite: Suite) -> str:
-    if suite.origin in (*bundled_suites(), "-") or suite.origin.startswith(kernelbench.PREFIX):
+    if suite.origin in (*bundled_suites(), "-") or suite.origin.startswith((kernelbench.PREFIX, COMMAND_PREFIX)):
         return suite.origin
     kind, name = existing.split(suite.origin)
     return f"{kind}:{public_path(Path(name))}" if kind else public_path(Path(name))

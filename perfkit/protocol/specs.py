@@ -11,6 +11,7 @@ from typing import Any
 from .channel import Message
 from .registry import PRELOADABLE
 
+COMMAND_SUITE = "the command"  # what messages call the suite of `-- COMMAND`
 # Names that every row's namespace provides.
 PROVIDED_NAMES = ("host", "np", "rng", "xp", "device", "to_device", "to_host", "here", "cuda_kernel")
 # In a `timeit` call, this file has the objects that `inputs` and `expect` read. It lies beside the candidates' files.

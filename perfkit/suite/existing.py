@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ _SIGNS = {
     "asv": re.compile(rb"def ((time|timeraw|mem|peakmem|track)_\w+|(Time|Timeraw|Mem|PeakMem|Track)[A-Z_]\w+)\("),
     "pytest": re.compile(rb"def \w+\([^)]*\b(codspeed_)?benchmark\b|mark\.(codspeed_)?benchmark\b"),
 }
+_HAS_TESTS = re.compile(rb"\bdef test|\b(import|from) pytest\b")
 _BENCHMARK_NAME = re.compile(r"(^|[_-])(tests?|bench(es|marks?|marking)?|perf|performance)($|[_-])", re.IGNORECASE)
 
 
@@ -43,6 +45,8 @@ def recognise(origin: str) -> str | None:
         if kind == "pytest" and _kinds_in([path]) == ["asv"]:
             hint = f"name its folder, and choose it with -k '{path.stem}.*'"
             raise PerfkitError(f"{origin}: is one module of an asv suite", hint)
+        if command := _command_for_script(path):
+            raise PerfkitError(f"{origin}: is a script, not a suite", f"to time it, end with `-- {command}` instead")
         return kind and f"{kind}:{origin}"
     if not path.is_dir():
         return None
@@ -57,9 +61,19 @@ def recognise(origin: str) -> str | None:
     return f"{kinds[0]}:{origin}"
 
 
+def _command_for_script(path: Path) -> str | None:
+    """Return the command that runs a file, if the file is a script with no tests or benchmarks in it."""
+    text, name = path.read_bytes(), shlex.quote(str(path))
+    if path.suffix == ".py":
+        return None if _is_test_name(path.stem) or _HAS_TESTS.search(text) or _kinds_in([path]) else f"python {name}"
+    if text.startswith(b"#!/") and path.suffix != ".toml" and os.access(path, os.X_OK):
+        return os.path.join(os.curdir, name)
+    return f"sh {name}" if path.suffix == ".sh" else None
+
+
 def default_origin(last_hint: str) -> str:
     """The project's asv configuration, at the top or one folder down."""
-    top = os.path.relpath(_project_top(Path.cwd()))
+    top = os.path.relpath(project_top(Path.cwd()))
     for folder in dict.fromkeys([Path(), Path(top)]):
         below = [path for name in _CONFIGS for path in sorted(folder.glob(f"*/{name}")) if is_searched(path.parent)]
         configs = [folder / name for name in _CONFIGS if (folder / name).is_file()][:1] or below
@@ -89,7 +103,7 @@ def load(origin: str, start: Path) -> Suite:
             raise PerfkitError(f"{name}: its `benchmark_dir`, {config['benchmark_dir']}, is not a folder")
         notices.append("not using asv's environments, or the package versions in its matrix")
         project = project_of(file, config)
-    top = _project_top(path if path.is_dir() else path.parent)
+    top = project_top(path if path.is_dir() else path.parent)
     if kind == "asv" and path == top:
         top = top.parent
     target = path.relative_to(top).as_posix()
@@ -162,7 +176,7 @@ def _is_for_benchmarks(folder: Path) -> bool:
     return bool(_BENCHMARK_NAME.search(folder.name)) and is_searched(folder)
 
 
-def _project_top(folder: Path) -> Path:
+def project_top(folder: Path) -> Path:
     """A benchmark folder may have a pyproject.toml of its own, which does not make it the project."""
     for parent in (folder, *folder.parents):
         is_project = any((parent / name).exists() for name in _PROJECT_FILES) and not _is_for_benchmarks(parent)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from perfkit._errors import PerfkitError, suggest
 from perfkit._files import read_text
 from perfkit.results import masking
 from perfkit.results.model import Result
-from perfkit.suite import existing, kernelbench
+from perfkit.settings import COMMAND_PREFIX
+from perfkit.suite import command, existing, kernelbench
 from perfkit.suite.benchmarks import BenchmarkResolver
 from perfkit.suite.candidates import Candidates
 from perfkit.suite.helpers import listed_helpers
@@ -23,6 +25,10 @@ from perfkit.suite.source import Source
 DEFAULT_SUITE = "perfkit.toml"
 MAX_BYTES = 4 << 20
 _MAX_REPORTED = 8
+_WITHOUT_A_SUITE = """there are three ways to go on:
+  add `--suite tests:tests` to time the project's ordinary tests
+  add `-- COMMAND` to time a script or a program, as in `-- python script.py`
+  run `perfkit init` to write a first benchmark"""
 
 
 def bundled_suites() -> dict[str, Path]:
@@ -40,6 +46,8 @@ def load_suite(name: str | Path | None, solutions: Sequence[str] = ()) -> Suite:
         return kernelbench.load(origin, solutions)
     if solutions:
         raise PerfkitError("--solution is for KernelBench tasks", f"name the suite {kernelbench.PREFIX}{origin}")
+    if origin.startswith(COMMAND_PREFIX):
+        return read_suite(command.source_of(origin), Path.cwd().resolve(), origin)
     path, bundled = Path(origin), bundled_suites()
     if origin in bundled and not path.is_file():
         path = bundled[origin]
@@ -47,11 +55,13 @@ def load_suite(name: str | Path | None, solutions: Sequence[str] = ()) -> Suite:
         path /= DEFAULT_SUITE
         origin = str(path)
     elif name is None and not path.exists():
-        hint = f"write one with `perfkit init`, or name a file or a bundled suite ({', '.join(bundled)})"
+        hint = f"{_WITHOUT_A_SUITE}\nThe bundled suites are {', '.join(bundled)}."
         return existing.load(existing.default_origin(hint), Path())
     elif recognised := existing.recognise(origin):
         return existing.load(recognised, Path())
     if origin != "-" and not path.exists():
+        if shutil.which(origin.partition(" ")[0]) and " " in origin:
+            raise PerfkitError(f"{origin}: is a command, not a suite", f"to time it, end with `-- {origin}` instead")
         nearby = [*bundled, *map(str, sorted(path.parent.glob("*.toml")))]
         raise PerfkitError(f"{origin}: no such file or bundled suite", suggest(origin, nearby))
     shown = path.name if origin in bundled else origin
@@ -117,6 +127,8 @@ def _explain(source: Source, error: Any) -> str:
 def stored_suite(original: Result, here: Path | None) -> Suite:
     """Its text comes from the result. Helpers and the code under test come from where the suite was."""
     source, bundled = original.suite.source or "perfkit.toml", bundled_suites()
+    if source.startswith(COMMAND_PREFIX):
+        return read_suite(command.source_of(source), (here or Path()).resolve(), source)
     path = bundled.get(source, Path(source))
     folder = here or (path.parent if path.parent.is_dir() else Path())
     text = masking.restore(original.suite.text or "")

@@ -4,13 +4,16 @@ import ast
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ...protocol.messages import CallStyle
+from ...protocol.specs import COMMAND_SUITE
 from ..backends import Backend
 from ..timing.timers import Finish, Loop
 from . import loop_over, snippets
@@ -45,7 +48,20 @@ class Implementation(snippets.Implementation):
             self._command = [self._filled(word, quote=False) for word in written]
         if self.job.place.prefer_installed:  # so that `python` and installed scripts are this side's
             os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+        if self.job.place.suite_name == COMMAND_SUITE:
+            self._use_own_python()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the process)
+
+    def _use_own_python(self) -> None:
+        """Make `python` and the installed programs those of this interpreter, even if a side is given their paths."""
+        place, command = self.job.place, self._command
+        os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+        if isinstance(command, list) and (place.root or place.prefer_installed):
+            program = Path(command[0])
+            is_installed = re.match(r"python[\d.]*$", program.stem) or (program.parent.parent / "pyvenv.cfg").exists()
+            # A side's copy of the project has no virtual environment in it.
+            if (is_installed or not program.exists()) and program.parent.name in ("bin", "Scripts"):
+                command[0] = shutil.which(program.name, path=os.path.dirname(sys.executable)) or command[0]
 
     def _filled(self, text: str, *, quote: bool) -> str:
         """Return the text with its parameters filled in. Other braces are the program's own, as in awk."""
@@ -71,6 +87,7 @@ class Implementation(snippets.Implementation):
             if isinstance(command, str):
                 raise
             hint = "; in a list, each argument is an item of its own" if " " in command[0] else ""
+            hint = "; put `python` before a script" if command[0].endswith(".py") else hint
             message = f"{self._spec.run.key} cannot start `{command[0]}`: {error.strerror}{hint}"
             raise ChildProcessError(message) from None
         if done.returncode:

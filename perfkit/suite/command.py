@@ -1,0 +1,58 @@
+"""The suite of `-- COMMAND`: one benchmark that runs a program."""
+
+import os
+import re
+import shlex
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import tomli_w
+
+from perfkit._errors import PerfkitError
+from perfkit.protocol.specs import COMMAND_SUITE
+from perfkit.results import masking
+from perfkit.settings import COMMAND_PREFIX
+from perfkit.suite.existing import project_top
+from perfkit.suite.source import Key, Source
+
+_LONGEST_NAME = 80
+
+
+class _Typed(Source):
+    """Nobody has seen this text, so a message names no key of it."""
+
+    def _as_written(self, key: Key) -> Key:
+        return (COMMAND_SUITE,)
+
+
+def origin_of(words: Sequence[str]) -> str:
+    """Return the name under which `load_suite` finds the suite of a command."""
+    top = project_top(Path.cwd())
+
+    def portable(word: str, is_program: bool) -> str:
+        # An absolute path would make every side run the working tree's script.
+        is_script = (is_program or word.endswith((".py", ".sh"))) and os.path.isfile(word)
+        if is_script and Path(word).is_relative_to(top):
+            return os.path.join(os.curdir if is_program else "", os.path.relpath(word))
+        return word
+
+    return COMMAND_PREFIX + shlex.join(portable(word, not index) for index, word in enumerate(words))
+
+
+def source_of(origin: str) -> Source:
+    """Return the text of a command's suite. A single word with spaces in it is a line for the shell."""
+    try:
+        words = shlex.split(masking.restore(origin.removeprefix(COMMAND_PREFIX)))
+    except ValueError as error:
+        raise PerfkitError(f"{origin}: {error}") from None
+    if not words or not words[0].strip():
+        raise PerfkitError("there is no command after --", "write it like `-- python script.py`")
+    is_line = len(words) == 1 and " " in words[0] and not os.path.exists(words[0])
+    line = words[0] if is_line else shlex.join(words)
+    masking.learn(line)
+    shown = "".join(letter if letter.isprintable() else " " for letter in masking.mask(line))
+    name = textwrap.shorten(shown, _LONGEST_NAME, placeholder=" ...")
+    sets_variables = re.match(r"\w+=", words[0])
+    benchmark = {"command": line if is_line or sets_variables else words}
+    return _Typed(COMMAND_SUITE, tomli_w.dumps({"name": name, "benchmarks": {name: benchmark}}))
