@@ -124,8 +124,10 @@ class Settings:
     """What the user asked for. None leaves the choice to the suite, and then to perfkit."""
 
     selection: Selection = field(default_factory=Selection)
-    cpus: tuple[int, ...] | None = _measuring("--cpus", "LIST", _CPUS, "Pin to these CPUs; by default one a thread.")
-    threads: int | None = _measuring("--threads", "N", _count(1), "Threads for BLAS, OpenMP and torch.")
+    cpus: tuple[int, ...] | None = _measuring("--cpus", "LIST", _CPUS, "Pin the code to these CPUs.")
+    threads: int | None = _measuring(
+        "--threads", "N", _count(1), "Give BLAS, OpenMP and torch this many threads, and pin them."
+    )
     warmups: int | None = _measuring("--warmups", "N", _count(0), "Warm-up samples in each process.")
     warmup_time: float | None = _measuring("--warmup-time", "TIME", _DURATION, "Warm-up time in each process.")
     blocks: int | None = _measuring("--blocks", "N", _count(1), "Exactly this many processes a row.")

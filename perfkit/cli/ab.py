@@ -110,7 +110,7 @@ def run_ab(
                 side.result.roofs = roofs_for(side.result.machine, thread_counts(cases, settings))
 
         with saver.finishing():
-            purpose = Purpose(unaffected=change.unaffected)
+            purpose = Purpose(unaffected=change.unaffected, reaches=change.reaches)
             runs = measure(suite, cases, sides, settings, workspace, observer, purpose, saver.save)
             with shielded():
                 change.describe(runs)

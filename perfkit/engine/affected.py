@@ -12,10 +12,10 @@ from pathlib import Path
 from perfkit._cache import Cache, key
 from perfkit._errors import PerfkitError
 from perfkit._quantities import plural
-from perfkit.engine.arms import CaseRun
 from perfkit.engine.engine import Purpose, measure
-from perfkit.engine.footprints import footprints_of, identity, record_digest
+from perfkit.engine.footprints import footprints_of, identity, named_from, record_digest
 from perfkit.engine.progress import Observer
+from perfkit.engine.state import CaseState
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Footprint
 from perfkit.results.model import Changed, Result
@@ -102,6 +102,14 @@ class Change:
             if name in self._footprints and self._benchmark_was_edited(case, self._footprints[name]):
                 self._doubt(name, "the benchmark itself was edited")
 
+    def reaches(self, state: CaseState, index: int, footprint: Footprint) -> bool:
+        """Return whether the change can reach an arm of the base side, which has this footprint so far."""
+        if not self._versions or self._sides[0].python != self._sides[1].python:
+            return True
+        arm = state.arms[index]
+        named = named_from(None, footprint, state, arm)
+        return bool(named.doubts or differing(*self._used(named, arm.entry)))
+
     def _used(self, footprint: Footprint, entry: Entry) -> list[Dependencies]:
         return [dependencies(footprint, entry.program, version) for version in self._versions]
 
@@ -127,7 +135,7 @@ class Change:
             began = self._observer.began
             runs = measure(self._suite, cases, [copy], settings, workspace, self._observer, Purpose(trials_only=True))
             self._observer.began = began  # this counts towards the budget, as other preparation does
-            return {(arm.row.case, arm.row.candidate): one for arm, one in footprints_of(runs).items()}
+            return {(arm.description.case, arm.description.candidate): one for arm, one in footprints_of(runs).items()}
 
     def _try_changed_imports(self, cases: list[Case]) -> None:
         """A statement that no row reads can still fail. So of the rows that import the same modules, one is tried."""
@@ -176,10 +184,10 @@ class Change:
         pairs = zip(results, self._versions, strict=True)
         return [Commit(root, one.commit) if one.commit and one.dirty is None else copy for one, copy in pairs]
 
-    def describe(self, runs: list[CaseRun]) -> None:
+    def describe(self, runs: list[CaseState]) -> None:
         """Store with each row the changes that reach it, and with the results those that reach none."""
         for arm, footprint in footprints_of(runs).items() if self._versions else ():
-            self._learn((arm.row.case, arm.row.candidate), footprint, self._used(footprint, arm.entry))
+            self._learn((arm.description.case, arm.description.candidate), footprint, self._used(footprint, arm.entry))
             record_digest(arm, footprint, self._versions[self._sides.index(arm.side)], self._began)
         for row in (row for side in self._sides for row in side.result.rows):
             name = row.case, row.candidate

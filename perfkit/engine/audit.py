@@ -51,7 +51,7 @@ def second_draw(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Ob
         chosen = [] if run.is_audited else [draw for draw, outcome in base.seen.drawn if not outcome.lost]
         requests = [TryDraw(draw, draws.rules_for(run, arm, base)) for draw in chosen]
     else:
-        spare = run.input_seconds, soak_for(table, run.settings)
+        spare = run.state.input_seconds, soak_for(table, run.settings)
         fixed = draws.fixed_inputs(run) if draws.needs_set_up(run) else None
         chosen = draws_for(seen, draws.first_draw(run, "trial"), fixed, *spare, table, is_audit=run.is_audited)
         requests = [TryDraw(draw, draws.rules_for(run, arm, None)) for draw in chosen]
@@ -91,7 +91,8 @@ def conclude(run: CaseRun, pool: Pool) -> None:
     shutil.rmtree(run.folder / "trial", ignore_errors=True)  # the stored results, which may be gigabytes
     for arm in run.live if "error" in run.case.benchmark.table.columns else ():
         errors = [outcome.error for _, outcome in arm.seen.drawn if outcome.error is not None]
-        arm.row.metrics |= {"error": Reading("relative", max(errors))} if errors and arm.baseline else {}
+        if errors and arm.baseline:
+            arm.describe(metrics=arm.state.description.metrics | {"error": Reading("relative", max(errors))})
 
 
 def _review_second_draw(base: Arm, others: Sequence[Arm]) -> None:
@@ -101,7 +102,7 @@ def _review_second_draw(base: Arm, others: Sequence[Arm]) -> None:
         base.note("differs-on-other-inputs", _describe(recorded[0][0], recorded[0][1].fault or Fault("", "")))
     for arm in others:
         lost = next((outcome.lost for _, outcome in (*recorded, *arm.seen.drawn) if outcome.lost), None)
-        if lost and not any(note.code == "not-checked" for note in arm.row.notes):
+        if lost and not any(note.code == "not-checked" for note in arm.state.notes):
             arm.note("not-checked", lost)
 
 
@@ -117,7 +118,7 @@ def _note_changed_outputs(run: CaseRun, pool: Pool, base: Arm, others: Sequence[
         elif faults and len(faults) == len(recorded) and all(_is_clean(outcome) for _, outcome in recorded):
             change = faults[0] if repeats(on_draws=True) else None
         if change:
-            other = "the base side" if across else base.row.candidate
+            other = "the base side" if across else base.entry.candidate.name
             arm.note("outputs-differ", f"the output changed: against {other}, {change}")
             if run.is_audited and not recorded:  # this was all that the audit could compare
                 arm.end(RowEnded(Status.WRONG, "wrong-values", f"in the first call, {change}"))
@@ -244,7 +245,7 @@ class BlockAudit:
     """The audit's part in one block. The reference must be finished before the arms that are judged against it."""
 
     def __init__(self, run: CaseRun, rounds: int) -> None:
-        self._run, self._draw = run, draws.first_draw(run, (run.visits, run.blocks))
+        self._run, self._draw = run, draws.first_draw(run, (run.state.effort.visits, len(run.state.blocks)))
         self._samples = random.Random(self._draw.seed).sample(range(rounds), min(rounds, run.plan.audited_samples))
 
     def close(self) -> None:
@@ -260,7 +261,11 @@ class BlockAudit:
         outcome = worker.ask(ReviewSamples())
         if outcome.fault:
             arm.end(
-                RowEnded(Status.WRONG, outcome.fault.code, f"{outcome.fault.message} (block {self._run.blocks + 1})")
+                RowEnded(
+                    Status.WRONG,
+                    outcome.fault.code,
+                    f"{outcome.fault.message} (block {len(self._run.state.blocks) + 1})",
+                )
             )
         elif outcome.lost:
             arm.note("not-audited", outcome.lost)

@@ -1,20 +1,22 @@
-"""One block of one case: a fresh process for each arm, taking turns."""
+"""One block of one case: a fresh process for each arm, taking turns. This is the only place where samples are taken."""
 
 import contextlib
 import math
 import random
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import median
 
 from perfkit.engine import williams
-from perfkit.engine.arms import UNREACHED, Arm, CaseRun
+from perfkit.engine.arms import Arm, CaseRun
 from perfkit.engine.audit import BlockAudit
 from perfkit.engine.findings import explain_turns
-from perfkit.engine.visit import ArmsCollide, Visit, starting_order
 from perfkit.processes import interrupts
 from perfkit.processes.cpus import running_on
 from perfkit.processes.interrupts import shielded
+from perfkit.processes.nvml import multi_process_service
+from perfkit.processes.pool import Pool
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.protocol import messages
 from perfkit.protocol.metrics import METRICS
@@ -23,6 +25,37 @@ from perfkit.results.privacy import public_pyperf_metadata
 
 # So many times in a block are enough for the controls to meet the machine's best speed, if the rows do.
 _CONTROL_SAMPLES = 5
+# Beside another arm, a set-up is taken to wait for that one after this many times its usual time, and these seconds.
+_PATIENCE, _LEAST_PATIENCE = 10, 5.0
+
+
+class _ArmsCollide(Exception):
+    """An arm failed while another existed. The plan now keeps them apart, and what was being measured is void."""
+
+
+def run_block(
+    run: CaseRun,
+    pool: Pool,
+    rounds: int,
+    start: float = 0.0,
+    template: int | None = None,
+    controls: Worker | None = None,
+    profile: messages.Profile | None = None,
+) -> None:
+    """Add a block to the case. `template` is the first of the blocks that this one is not independent of."""
+    with contextlib.suppress(_ArmsCollide):
+        _Block(run, pool, rounds, template, controls, profile).measure(start)
+
+
+def starting_order(arms: int, block: int, seed: str) -> list[int]:
+    """Return the order in which the arms' processes start. It is random, but balanced over every four blocks.
+
+    Some pages of memory are slower than others, and the kernel hands those of one block to the next, either in the same
+    order or in reverse. By chance alone, one arm would often get them four times in a row, which passes for a change.
+    """
+    rng = random.Random(f"{seed}/order/{block // 4}")
+    order, shift = rng.sample(range(arms), arms), rng.choice([(0, 0, 1, 1), (0, 1, 1, 0)])[block % 4]
+    return order[shift:] + order[:shift]
 
 
 @dataclass
@@ -32,36 +65,38 @@ class _Turns:
     samples: list[messages.Sample] = field(default_factory=list)
 
 
-class BlockRun:
+class _Block:
     def __init__(
         self,
         run: CaseRun,
-        visit: Visit,
+        pool: Pool,
         rounds: int,
-        start: float = 0.0,
-        controls: Worker | None = None,
-        profile: messages.Profile | None = None,
+        template: int | None,
+        controls: Worker | None,
+        profile: messages.Profile | None,
     ) -> None:
-        self._run, self._visit, self._controls, self._profile = run, visit, controls, profile
-        self._plan, self._index, self._start, seed = run.plan, run.blocks, start, run.settings.seed or 0
-        rng = random.Random(f"{seed}/{run.case.name}/{run.blocks}")
+        self._run, self._pool, self._controls, self._profile = run, pool, controls, profile
+        self._plan, self._index, seed = run.plan, len(run.state.blocks), run.settings.seed or 0
+        rng = random.Random(f"{seed}/{run.case.name}/{self._index}")
         self._heap_seed = rng.getrandbits(32)
-        self._arms = [run.live[i] for i in starting_order(len(run.live), run.visits, f"{seed}/{run.case.name}")]
-        self._arms.sort(key=lambda arm: arm is not run.suspect)
+        self._arms = [run.live[i] for i in starting_order(len(run.live), self._index, f"{seed}/{run.case.name}")]
+        self._arms.sort(key=lambda arm: arm.index != run.state.suspect)
         if run.plan.audited_samples and not run.plan.together:  # the others need the reference's results
             self._arms.sort(key=lambda arm: arm.baseline is not None)
         self._skipped_samples = rng.randrange(self._plan.rounds) if self._plan.random_start else 0
         self._schedule = list(map(list, williams.schedule(len(self._arms), rounds)))
-        if run.script:
-            self._follow(run.script[run.blocks])
-        self._turns = {arm: _Turns(Process(loops=arm.loops, block=run.blocks)) for arm in self._arms}
+        if run.state.script:
+            self._follow(run.state.script[self._index])
+        self._turns = {
+            arm: _Turns(Process(loops=arm.state.loops, block=self._index, template=template)) for arm in self._arms
+        }
         self._audit = BlockAudit(run, len(self._schedule)) if run.plan.audited_samples and not profile else None
         self._control_samples: list[dict[str, float]] = []
         self._rounds_run: list[list[int]] = []
 
     def _follow(self, block: Block) -> None:
-        """A recorded block's schedule, if the same arms are here to keep it."""
-        by_label = {arm.label: arm for arm in self._arms}
+        """Take a recorded block's schedule, if the same arms are here to keep it."""
+        by_label = {arm.state.label: arm for arm in self._arms}
         orders = [word.split(",") for word in block.rounds.split()]
         everyone = {str(index) for index in range(len(by_label))}
         whole = all(len(order) == len(everyone) and set(order) == everyone for order in orders)
@@ -69,12 +104,19 @@ class BlockRun:
             self._arms = [by_label[label] for label in block.arms]
             self._schedule = [list(map(int, order)) for order in orders]
 
-    def measure(self) -> dict[Arm, list[messages.Sample]]:
+    def measure(self, start: float) -> None:
+        run = self._run
         try:
+            if self._plan.together:
+                self._pool.prepare([run.start_of(arm, self._heap_seed) for arm in self._arms])
             for group in [self._arms] if self._plan.together else [[arm] for arm in self._arms]:
                 self._measure_together(group)
-            self._after_trying_alone()
-        except ArmsCollide:
+            # An arm that failed beside another has now been tried alone. If it failed again, the others may meet.
+            if run.state.suspect is not None and run.live:
+                run.make_plan()
+                explain_turns(run)
+            run.update(suspect=None)
+        except _ArmsCollide:
             self._rounds_run.clear()
             for turns in self._turns.values():
                 if turns.worker:
@@ -82,36 +124,26 @@ class BlockRun:
             raise
         finally:
             with shielded():
-                self._record()
+                self._record(start)
                 if self._audit:
                     self._audit.close()
                 for turns in self._turns.values():
                     if turns.worker:
                         turns.worker.close()
-        return {arm: turns.samples for arm, turns in self._turns.items()}
-
-    def _after_trying_alone(self) -> None:
-        """An arm that failed beside another has now been tried alone. If it failed again, the others may meet."""
-        run = self._run
-        if run.suspect and run.live:
-            run.make_plan()
-            explain_turns(run)
-        run.suspect = None
 
     def _measure_together(self, group: list[Arm]) -> None:
-        # Before this block's processes are among them.
-        counts = {arm: arm.gpu.count_processes() for arm in group if arm.gpu}
-        neighbours = {arm: count and max(0, count - self._visit.pool.spares) for arm, count in counts.items()}
+        gpus = {arm: gpu for arm in group if (gpu := arm.state.gpu)}
+        counts = {arm: gpu.count_processes() for arm, gpu in gpus.items()}  # before this block's are among them
+        neighbours = {arm: count and max(0, count - self._pool.spares) for arm, count in counts.items()}
         for arm in group:
             self._start_arm(arm)
-        before = {arm: GpuState(**arm.gpu.read()) for arm in group if arm.gpu}
-        with running_on(() if self._plan.all_cpus else group[0].launch.cpus):
+        before = {arm: GpuState(**gpu.read()) for arm, gpu in gpus.items()}
+        with running_on(() if self._plan.all_cpus else group[0].state.launch.cpus):
             self._take_turns([[index for index in order if self._arms[index] in group] for order in self._schedule])
-        for arm in group:
-            if arm.gpu:
-                state = self._turns[arm].process.gpu = GpuState(**arm.gpu.read(), other_processes=neighbours[arm])
-                if state.throttle_reasons is not None:
-                    state.throttle_reasons |= before[arm].throttle_reasons or 0
+        for arm, gpu in gpus.items():
+            state = self._turns[arm].process.gpu = GpuState(**gpu.read(), other_processes=neighbours[arm])
+            if state.throttle_reasons is not None:
+                state.throttle_reasons |= before[arm].throttle_reasons or 0
         for arm in sorted(group, key=lambda arm: bool(self._audit and arm.baseline)):
             self._finish_arm(arm)
 
@@ -128,28 +160,33 @@ class BlockRun:
 
     @contextlib.contextmanager
     def _contained(self, arm: Arm) -> Iterator[None]:
-        """A failure ends this arm, and the others go on."""
+        """End an arm that fails, unless the cause may be the existence of another. Then it is tried alone first."""
+        run = self._run
         try:
             yield
         except RowEnded as reason:
-            self._visit.blame(arm, reason)
+            if run.plan.together and len(run.live) > 1:
+                arm.observe(excludes_others=True)
+                run.update(suspect=arm.index, collision=f"beside another arm, {arm.state.label} failed with: {reason}")
+                run.make_plan()
+                raise _ArmsCollide from None
+            arm.end(reason)
             if worker := self._turns[arm].worker:
                 worker.close()
 
     def _start_arm(self, arm: Arm) -> None:
-        turns, plan = self._turns[arm], self._plan
+        turns, plan, launch = self._turns[arm], self._plan, arm.state.launch
         with self._contained(arm):
-            worker, turns.process = self._visit.start(arm, self._heap_seed)
-            turns.worker = worker
+            turns.worker = worker = self._run.open(self._pool, arm, heap_seed=self._heap_seed)
+            self._set_up(arm, worker)
             if self._audit:
                 self._audit.begin(arm, worker)
             request = messages.StartSampling(
-                loops=arm.loops,
+                loops=arm.state.loops,
                 warmups=plan.warmups,
                 values=len(self._schedule),
-                cpus=arm.launch.cpus if arm.launch.pins_late and not plan.all_cpus else (),
-                # A fork has yet to touch its pages, which its first call would pay for.
-                skipped_samples=self._skipped_samples or int(turns.process.template is not None and plan.forks),
+                cpus=launch.cpus if launch.pins_late and not plan.all_cpus else (),
+                skipped_samples=self._skipped_samples,
                 warmup_seconds=plan.warmup_seconds,
                 lead_in=plan.lead_in,
                 single_calls=plan.single_calls,
@@ -160,13 +197,26 @@ class BlockRun:
                 lists_loaded=bool(arm.side.place.root) and not self._index,
                 profile=self._profile,
             )
-            worker.ask(request, plan.warmup_seconds + request.skipped_samples * arm.sample_seconds)
+            worker.ask(request, plan.warmup_seconds + request.skipped_samples * arm.seen.calls.cost * request.loops)
             worker.freeze()
 
+    def _set_up(self, arm: Arm, worker: Worker) -> None:
+        run, cost = self._run, arm.seen.calls.cost
+        worker.may_freeze = not (arm.seen.traits.accelerator and multi_process_service())
+        if run.plan.together and len(run.live) > 1 and arm.seen.set_up_seconds:
+            worker.timeout = min(run.timeout, max(_LEAST_PATIENCE, _PATIENCE * (arm.seen.set_up_seconds + cost)))
+        start = time.perf_counter()
+        run.set_up(worker)
+        self._turns[arm].process.metrics["setup"] = worker.shared_seconds + time.perf_counter() - start
+        if run.plan.makes_first_call:
+            worker.ask(messages.FirstCall())
+        arm.observe(set_up_seconds=max(0.0, time.perf_counter() - start - cost * run.plan.makes_first_call))
+        worker.timeout = run.timeout
+
     def _turn_seconds(self, arm: Arm) -> float:
-        """What a turn is meant to take, which does not count towards the timeout."""
+        """Return what a turn is meant to take, which does not count towards the timeout."""
         planned = (self._plan.lead_in or 0) + (self._profile.seconds if self._profile else 0)
-        return planned + arm.seen.calls.cost * (arm.loops - 1)
+        return planned + arm.seen.calls.cost * (arm.state.loops - 1)
 
     def _round(self, order: list[int], *, warmup: bool) -> None:
         interrupts.check()
@@ -189,7 +239,7 @@ class BlockRun:
                 self._controls = None
 
     def _finish_arm(self, arm: Arm) -> None:
-        worker, process, row = self._turns[arm].worker, self._turns[arm].process, arm.row
+        worker, process = self._turns[arm].worker, self._turns[arm].process
         if not arm.live or not worker:
             return
         with self._contained(arm):
@@ -205,42 +255,42 @@ class BlockRun:
                 return
             # Those that came with each turn served only in case of an interrupt.
             process.values, process.warmups = list(reply.values), list(reply.warmups)
-            process.lost = round(reply.lost, 3)
+            process.lost, metrics = round(reply.lost, 3), dict(arm.state.description.metrics)
             for name, figure in reply.metrics.items():
                 if METRICS[name].is_peak:
-                    row.metrics[name] = Reading(METRICS[name].unit, max(row.figure(name) or 0, figure))
+                    metrics[name] = Reading(METRICS[name].unit, max(arm.state.description.figure(name) or 0, figure))
                 else:
                     process.metrics[name] = figure
-            row.affinity, row.gc = reply.affinity, reply.gc
+            arm.describe(metrics=metrics, affinity=reply.affinity, gc=reply.gc)
             arm.side.result.pyperf_metadata = public_pyperf_metadata(reply.metadata)
             arm.add_notes(reply.notes)
             arm.vouch_for(reply.loaded)
-            self._visit.finish(arm, worker)
+            worker.ask(messages.TearDown())
             self._turns[arm].worker = None
+            # Only a backend that opened the device knows how to reset it.
+            is_exclusive = arm.state.gpu and arm.state.gpu.is_exclusive
+            if arm.entry.program.device != "cpu" and self._plan.together and not is_exclusive:
+                self._pool.keep_for_next_case(worker, self._run.start_of(arm, 0))
+            else:
+                worker.close()
 
-    def _record(self) -> None:
-        """After an interrupt, the rounds that were completed."""
+    def _record(self, start: float) -> None:
+        """Add the block to the case's state. After an interrupt, it has the rounds that were completed."""
         rounds = min((len(turns.process.values) for arm, turns in self._turns.items() if arm.live), default=None)
         if rounds == 0 or not self._rounds_run:
             return
         for arm, turns in self._turns.items():
-            process, row = turns.process, arm.row
-            process.values = process.values[:rounds]
-            if not process.values:
-                continue
-            row.processes.append(process)
-            if arm.live and row.unmeasured:
-                row.status, row.unmeasured = Status.OK, False
-                row.notes.remove(UNREACHED)
+            turns.process.values = turns.process.values[:rounds]
+            if turns.process.values:
+                profiles = (*arm.state.profiles, tuple(turns.samples)) if self._profile else ()
+                arm.update(processes=(*arm.state.processes, turns.process), profiles=profiles)
         samples = self._control_samples
         block = Block(
             index=self._index,
-            start=round(self._start, 3),
-            arms=[arm.label for arm in self._arms],
+            start=round(start, 3),
+            arms=[arm.state.label for arm in self._arms],
             rounds=" ".join(",".join(map(str, order)) for order in self._rounds_run),
             controls={name: median([sample[name] for sample in samples]) for name in (samples[0] if samples else ())},
             control_floors={name: min(sample[name] for sample in samples) for name in (samples[0] if samples else ())},
         )
-        for side in {id(arm.side): arm.side for arm in self._run.arms}.values():
-            side.result.blocks.setdefault(self._run.case.name, []).append(block)
-        self._run.blocks += 1
+        self._run.update(blocks=(*self._run.state.blocks, block))

@@ -33,7 +33,7 @@ def _values_read(snippets: Iterable[Snippet]) -> set[str]:
 
 
 def _specs(run: CaseRun) -> list[Snippets]:
-    present = [arm for arm in run.arms if arm.live or arm.row.status is not Status.SKIPPED]
+    present = [arm for arm in run.state.arms if not (arm.ending and arm.ending.status is Status.SKIPPED)]
     return [spec for arm in present if isinstance(spec := arm.entry.program.spec, Snippets)]
 
 

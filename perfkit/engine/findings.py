@@ -63,10 +63,10 @@ def record_findings(run: CaseRun) -> None:
 
 def explain_turns(run: CaseRun) -> None:
     for arm in run.live if not run.plan.together else ():
-        if arm.gpu and arm.gpu.is_exclusive:
+        if arm.state.gpu and arm.state.gpu.is_exclusive:
             arm.note("exclusive-gpu", "the GPU admits one process, so the arms took turns by block, which is noisier")
         else:
-            cause = run.collision or "they write and read the same file"
+            cause = run.state.collision or "they write and read the same file"
             arm.note("one-at-a-time", f"the arms were set up alone and took turns by block, which is noisier; {cause}")
 
 

@@ -1,78 +1,103 @@
-"""What one job of a run owns: its CPUs, its processes and its controls. It visits one case at a time."""
+"""What one job of a run owns: its CPUs, its processes and its controls. It takes one step of one case at a time."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from perfkit.engine import pacing
-from perfkit.engine.arms import DEFAULT_TIMEOUT, CaseRun
-from perfkit.engine.block import BlockRun
-from perfkit.engine.trial import Trials
-from perfkit.engine.visit import Visit
+from perfkit.engine import schedule
+from perfkit.engine.arms import CaseRun
+from perfkit.engine.block import run_block
+from perfkit.engine.schedule import Need
+from perfkit.engine.state import CaseState
+from perfkit.engine.trial import Reaches, Trials
 from perfkit.judge.policy import Policy
-from perfkit.processes.platforms import abilities
+from perfkit.processes.interrupts import shielded
+from perfkit.processes.pool import Launch
 from perfkit.processes.standby import pools_for
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import TimeControls
-from perfkit.settings import Settings
+from perfkit.protocol.messages import Profile, TimeControls
 from perfkit.suite.model import Suite
 
 
 class Job:
     def __init__(
-        self, suite: Suite, settings: Settings, workspace: Workspace, nvml: Any, cpus: tuple[int, ...] | None
+        self,
+        suite: Suite,
+        workspace: Workspace,
+        nvml: Any,
+        cpus: tuple[int, ...] | None,
+        reaches: Reaches | None,
+        profile: Profile | None,
+        is_controlled: bool,
     ) -> None:
         """Without `cpus`, each case keeps those that were planned for it."""
-        self._settings, self._cpus = settings, cpus
-        self.pool, self._control_pool = pools_for(workspace)
-        self._trials = Trials(suite, settings, self.pool, nvml)
+        self._cpus, self._profile, self._is_controlled = cpus, profile, is_controlled
+        self._pool, self._control_pool = pools_for(workspace)
+        self._trials = Trials(suite, self._pool, nvml, reaches)
         self._controls: dict[tuple[int, ...], Worker] = {}
-        self._controlled: set[str] = set()  # the cases that they have served
+        self._has_timed = False
+        self._cases = 1  # of this sweep
 
-    def take(self, run: CaseRun) -> None:
-        for arm in run.live if self._cpus is not None else ():
-            arm.launch = replace(arm.launch, cpus=(self._cpus or ())[: arm.launch.threads])
-        self.pool.begin(run.case.name, keep=run.shared_launches)
+    def begin_sweep(self, states: Sequence[CaseState], *, is_timed: bool, is_for_later: bool) -> None:
+        """End the processes that have served these cases before, since every process has a speed of its own."""
+        self._cases = len(states)
+        programs = [arm.entry.program for state in states for arm in state.live]
+        if is_timed:
+            unshared = _unshared(states, list(map(self._launches_of, states)), is_for_later=is_for_later)
+            # A trial is no sample, so the interpreters of the first trials serve the first blocks too.
+            self._pool.begin_sweep(programs, unshared.__contains__, has_new_seed=self._has_timed)
+            self._has_timed = True
+            if is_for_later:
+                self._end_controls()
+        else:  # the outputs of two sides can be compared only under one hash seed
+            has_sides = bool(states[0].arms[0].side.result.side)
+            self._pool.begin_sweep(programs, lambda _: has_sides, has_new_seed=False)
 
-    def hold_trial(self, run: CaseRun) -> None:
-        start, spent = time.perf_counter(), self.pool.start_up_seconds
-        self._trials.hold(run)
-        run.trial_seconds = time.perf_counter() - start - (self.pool.start_up_seconds - spent)
+    def _launches_of(self, state: CaseState) -> list[Launch]:
+        launches = [arm.launch for arm in state.arms]
+        if self._cpus is None:
+            return launches
+        return [replace(launch, cpus=self._cpus[: launch.threads or 1]) for launch in launches]
 
-    def visit(self, run: CaseRun, policy: Policy, siblings: int, start: float, *, controlled: bool) -> None:
-        """`siblings` is the number of unfinished cases that share its imports, and `start` the run's time so far."""
-        controls = self._controls_for(run) if controlled else None
-        began, spent = time.perf_counter(), self.pool.start_up_seconds
-        blocks = pacing.blocks_in_visit(run, policy, self.import_seconds(run) / siblings)
-        is_split = blocks > 1 and (run.plan.forks or run.plan.calls_once) and abilities().fork
-        if blocks == 1:
-            rounds = pacing.rounds_for(run.plan, run.contest_rows, policy)
-        else:  # what cannot be forked gets one longer block instead, unless the blocks were counted out
-            is_counted = policy.blocks or self._settings.rounds or not run.contests
-            rounds = run.plan.rounds * (1 if is_split or is_counted else blocks)
-        visit = Visit(run, self.pool, has_several_blocks=is_split)
-        with visit.closing():
-            for _ in range(blocks if is_split else 1):
-                if run.live:
-                    now = start + time.perf_counter() - began
-                    BlockRun(run, visit, rounds, now, controls).measure()
-        run.visit_seconds = time.perf_counter() - began - (self.pool.start_up_seconds - spent)
-        run.visits, run.seconds = run.visits + 1, run.seconds + run.visit_seconds
+    def take_step(self, run: CaseRun, need: Need, policy: Policy, start: float) -> None:
+        """`start` is the time of the run so far."""
+        for arm, launch in zip(run.arms, self._launches_of(run.state), strict=True):
+            arm.update(launch=launch)
+        began, started = time.perf_counter(), self._pool.start_up_seconds
+        if need is Need.BLOCK:
+            self._visit(run, policy, start - began)
+        elif need is Need.TRIAL:
+            self._trials.hold(run)
+        elif wanted := schedule.watch_wanted(run.state, policy):
+            self._trials.watch(run, *wanted)
+        # Whichever case comes first starts the processes that the whole sweep shares.
+        own = time.perf_counter() - began - (self._pool.start_up_seconds - started)
+        shared, effort = self._pool.start_up_seconds / self._cases, run.state.effort
+        if need is Need.BLOCK:
+            effort = replace(
+                effort, visits=effort.visits + 1, seconds=effort.seconds + own + shared, last_visit_seconds=own + shared
+            )
+        else:
+            effort = replace(effort, trial_seconds=(effort.trial_seconds or 0) + own + shared)
+        run.update(effort=replace(effort, start_up_seconds=shared))
 
-    def import_seconds(self, run: CaseRun) -> float:
-        return max((self.pool.template_seconds.get(arm.entry.program.shared, 0) for arm in run.live), default=0)
+    def _visit(self, run: CaseRun, policy: Policy, clock_offset: float) -> None:
+        controls = self._controls_for(run) if self._is_controlled else None
+        blocks, rounds = schedule.size_of_visit(run.state, policy)
+        template = len(run.state.blocks) if blocks > 1 and not run.plan.blocks_are_independent else None
+        for _ in range(blocks):
+            if run.live:
+                start = time.perf_counter() + clock_offset
+                run_block(run, self._pool, rounds, start, template, controls, self._profile)
 
     def _controls_for(self, run: CaseRun) -> Worker | None:
-        """A new process each time the cases have gone round, since any one process has a speed of its own."""
         arm = run.live[0]
-        launch = replace(arm.launch, threads=1, env=(), preload=(), pins_late=False)
-        if run.case.name in self._controlled and run.is_for_later:
-            self._end_controls()
-        self._controlled.add(run.case.name)
+        launch = replace(arm.state.launch, threads=1, env=(), preload=(), pins_late=False)
         if launch.cpus not in self._controls:
             try:
-                worker = self._control_pool.start(launch, run.job_of(arm, 0), DEFAULT_TIMEOUT, from_template=False)
+                worker = self._control_pool.start(run.start_of(arm, 0, launch), from_template=False)
                 self._controls[launch.cpus] = worker
                 worker.ask(TimeControls())
             except RowEnded:
@@ -80,11 +105,26 @@ class Job:
         return self._controls[launch.cpus]
 
     def _end_controls(self) -> None:
-        self._controlled.clear()
         while self._controls:
             self._controls.popitem()[1].close()
 
     def close(self) -> None:
-        self._end_controls()
-        self._control_pool.close()
-        self.pool.close()
+        with shielded():
+            self._end_controls()
+            self._control_pool.close()
+            self._pool.close()
+
+
+def _unshared(states: Sequence[CaseState], launches: Sequence[list[Launch]], *, is_for_later: bool) -> set[Launch]:
+    """Return the launches whose interpreters must be new for each block.
+
+    The layout and hash seed of an interpreter cancel only where it serves both arms of a comparison.
+    """
+    unshared = set()
+    for state, own in zip(states, launches, strict=True):
+        contests = state.contests
+        unshared |= {own[index] for pair in contests if own[pair[0]] != own[pair[1]] for index in pair}
+        if contests or is_for_later:
+            paired = {index for pair in contests for index in pair}
+            unshared |= {own[index] for index, arm in enumerate(state.arms) if not arm.ending and index not in paired}
+    return unshared

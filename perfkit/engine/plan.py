@@ -17,6 +17,7 @@ from perfkit.suite.schema import BenchmarkTable
 
 # Long enough for a cost that comes ten times a second to show, and short beside the rest of a trial.
 DEFAULT_SOAK = 0.2
+_SOAKS_IN_A_WATCH = 10
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Observation:
     is_refilled: bool = False  # each of its calls got new inputs, as an audit asks
     drawn: tuple[tuple[Draw, Outcome], ...] = ()  # what calls on other inputs showed
     repeats_results: bool = False  # on the same inputs, whatever calls came before; known only under an audit
+    waits_for_result: bool = False  # its first call showed that the value has to be awaited
+    is_reached: bool | None = None  # by the change between the sides; if not, it was spared its soak
+
+    @property
+    def can_be_soaked(self) -> bool:
+        return not (self.call_style.calls_once or self.call_style.starts_processes)
 
 
 _DEFAULT_TABLE, _DEFAULT_SETTINGS = BenchmarkTable(), Settings()
@@ -49,7 +56,7 @@ def plan(
     calls, together = [seen.calls for seen in observations], not _exclude_each_other(observations)
     once = any(seen.call_style.calls_once for seen in observations)
     reuses = [seen.call_style.reuses_set_up for seen in observations if seen.call_style.reuses_set_up is not None]
-    on_gpu = any(seen.traits.accelerator for seen in observations)
+    in_new_processes = all(seen.call_style.starts_processes for seen in observations)
     decided = Plan(
         totals=None if once or settings.smoke else _reason_for_totals([one.soak for one in calls if one.soak]),
         # Time off the CPU is another program's doing only if the calls have nothing else that could be running.
@@ -58,7 +65,8 @@ def plan(
         ),
         holds_stream=not any(one.synchronises for one in calls),
         together=together,
-        forks=together and not once and not on_gpu and all(one.can_fork for one in calls),
+        blocks_are_independent=in_new_processes,
+        makes_first_call=not once and (not in_new_processes or any(seen.waits_for_result for seen in observations)),
         all_cpus=any(seen.is_unpinned and seen.calls.wants_cpus for seen in observations),
         calls_once=once,
         reuses_set_up=all(reuses) if reuses else None,
@@ -66,7 +74,9 @@ def plan(
         checks_every_block=all(seen.check_seconds < 0.02 for seen in observations),
         audited_samples=_audited_samples(observations),
     )
-    if once or settings.smoke:
+    # A slow sample in a new process is a block of its own.
+    is_one_sample = in_new_processes and min(one.cost for one in calls) >= _USUAL[1] and not settings.rounds
+    if once or settings.smoke or is_one_sample:
         return replace(decided, loops=(1,) * len(observations), rounds=1, most_rounds=1)
     sized = _long_samples if decided.totals else _short_samples
     decided = sized(decided, observations, table, settings)
@@ -123,6 +133,13 @@ def soak_for(table: BenchmarkTable, settings: Settings) -> float:
     return _first_given(settings.soak, table.soak, DEFAULT_SOAK)
 
 
+def watch_for(observations: Sequence[Observation], table: BenchmarkTable, settings: Settings) -> float:
+    """Return how long these arms are watched before they may be called faster. A `soak` that was given stands."""
+    watch = _SOAKS_IN_A_WATCH * DEFAULT_SOAK
+    is_useful = all(seen.can_be_soaked and seen.calls.cost < DEFAULT_SOAK for seen in observations)
+    return watch if is_useful and settings.soak is None and table.soak is None else 0.0
+
+
 def _first_given(*choices: float | None) -> float:
     return next(choice for choice in choices if choice is not None)
 
@@ -168,7 +185,8 @@ def _short_samples(
         decided,
         loops=loops,
         rounds=usual,
-        most_rounds=most,
+        # Even a slow call may get a second pair of rounds, which is cheaper than another first call.
+        most_rounds=most if settings.rounds else max(most, 4),
         round_step=design if usual >= design else 2,
         warmups=int(_first_given(settings.warmups, table.warmups, min(costs) < SLOW_CALL)),
         warmup_seconds=seconds if min(costs) < seconds else 0.0,

@@ -40,7 +40,7 @@ def cases_for(suite: Suite, settings: Settings) -> list[Case]:
 
 
 def thread_counts(cases: list[Case], settings: Settings) -> set[int]:
-    return {settings.threads or case.benchmark.table.threads for case in cases}
+    return {settings.threads or case.benchmark.table.threads or 1 for case in cases}
 
 
 def new_recording(settings: Settings) -> Recording:

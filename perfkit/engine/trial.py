@@ -6,44 +6,139 @@ samples are in.
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from statistics import median_low
 from typing import Any
 
 from perfkit._quantities import plural
 from perfkit.engine import audit
-from perfkit.engine.arms import NUMPY, Arm, CaseRun
+from perfkit.engine.arms import Arm, CaseRun
 from perfkit.engine.findings import REMEDY, record_findings
 from perfkit.engine.plan import Observation, soak_for
+from perfkit.engine.state import NUMPY, CaseState, Ending
+from perfkit.judge.findings import Kind, kind_of
+from perfkit.judge.metrics import judge_metrics
+from perfkit.judge.policy import Policy
+from perfkit.judge.verdict import CHANGED
 from perfkit.processes import kernel_caches
 from perfkit.processes.nvml import Watch
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.protocol import messages
-from perfkit.protocol.messages import Trace
+from perfkit.protocol.messages import Footprint, Trace
+from perfkit.protocol.metrics import JUDGED
 from perfkit.protocol.registry import PRELOADABLE
 from perfkit.protocol.specs import first_libraries
 from perfkit.results.model import ArrayShape, Note, Reading, Status
-from perfkit.settings import Settings
 from perfkit.suite.model import Suite, definition_hash
 
 _FAILS_WHEN_REPEATED = f"the first call worked and a later one failed, so a call may use something up; {REMEDY}"
+# A figure that is read once, such as the memory, is read this many times more before it may count as changed.
+_REPEATED_READINGS = 2
+
+# Tells whether the change between the sides can reach an arm, going by the footprint of its first call.
+Reaches = Callable[[CaseState, int, Footprint], bool]
 
 
 class Trials:
-    def __init__(self, suite: Suite, settings: Settings, pool: Pool, nvml: Any) -> None:
-        self._nvml = nvml
-        self._suite, self._settings, self._pool = suite, settings, pool
+    def __init__(self, suite: Suite, pool: Pool, nvml: Any, reaches: Reaches | None = None) -> None:
+        self._suite, self._pool, self._nvml, self._reaches = suite, pool, nvml, reaches
         self._probed: dict[object, messages.Device | RowEnded] = {}
         self._preloads: dict[object, tuple[str, ...]] = {}
 
-    def probe(self, run: CaseRun) -> None:
+    def hold(self, run: CaseRun) -> None:
+        """Observe the arms, and plan the case."""
+        self._probe(run)
+        self._prepare_inputs(run)
+        self._pool.prepare([run.start_of(arm, None, self._expected_launch(run, arm)) for arm in run.live])
+        self._try_arms(run, tried := run.live)
+        self._confirm_failures(run, tried)
+        if run.live:
+            run.make_plan()
+            # One arm can need calls to be made in a way in which another has yet to be observed.
+            self._try_arms(run, [arm for arm in run.live if not _was_seen_as_planned(arm, run)])
+        for arm in (arm for arm in tried if arm.state.works):
+            # Both sides ran one suite, even if their code led them to different helpers.
+            helpers = set[str]().union(*(other.state.helpers for other in run.arms if other.entry is arm.entry))
+            arm.describe(definition=definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers]))
+        audit.conclude(run, self._pool)
+        self._confirm_figures(run, tried)
+        _share_interpreters([arm for arm in run.live if arm.seen.may_preload and not arm.seen.traits.accelerator])
+        _mark_exclusive_gpus(run.live)
+        if run.live:
+            is_soaked = any(arm.seen.calls.soak for arm in run.live)
+            run.update(watched=soak_for(run.case.benchmark.table, run.settings) if is_soaked else run.state.watched)
+            run.make_plan()
+            record_findings(run)
+
+    def watch(self, run: CaseRun, seconds: float, indices: Sequence[int]) -> None:
+        """Soak some arms for longer. If that shows anything new, the whole case has its trial again with that soak."""
+        run.update(watched=seconds)
+        again = self._observe_again(run, indices, seconds)
+        if again.live:
+            again.make_plan()
+            record_findings(again)
+        # A benchmark need not bear more calls than it is timed with, so an arm that fails here shows nothing.
+        watched = [(run.arms[index], again.arms[index]) for index in set(indices) if again.arms[index].live]
+        has_other_plan = bool(again.live and again.plan.totals and not run.plan.totals)
+        if not has_other_plan and all(_unseen_work(now) <= _unseen_work(arm) for arm, now in watched):
+            for arm, now in watched:
+                figure = {name: one for name, one in now.state.description.metrics.items() if name == "watched"}
+                arm.describe(metrics=arm.state.description.metrics | figure)
+            return
+        had_totals = run.plan.totals
+        run.update(settings=replace(run.settings, soak=seconds))
+        for arm in run.live:
+            arm.update(notes=())
+            arm.observe(is_reached=True)
+        self.hold(run)
+        if run.plan.totals != had_totals:  # the short samples say nothing of the totals
+            run.update(blocks=(), effort=replace(run.state.effort, visits=0))
+            for arm in run.arms:
+                arm.update(processes=())
+
+    def _observe_again(self, run: CaseRun, indices: Iterable[int], soak: float) -> CaseRun:
+        """Return a copy of the case in which those arms were observed anew, without any check."""
+        again = CaseRun(replace(run.state, settings=replace(run.settings, soak=soak)))
+        for arm in (again.arms[index] for index in sorted(set(indices))):
+            arm.update(ending=None)
+            arm.observe(is_reached=True)
+            try:
+                self._try_arm(again, arm, once=run.plan.calls_once, is_checked=False)
+            except RowEnded as reason:
+                arm.end(reason)
+        return again
+
+    def _confirm_figures(self, run: CaseRun, tried: list[Arm]) -> None:
+        """Read again the figures that were read once and could fail a gate, and widen their errors by their spread."""
+        working = [arm for arm in tried if arm.state.works]
+        doubted = {arm.index for arm in working if not arm.live and not arm.side.result.side}  # for a later comparison
+        for arm in working:
+            if (base := arm.baseline) in working and base and arm.side.result.side:
+                changes = judge_metrics(base.state.description, arm.state.description, Policy(), paired=True)
+                if any(
+                    changes[name].verdict in CHANGED for name in changes.keys() & {"memory", "device_memory", "tracked"}
+                ):
+                    doubted |= {base.index, arm.index}
+        if not doubted or run.settings.smoke:
+            return
+        runs = [run, *(self._observe_again(run, doubted, 0) for _ in range(_REPEATED_READINGS))]
+        for index in doubted:
+            metrics = dict(run.arms[index].state.description.metrics)
+            for name in metrics.keys() & JUDGED.keys():
+                values = [one.arms[index].state.description.metrics[name].value for one in runs]
+                error = max(metrics[name].error or 0, 2 * (max(values) - min(values)))
+                metrics[name] = Reading(metrics[name].unit, median_low(values), error)
+            run.arms[index].describe(metrics=metrics)
+
+    def _probe(self, run: CaseRun) -> None:
         """Skip the arms whose modules, backend or device are absent, before any input is made for them."""
         for arm in run.live:
             program = arm.entry.program
             if program.backend == "numpy" and not program.requires:
                 continue
-            key = (id(arm.side), arm.launch, program.device, program.requires)
+            key = (id(arm.side), arm.state.launch, program.device, program.requires)
             if key not in self._probed:
                 try:
                     with contextlib.closing(run.open(self._pool, arm, launch=_launch_for_probe(run, arm))) as worker:
@@ -56,101 +151,80 @@ class Trials:
                 self._place_on(arm, found)
 
     def _place_on(self, arm: Arm, device: messages.Device) -> None:
-        arm.gpu = Watch(self._nvml, device.identity) if device.identity and self._nvml else None
+        arm.update(gpu=Watch(self._nvml, device.identity) if device.identity and self._nvml else None)
         arm.observe(traits=device.traits)
-
-    def hold(self, run: CaseRun) -> None:
-        """Observe the arms, and plan the case."""
-        self.probe(run)
-        self._prepare_inputs(run)
-        self._try_arms(run, tried := run.live)
-        self._confirm_failures(run, tried)
-        if run.live:
-            run.make_plan()
-            # One arm can need calls to be made in a way in which another has yet to be observed.
-            self._try_arms(run, [arm for arm in run.live if not _was_seen_as_planned(arm, run)])
-        run.choose_baselines()
-        for arm in tried:
-            # Both sides ran one suite, even if their code led them to different helpers.
-            helpers = set().union(*(other.helpers for other in run.arms if other.entry is arm.entry))
-            if arm.live or arm.row.status is Status.OK:
-                arm.row.definition = definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers])
-        audit.conclude(run, self._pool)
-        _share_interpreters([arm for arm in run.live if arm.seen.may_preload and not arm.seen.traits.accelerator])
-        _mark_exclusive_gpus(run.live)
-        if run.live:
-            run.make_plan()
-            record_findings(run)
 
     def _try_arms(self, run: CaseRun, arms: list[Arm]) -> None:
         for arm in arms:
-            run.choose_baselines()
             try:
-                self._try_with_preloads(run, arm, once=run.plan.calls_once)
+                self._try_with_preloads(run, arm)
             except RowEnded as reason:
                 arm.end(reason)
 
     def _confirm_failures(self, run: CaseRun, tried: list[Arm]) -> None:
         """An arm may have failed only because of what another side's template holds, so it is tried again alone."""
-        working = [arm.entry for arm in tried if arm.row.status is Status.OK or arm.live]
-        for arm in [arm for arm in tried if arm.entry in working and arm.row.status is not Status.OK and not arm.live]:
-            self._pool.end_templates()
-            run.collision = f"beside another side's imports, {arm.label} failed with: {arm.row.notes[0].message}"
-            arm.revive()
-            self._try_arms(run, [arm])
-            arm.observe(excludes_others=True)
+        working = [arm.state.description.candidate for arm in tried if arm.state.works]
+        for arm in tried:
+            if (ending := arm.state.ending) and not arm.state.works and arm.state.description.candidate in working:
+                self._pool.end_templates()
+                run.update(
+                    collision=f"beside another side's imports, {arm.state.label} failed with: {ending.notes[0].message}"
+                )
+                arm.update(ending=None)
+                self._try_arms(run, [arm])
+                arm.observe(excludes_others=True)
 
     def _prepare_inputs(self, run: CaseRun) -> None:
-        """On the last side, whose suite this is, or else on an earlier one."""
+        """Make the inputs on the last side, whose suite this is, or else on an earlier one."""
         arms, table = run.live, run.case.benchmark.table
         if not arms or not (table.inputs or table.expect):
             return
         failures = []
         for arm in {id(arm.side): arm for arm in reversed(arms)}.values():
             # The arm's own interpreter has to start anyway, and serves unless a candidate's variables are set in it.
-            is_plain = not arm.launch.env or arm.entry.program.spec.parcel
-            launch = arm.launch if is_plain else replace(arm.launch, env=(), preload=NUMPY)
+            launch = arm.state.launch
+            if launch.env and not arm.entry.program.spec.parcel:
+                launch = replace(launch, env=(), preload=NUMPY)
             try:
                 with contextlib.closing(run.open(self._pool, arm, launch=launch)) as worker:
                     start = time.perf_counter()
                     inputs, loaded = worker.ask(messages.PrepareInputs())
-                    run.input_seconds = time.perf_counter() - start
-                    run.footprint_of_inputs = arm, worker.ask(Trace())
+                    seconds = time.perf_counter() - start
+                    run.update(input_seconds=seconds, footprint_of_inputs=(arm.index, worker.ask(Trace())))
             except RowEnded as reason:
                 arm.vouch_for(reason.loaded)
                 failures.append(reason)
                 continue
             arm.vouch_for(loaded)
+            arrays = [ArrayShape(tuple(shape), dtype, size) for shape, dtype, size in inputs.arrays]
             for other in arms:
-                other.row.inputs = inputs.hashes
-                other.row.arrays = [ArrayShape(tuple(shape), dtype, size) for shape, dtype, size in inputs.arrays]
-                other.helpers.update(loaded.helpers)
+                other.describe(inputs=inputs.hashes, arrays=arrays)
+                other.update(helpers=other.state.helpers.union(loaded.helpers))
             return
         for arm in arms:
             arm.end(failures[0])
 
-    def _try_with_preloads(self, run: CaseRun, arm: Arm, *, once: bool) -> None:
-        """Libraries that a set-up begins with, or turns out to import, are imported before the fork from then on.
-
-        That is unless the set-up changes the environment, which they may have to see.
-        """
-        plain = arm.launch
-        key = plain, arm.row.candidate, arm.entry.program.shared, repr(run.case.benchmark.table.setup)
-        program = arm.entry.program
+    def _expected_launch(self, run: CaseRun, arm: Arm) -> Launch:
+        """Return the arm's launch, with the libraries that its set-up begins with or has been seen to import."""
+        launch, program = arm.state.launch, arm.entry.program
         named = first_libraries(program.spec.setup) if program.kind == "snippets" else []
-        expected = self._preloads.get(key, _in_order([*plain.preload, *named]))
-        for preload in dict.fromkeys([expected, plain.preload]):
-            arm.launch = replace(plain, preload=preload)
-            software = self._try_arm(run, arm, once=once)
+        return replace(launch, preload=self._preloads.get(_preload_key(run, arm), _in_order([*launch.preload, *named])))
+
+    def _try_with_preloads(self, run: CaseRun, arm: Arm) -> None:
+        """Slow libraries are imported before the fork, unless the set-up changes variables that they may read."""
+        plain, key = arm.state.launch, _preload_key(run, arm)
+        for launch in dict.fromkeys([self._expected_launch(run, arm), plain]):
+            arm.update(launch=launch)
+            software = self._try_arm(run, arm, once=run.plan.calls_once)
             if software.preloadable is not None:
-                self._preloads[key] = _in_order([*preload, *software.preloadable])
-                if self._preloads[key] != preload:  # its set-up did imports that it will be spared from now on
+                self._preloads[key] = _in_order([*launch.preload, *software.preloadable])
+                if self._preloads[key] != launch.preload:  # its set-up did imports that it will be spared from now on
                     arm.observe(set_up_seconds=0.0)
-                arm.launch = replace(plain, preload=self._preloads[key])
+                arm.update(launch=replace(plain, preload=self._preloads[key]))
                 break
         _record_software(arm, software)
 
-    def _try_arm(self, run: CaseRun, arm: Arm, *, once: bool) -> messages.Software:
+    def _try_arm(self, run: CaseRun, arm: Arm, *, once: bool, is_checked: bool = True) -> messages.Software:
         """A benchmark that cannot bear repeated calls is called once, if its own tool would not repeat it either."""
         call_style = messages.CallStyle()
         try:
@@ -160,61 +234,93 @@ class Trials:
             ):
                 start = time.perf_counter()
                 call_style = worker.ask(messages.SetUp(run.plan.reuses_set_up, once))
+                earlier, seconds = arm.seen, time.perf_counter() - start
                 seen = Observation(
-                    call_style=call_style, traits=arm.seen.traits, set_up_seconds=time.perf_counter() - start
+                    call_style=call_style, traits=earlier.traits, set_up_seconds=seconds, is_reached=earlier.is_reached
                 )
-                return self._finish(run, arm, worker, self._try_calls(run, arm, worker, seen))
+                return self._finish(run, arm, worker, self._try_calls(run, arm, worker, seen, is_checked), is_checked)
         except RowEnded as reason:
-            if call_style.may_call_once and not call_style.calls_once and reason.code in ("exception", "wrong-result"):
+            if (
+                is_checked
+                and call_style.may_call_once
+                and not call_style.calls_once
+                and reason.code in ("exception", "wrong-result")
+            ):
                 return self._try_arm(run, arm, once=True)
             raise
 
-    def _try_calls(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observation:
-        table, row = run.case.benchmark.table, arm.row
+    def _try_calls(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation, is_checked: bool) -> Observation:
         start = time.perf_counter()
-        first = worker.ask(audit.first_check(run, arm))
+        first = worker.ask(audit.first_check(run, arm) if is_checked else messages.Check(None))
         if first.adopted:
             self._place_on(arm, first.adopted)
-            row.device = first.adopted.name
+            arm.describe(device=first.adopted.name)
         seen = replace(seen, traits=arm.seen.traits, check_seconds=time.perf_counter() - start)
-        row.work, row.dtype, row.counters = first.description.work, first.description.dtype, first.description.counters
+        arm.describe(**vars(first.description))
         calls, figures = messages.Calls(cost=max(first.seconds, 1e-9), wants_cpus=True), first.figures or {}
         seen = audit.refill(run, arm, worker, seen)
         if first.figures is not None:  # it has no time, so this is all that there is to measure
-            arm.live, row.status, row.notes, row.unmeasured = False, Status.OK, [], False
-        elif not (self._settings.smoke or seen.call_style.calls_once):
-            soak, sample = soak_for(table, self._settings), max(other.seen.traits.sample_seconds for other in run.live)
+            arm.update(ending=Ending(Status.OK))
+        elif not (run.settings.smoke or seen.call_style.calls_once):
+            soak = soak_for(run.case.benchmark.table, run.settings)
+            seen = replace(seen, is_reached=bool(soak) and self._is_reached(run, arm, worker, seen))
+            sample = max(other.seen.traits.sample_seconds for other in run.live)
             try:
                 # The soak may be repeated, and the probes make up to ten more calls.
-                calls, figures = worker.ask(messages.Observe(sample, soak), 2 * soak + 10 * first.seconds)
+                request = messages.Observe(sample, soak if seen.is_reached else 0.0)
+                calls, figures = worker.ask(request, 2 * soak + 10 * first.seconds)
             except RowEnded as reason:
                 if reason.code == "exception":
                     reason.remedy = Note("first-call-only", _FAILS_WHEN_REPEATED)
                 raise
-        row.metrics |= {name: Reading(**vars(figure)) for name, figure in figures.items()}
+            if (
+                seen.call_style.starts_processes and seen.call_style.calls_per_sample
+            ):  # only its first call was made here
+                calls = replace(calls, cost=max(calls.cost, first.seconds))
+        readings = {name: Reading(**vars(figure)) for name, figure in figures.items()}
+        arm.describe(metrics=arm.state.description.metrics | readings)
         set_up = seen.set_up_seconds + max(0.0, first.seconds - calls.cost)
         return replace(
             seen, calls=calls, set_up_seconds=set_up, lazy_result=first.lazy_result, output_change=first.differs
         )
 
-    def _finish(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> messages.Software:
+    def _is_reached(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> bool:
+        """One side's footprint is enough, since the other can only begin to differ at something that is in it."""
+        if seen.is_reached or not self._reaches or seen.call_style.starts_processes:
+            return True
+        if base := arm.baseline:
+            return base.seen.is_reached is not False
+        return self._reaches(run.state, arm.index, worker.ask(Trace()))
+
+    def _finish(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation, is_checked: bool) -> messages.Software:
         described = worker.ask(messages.Describe())
         arm.vouch_for(described.loaded)
-        seen = audit.second_draw(run, arm, worker, seen)
+        seen = audit.second_draw(run, arm, worker, seen) if is_checked else seen
         late_counters = worker.ask(messages.TearDown())
-        arm.footprints.append(worker.ask(Trace()))
-        counters = arm.row.counters | (late_counters or {})
-        arm.row.counters = {k: arm.side.scrub(v) if isinstance(v, str) else v for k, v in counters.items()}
+        counters = arm.state.description.counters | (late_counters or {})
+        arm.describe(
+            counters={name: arm.side.scrub(one) if isinstance(one, str) else one for name, one in counters.items()}
+        )
         arm.add_notes(described.notes)
-        arm.seen = replace(
+        seen = replace(
             seen,
             files_read=frozenset(described.files_read),
             files_written=arm.seen.files_written | frozenset(described.files_written),
             excludes_others=arm.seen.excludes_others,
-            is_unpinned=arm.launch.pins_late,
+            is_unpinned=arm.state.launch.pins_late,
             may_preload=described.software.preloadable is not None,
+            waits_for_result=bool(described.software.runtime.get("waits_for_result")),
         )
+        arm.update(seen=seen, footprints=(*arm.state.footprints, worker.ask(Trace())))
         return described.software
+
+
+def _unseen_work(arm: Arm) -> set[str]:
+    return {note.code for note in arm.state.notes if kind_of(note) is Kind.UNSEEN_WORK}
+
+
+def _preload_key(run: CaseRun, arm: Arm) -> object:
+    return arm.state.launch, arm.entry.candidate.name, arm.entry.program.shared, repr(run.case.benchmark.table.setup)
 
 
 def _was_seen_as_planned(arm: Arm, run: CaseRun) -> bool:
@@ -223,16 +329,16 @@ def _was_seen_as_planned(arm: Arm, run: CaseRun) -> bool:
 
 
 def _mark_exclusive_gpus(arms: list[Arm]) -> None:
-    exclusive = [arm.gpu.uuid for arm in arms if arm.gpu and arm.gpu.is_exclusive]
+    exclusive = [gpu.uuid for arm in arms if (gpu := arm.state.gpu) and gpu.is_exclusive]
     for arm in arms:
-        if arm.gpu and exclusive.count(arm.gpu.uuid) > 1:
+        if arm.state.gpu and exclusive.count(arm.state.gpu.uuid) > 1:
             arm.observe(excludes_others=True)
 
 
 def _launch_for_probe(run: CaseRun, arm: Arm) -> Launch:
-    """That of the first arm with the same libraries, so that an absent GPU does not cost another import of them."""
-    alike = (other for other in run.live if other.side is arm.side and other.launch.preload == arm.launch.preload)
-    return next(other.launch for other in alike if other.entry.candidate.env == arm.entry.candidate.env)
+    """Return the launch of the first arm with the same libraries, so that an absent GPU costs no further import."""
+    alike = (one for one in run.state.live if one.side is arm.side and one.launch.preload == arm.state.launch.preload)
+    return next(one.launch for one in alike if one.entry.candidate.env == arm.entry.candidate.env)
 
 
 def _in_order(modules: Iterable[str]) -> tuple[str, ...]:
@@ -243,28 +349,29 @@ def _in_order(modules: Iterable[str]) -> tuple[str, ...]:
 
 def _share_interpreters(arms: list[Arm]) -> None:
     """Arms that fork from one interpreter have the same layout and hash seed, so it need not be replaced so often."""
-    preload = _in_order(name for arm in arms for name in arm.launch.preload)
-    if len({replace(arm.launch, preload=()) for arm in arms}) == 1:
+    preload = _in_order(name for arm in arms for name in arm.state.launch.preload)
+    if len({replace(arm.state.launch, preload=()) for arm in arms}) == 1:
         for arm in arms:
-            arm.others_imports = tuple(name for name in preload if name not in arm.launch.preload)
-            arm.launch = replace(arm.launch, preload=preload)
+            others = tuple(name for name in preload if name not in arm.state.launch.preload)
+            arm.update(others_imports=others, launch=replace(arm.state.launch, preload=preload))
 
 
 def _record_software(arm: Arm, software: messages.Software) -> None:
-    arm.row.thread_counts, arm.row.runtime = software.thread_counts, software.runtime
+    asked, cpus, calls = arm.state.launch.threads, len(arm.state.launch.cpus), arm.seen.calls
+    working = {"working": calls.threads} if calls.library_threads or not asked else {}
+    arm.describe(
+        threads=asked or calls.threads, thread_counts=software.thread_counts | working, runtime=software.runtime
+    )
     machine = arm.side.result.machine
     machine["python"] = software.python
     machine["libraries"] = dict(sorted((machine["libraries"] | software.libraries).items()))
     machine["blas"] = ", ".join(sorted({*software.blas, *filter(None, (machine["blas"] or "").split(", "))})) or None
-    asked, cpus = arm.launch.threads, len(arm.launch.cpus)
+    if not asked:
+        return
     if other := [f"{name} has {count}" for name, count in software.thread_counts.items() if count != asked]:
         arm.note("threads-not-as-asked", f"`threads` is {asked}, but {', '.join(other)}")
-    if own := arm.seen.calls.library_threads:
-        arm.row.thread_counts = software.thread_counts | {"working": own + 1}
-        if own >= asked and not other and not arm.seen.calls.works_elsewhere:
-            arm.note(
-                "threads-not-as-asked",
-                f"`threads` is {asked}, but a library worked on {plural(own, 'thread')} of its own",
-            )
+    elif calls.library_threads >= asked and not calls.works_elsewhere:
+        own = plural(calls.library_threads, "thread")
+        arm.note("threads-not-as-asked", f"`threads` is {asked}, but a library worked on {own} of its own")
     if 0 < cpus < asked:
         arm.note("oversubscribed", f"`threads` is {asked}, but the worker is pinned to {cpus} of the CPUs")

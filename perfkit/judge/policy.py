@@ -25,6 +25,8 @@ _ALPHA_FOR_SAME, _LATE_ALPHA_FOR_SAME, _LATE_BLOCKS = 0.01, 0.002, 68
 BLOCKS_WITH_NOTHING_TO_JUDGE = 10
 # Without a budget, an undecided case is given up once it has had this many blocks and this many seconds.
 _PATIENCE_BLOCKS, _PATIENCE_SECONDS = 20, 12.0
+# It is also given up before it takes these seconds, unless its first blocks alone do.
+_LONGEST_CASE = 60.0
 # The numbers of blocks after which the verdicts are tested, and each one's share of ALPHA. The shares add up to one,
 # and are largest where most changes are found.
 CHECKPOINTS = {
@@ -83,9 +85,13 @@ class Policy:
     def fewest_blocks(self, *, judged: bool) -> int:
         return self.blocks or (min(CHECKPOINTS) if judged else BLOCKS_WITH_NOTHING_TO_JUDGE)
 
-    def gives_up(self, blocks: int, seconds: float) -> bool:
-        impatient = not self.budgeted and blocks >= _PATIENCE_BLOCKS and seconds >= _PATIENCE_SECONDS
-        return blocks >= _MAX_BLOCKS or (impatient and blocks in CHECKPOINTS)
+    def gives_up(self, blocks: int, seconds: float, *, is_urgent: bool = False) -> bool:
+        """Return whether an undecided case gets no further block. One that would stop a gate gets twice as long."""
+        blocks_spent, seconds_spent = blocks / (1 + is_urgent), seconds / (1 + is_urgent)
+        has_had_enough = blocks_spent >= _PATIENCE_BLOCKS and seconds_spent >= _PATIENCE_SECONDS
+        # The next checkpoint must be reached within the limit too.
+        is_too_slow = seconds_spent * self.next_checkpoint(blocks) / blocks >= _LONGEST_CASE
+        return blocks >= _MAX_BLOCKS or (not self.budgeted and (has_had_enough or is_too_slow))
 
 
 def reference_of(rows: Iterable[Row]) -> Row | None:

@@ -100,7 +100,8 @@ class RowJudge:
             notes.append(Note("definition-differs", message))
         elif base.arrays and new.arrays and [a.shape for a in base.arrays] != [a.shape for a in new.arrays]:
             notes.append(Note("parameters-differ", "the inputs have other shapes than on the base side"))
-        for key in ("timer", "cache", "threads"):
+        # How many threads it uses is the code's own doing, unless a run set the number.
+        for key in ("timer", "cache", *["threads"] * (base.threads_were_set or new.threads_were_set)):
             old, now = getattr(base, key), getattr(new, key)
             if old and now and old != now:
                 notes.append(Note(f"{key}-differs", f"`{key}` was {old} on the base side and {now} on the new"))

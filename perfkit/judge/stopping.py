@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from perfkit.judge.metrics import has_enough_calls, judge_metrics
+from perfkit.judge.pair import judge_pair
 from perfkit.judge.paired import judge_paired, pair_up
 from perfkit.judge.policy import CHECKPOINTS, Policy
 from perfkit.judge.verdict import CHANGED, Verdict
@@ -23,11 +24,17 @@ def has_enough_blocks(contests: Contests, blocks: int, policy: Policy, seconds: 
     if policy.blocks or not contests:
         return blocks >= policy.block_limit(judged=bool(contests))
     set_ups = len(pair_up(*contests[0]))
-    if policy.gives_up(set_ups, seconds):
-        return True
-    if set_ups not in CHECKPOINTS or not all(judge_paired(base, new, policy).final for base, new in contests):
+    if set_ups not in CHECKPOINTS:
         return False
-    return set_ups >= _BLOCKS_FOR_METRICS or not any(_awaits_a_metric(base, new, policy) for base, new in contests)
+    judgements = [judge_pair(base, new, policy) for base, new in contests]
+    if all(judgement.final for judgement in judgements):
+        awaits = set_ups < _BLOCKS_FOR_METRICS and any(_awaits_a_metric(base, new, policy) for base, new in contests)
+        return not awaits or policy.gives_up(set_ups, seconds)
+    would_stop_a_gate = any(
+        not judgement.final and judgement.may_hide_a_slowdown(policy.threshold_for(new))
+        for judgement, (_, new) in zip(judgements, contests, strict=True)
+    )
+    return policy.gives_up(set_ups, seconds, is_urgent=would_stop_a_gate)
 
 
 def _awaits_a_metric(base: Row, new: Row, policy: Policy) -> bool:

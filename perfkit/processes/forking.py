@@ -1,4 +1,4 @@
-"""A worker that forks others: an interpreter, a template that has done the imports, or a row that has been set up."""
+"""A worker that forks others: an interpreter, or a template that has done the imports."""
 
 import contextlib
 import socket
@@ -18,7 +18,6 @@ class Forker:
         self.worker, self._workspace = worker, workspace
         self.began = time.perf_counter()
         self.children: dict[int, Worker] = {}
-        self.served: set[str] = set()  # the names of cases
         self.broken = False
 
     def fork(self) -> Worker:

@@ -1,22 +1,24 @@
 """Starting workers, and sharing what is slow to start.
 
-An interpreter imports the backend. From it is forked a template for each side, which imports the code under test, and
-from that a process for each row. Interpreters and templates serve many cases, but each case only once, so that a case's
-blocks are independent of each other.
+An interpreter imports the backend. From it is forked a template, which imports the code under test and sets up the
+fixtures that cases share, and from that a process for each row. Interpreters and templates serve all the cases of a
+sweep, which has each case only once, so that a case's blocks are independent of each other.
 """
 
 import contextlib
 import importlib.util
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Container
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -29,9 +31,7 @@ from perfkit.protocol import BOOT_SCRIPT, messages, specs
 # Importing torch from a cold network disk can take minutes.
 _START_TIMEOUT = 180.0
 # Each may hold hundreds of megabytes of imports, so idle ones are ended beyond this number.
-_MAX_SERVERS = 6
-# A template is ended when this many cases in a row have not used it.
-_TEMPLATE_PATIENCE = 4
+_MAX_SERVERS = _MAX_TEMPLATES = 6
 # An interpreter that may be kept is replaced once it has lived this many times as long as it took to start.
 _LIFETIME = 40
 _THREAD_VARIABLES = (
@@ -50,7 +50,7 @@ class Launch:
 
     python: str
     cpus: tuple[int, ...]
-    threads: int = 1  # 0 leaves each library its own default
+    threads: int | None = 1  # None leaves each library its own default
     env: tuple[tuple[str, str], ...] = ()
     preload: tuple[str, ...] = ()
     kind: str = "snippets"  # of workload
@@ -58,72 +58,96 @@ class Launch:
     path: tuple[str, ...] = ()
 
 
+class Start(NamedTuple):
+    """What a row's process is started with."""
+
+    launch: Launch
+    job: messages.Open
+    timeout: float
+
+
+@dataclass
+class _Template:
+    forker: Forker
+    server: Forker
+    case: str = ""  # the folder of the case that it is ready for
+    import_seconds: float = 0.0
+    seconds: float = 0.0  # of the imports, and of what it set up for that case
+
+
+class _Sharing(IntEnum):
+    """What the rows of one module may share. A fork would lack the threads and children of its template."""
+
+    NOTHING = 0
+    IMPORTS = 1
+    FIXTURES = 2
+
+
 class Pool:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.start_up_seconds = 0.0  # spent on interpreters and templates
-        self.template_seconds: dict[str, float] = {}  # by `Program.shared`
-        self._case, self._visits = "", 0
+        self.start_up_seconds = 0.0  # spent on interpreters and templates in this sweep
+        self._programs: Sequence[specs.Program] = ()
+        self._hash_seed = _new_hash_seed()
         self._servers: dict[Launch, Forker] = {}
-        self._started: dict[Launch, tuple[float, set[str]]] = {}  # the seconds that it took, and its modules
-        self._templates: dict[object, tuple[Forker, Forker, int]] = {}  # with its interpreter, and its last use
-        self._unshareable: set[object] = set()
-        self._spares: dict[object, tuple[Worker, Forker | None]] = {}
-        self._spares_served: set[str] = set()
+        self._started: dict[Launch, tuple[float, int, set[str]]] = {}  # the seconds it took, its hash seed, its modules
+        self._templates: dict[object, _Template] = {}
+        self._sharing: dict[object, _Sharing] = {}
+        self._spares: dict[object, Worker] = {}
 
     def begin_run(self) -> None:
         """Take the interpreters of an earlier run as new ones, unless they have died since."""
-        self._unshareable.clear()
-        self.template_seconds.clear()
+        self._sharing.clear()
         for launch, server in list(self._servers.items()):
-            server.served, server.began = set(), time.perf_counter()
+            server.began = time.perf_counter()
             if psutil.Process(server.worker.pid).status() == psutil.STATUS_ZOMBIE:
                 self._servers.pop(launch).close()
 
-    def begin(self, case: str, keep: Container[Launch] = ()) -> None:
-        """End whatever has served this case before.
+    def begin_sweep(
+        self, programs: Sequence[specs.Program], must_be_new: Callable[[Launch], bool], *, has_new_seed: bool
+    ) -> None:
+        """End the templates. With a new hash seed, also end the interpreters that must be new, or are old."""
+        self.end_templates()
+        self._programs, self.start_up_seconds = programs, 0.0
+        self._hash_seed = _new_hash_seed() if has_new_seed else self._hash_seed
+        for launch, server in list(self._servers.items()):
+            seconds, seed, _ = self._started[launch]
+            is_old = time.perf_counter() - server.began > _LIFETIME * seconds
+            if seed != self._hash_seed and (is_old or must_be_new(replace(launch, path=()))):
+                self._servers.pop(launch).close()
 
-        An interpreter in `keep` serves both arms of every comparison, so its layout and hash seed cancel.
-        """
-        self._case, self._visits = case, self._visits + 1
-        now = time.perf_counter()
-        ending = [
-            server
-            for launch, server in self._servers.items()
-            if case in server.served
-            and (launch not in keep or now - server.began > _LIFETIME * self._started[launch][0])
-        ]
-        if case in self._spares_served or any(server in ending for _, server in self._spares.values()):
-            self.drop_spares()
-        for key, (template, server, used) in list(self._templates.items()):
-            if case in template.served or server in ending or self._visits - used > _TEMPLATE_PATIENCE:
-                self._templates.pop(key)[0].close()
-        for launch in [launch for launch, server in self._servers.items() if server in ending]:
-            self._servers.pop(launch).close()
+    def prepare(self, starts: Sequence[Start]) -> None:
+        """Make the interpreters and templates of a case's arms at the same time, since nothing is being timed."""
+        if abilities().fork:
+            with contextlib.suppress(RowEnded):  # starting the arm fails again, and names the cause
+                self._start_servers([start.launch for start in starts if start.launch not in self._started])
+                self._start_servers([self._own_launch(start) for start in starts])
+                self._share(starts)
 
-    def start(self, launch: Launch, job: messages.Open, timeout: float, *, from_template: bool) -> Worker:
-        """A process that knows its job."""
-        if job.heap_seed is not None and (spare := self._spares.pop(_spare_key(launch, job), None)):
-            worker, worker.is_idle = spare[0], False
+    def start(self, start: Start, *, from_template: bool) -> Worker:
+        """Return a process that knows its job."""
+        launch, job, _ = start
+        if job.heap_seed is not None and (worker := self._spares.pop(_spare_key(start), None)):
+            worker.is_idle = False
             worker.thaw()
         elif not abilities().fork:
-            worker = self._spawn(replace(launch, path=tuple(job.place.import_paths)), fork=False)[0]
+            worker = self._spawn(replace(launch, path=tuple(job.place.import_paths)), fork=False)
+            self._greet(worker, launch)
+        elif from_template and (template := self._template_for(start)):
+            worker = template.forker.fork()
+            worker.shared_seconds = template.seconds
         else:
-            parent = self._server_for(launch, job.place)
-            if from_template and job.program.shared:
-                parent = self._template(parent, launch, job, timeout) or parent
-            worker = parent.fork()
-        return _opened(worker, job, timeout)
+            worker = self._server_for(start).fork()
+        return _opened(worker, start)
 
-    def keep_for_next_case(self, worker: Worker, launch: Launch, job: messages.Open) -> None:
+    def keep_for_next_case(self, worker: Worker, start: Start) -> None:
         """Let the next case with the same launch use this process, since a GPU context is slow to start."""
-        if (key := _spare_key(launch, job)) not in self._spares:
+        if (key := _spare_key(start)) not in self._spares:
             with contextlib.suppress(RowEnded):
                 worker.ask(messages.Reset())
                 worker.freeze()
                 worker.is_idle = True
-                self._spares[key] = worker, self._servers.get(launch)
-                self._spares_served.add(self._case)
+                self._spares[key] = worker
                 return
         worker.close()
 
@@ -131,71 +155,113 @@ class Pool:
     def spares(self) -> int:
         return len(self._spares)
 
-    def drop_spares(self) -> None:
-        self._spares_served.clear()
-        while self._spares:
-            self._spares.popitem()[1][0].close()
-
     def end_templates(self) -> None:
-        self.drop_spares()
+        while self._spares:
+            self._spares.popitem()[1].close()
         while self._templates:
-            self._templates.popitem()[1][0].close()
+            self._end_template(next(iter(self._templates)))
 
     def close(self) -> None:
         self.end_templates()
         while self._servers:
             self._servers.popitem()[1].close()
 
-    def _template(self, server: Forker, launch: Launch, job: messages.Open, timeout: float) -> Forker | None:
-        """None if the imports fail or start threads. Each row then does them itself, and reports any error."""
-        key = launch, repr(job.place), job.program.shared, job.heap_seed is None
-        if key[1:3] in self._unshareable:
-            return None
-        template, parent, _ = self._templates.pop(key, (None, None, 0))
-        if template is None or template.broken or parent is not server:
-            start = time.perf_counter()
-            template = Forker(server.fork(), self.workspace)
+    def _end_template(self, key: object) -> None:
+        forker = self._templates.pop(key).forker
+        if not (forker.broken or forker.children):
+            forker.worker.abandon()  # its fixtures may have left files
+        forker.close()
+
+    def _sharing_of(self, job: messages.Open, program: specs.Program) -> _Sharing:
+        usual = _Sharing.FIXTURES if program.kind == "pytest" else _Sharing.IMPORTS
+        return self._sharing.get((repr(job.place), program.shared), usual) if program.shared else _Sharing.NOTHING
+
+    def _template_for(self, start: Start) -> _Template | None:
+        """Return None if the imports fail or start threads. Each row then does them itself, and reports any error."""
+        while self._sharing_of(start.job, start.job.program):
+            self._share([start])
+            if template := self._templates.get(_template_key(start)):
+                return template
+        return None
+
+    def _share(self, starts: Sequence[Start]) -> None:
+        """Have the templates of these arms load and set up what their case shares with others."""
+        asked = []
+        for key, start in {_template_key(start): start for start in starts}.items():
+            job, template = start.job, self._templates.get(key)
+            if template and (template.forker.broken or template.server.broken):
+                self._end_template(key)
+                template = None
+            if (sharing := self._sharing_of(job, job.program)) and not (template and template.case == job.folder):
+                asked.append((key, start, sharing, template, None if template else self._server_for(start)))
+        began = time.perf_counter()
+        for key, start, sharing, template, server in asked:
+            if server:
+                template = _Template(Forker(_opened(server.fork(), start), self.workspace), server)
+            assert template
+            self._templates.pop(key, None)
+            self._templates[key] = template  # last, as the most recently used
+            template.forker.broken = True  # until the reply is in
+            template.forker.worker.send(
+                messages.Share(start.job, self._modules_for(start.job), sharing is _Sharing.FIXTURES)
+            )
+        for key, start, sharing, _, _ in asked:
+            template = self._templates[key]
             try:
-                template.worker.is_idle = _opened(template.worker, job, timeout).ask(messages.Share())
+                reply = template.forker.worker.await_reply(messages.Share.doing)
             except RowEnded:
-                pass
-            finally:
-                if not template.worker.is_idle:
-                    template.close()
-            if template.broken:
-                self._unshareable.add(key[1:3])
-                return None
-            self.template_seconds[job.program.shared] = seconds = time.perf_counter() - start
-            self.start_up_seconds += seconds
-        template.served.add(self._case)
-        self._templates[key] = template, server, self._visits
-        return template
+                reply = messages.Shared(0.0, can_fork=False)
+            template.forker.broken, template.forker.worker.is_idle, template.case = False, True, start.job.folder
+            template.seconds = template.import_seconds + reply.seconds
+            template.import_seconds = template.import_seconds or reply.seconds
+            if not reply.can_fork:
+                self._end_template(key)
+                self._sharing[repr(start.job.place), start.job.program.shared] = _Sharing(sharing - 1)
+        while len(self._templates) > max(_MAX_TEMPLATES, len(starts)) and (idle := self._idle_template()):
+            self._end_template(idle)
+        self.start_up_seconds += time.perf_counter() - began
 
-    def _server_for(self, launch: Launch, place: specs.Place) -> Forker:
-        if launch not in self._started:
-            self._server(launch)
-        if self._started[launch][1].intersection(place.project):
-            # The code under test is a package that the backend imports, so each side needs its own interpreter.
-            launch = replace(launch, path=tuple(place.import_paths))
-        server = self._server(launch)
-        server.served.add(self._case)
+    def _idle_template(self) -> object:
+        latest = next(reversed(self._templates.values())).case
+        return next((key for key, one in self._templates.items() if one.case != latest), None)
+
+    def _modules_for(self, job: messages.Open) -> list[str]:
+        """Return the benchmark modules that a timed template will serve in this sweep."""
+        programs = [one for one in self._programs if job.heap_seed is not None and self._sharing_of(job, one)]
+        found = [one.spec.found.module for one in (job.program, *programs) if isinstance(one.spec, specs.Discovered)]
+        return sorted(set(found))
+
+    def _own_launch(self, start: Start) -> Launch:
+        """The code under test may be a package that the backend imports. Then each side needs its own interpreter."""
+        if start.launch not in self._started:
+            self._start_servers([start.launch])
+        is_own = self._started[start.launch][2].intersection(start.job.place.project)
+        return replace(start.launch, path=tuple(start.job.place.import_paths)) if is_own else start.launch
+
+    def _server_for(self, start: Start) -> Forker:
+        self._start_servers([launch := self._own_launch(start)])
+        self._servers[launch] = server = self._servers.pop(launch)  # last, as the most recently used
         return server
 
-    def _server(self, launch: Launch) -> Forker:
-        server = self._servers.pop(launch, None)
-        if server is None or server.broken:
-            idle = [key for key, other in self._servers.items() if not other.children]
-            if len(self._servers) >= _MAX_SERVERS and idle:
-                self._servers.pop(idle[0]).close()
-            start = time.perf_counter()
-            worker, started = self._spawn(launch, fork=True)
-            server = Forker(worker, self.workspace)
-            self._started[launch] = server.began - start, set(started.modules)
-            self.start_up_seconds += server.began - start
-        self._servers[launch] = server  # last, as the most recently used
-        return server
+    def _start_servers(self, launches: Sequence[Launch]) -> None:
+        missing = [one for one in dict.fromkeys(launches) if one not in self._servers or self._servers[one].broken]
+        idle = [one for one, server in self._servers.items() if not server.children and one not in launches]
+        for launch in idle[: max(0, len(self._servers) + len(missing) - _MAX_SERVERS)]:
+            self._servers.pop(launch).close()
+        began = time.perf_counter()
+        with contextlib.ExitStack() as unfinished:
+            workers = {
+                one: unfinished.enter_context(contextlib.closing(self._spawn(one, fork=True))) for one in missing
+            }
+            greetings = {launch: self._greet(worker, launch) for launch, worker in workers.items()}
+            unfinished.pop_all()
+        seconds = time.perf_counter() - began
+        for launch, worker in workers.items():
+            self._servers[launch] = Forker(worker, self.workspace)
+            self._started[launch] = seconds, self._hash_seed, set(greetings[launch].modules)
+        self.start_up_seconds += seconds
 
-    def _spawn(self, launch: Launch, *, fork: bool) -> tuple[Worker, messages.Started]:
+    def _spawn(self, launch: Launch, *, fork: bool) -> Worker:
         ours, theirs = socket.socketpair()
         settings = {
             "cpus": launch.cpus,
@@ -204,6 +270,7 @@ class Pool:
             "kind": launch.kind,
             "path": launch.path,
             "fork": fork,
+            "keeps_hash_seed": "PYTHONHASHSEED" in (*os.environ, *dict(launch.env)),
             "socket": theirs.fileno(),
             "parent_packages": {name: _origin(name) for name in ("pyperf", "threadpoolctl", "asv_runner", "pympler")},
         }
@@ -212,7 +279,7 @@ class Pool:
         with theirs, open(log, "ab") as stderr:
             process = subprocess.Popen(
                 [launch.python, BOOT_SCRIPT, json.dumps(settings)],
-                env=_DEFAULTS | os.environ | threads | dict(launch.env),
+                env=_DEFAULTS | {"PYTHONHASHSEED": str(self._hash_seed)} | os.environ | threads | dict(launch.env),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,
@@ -227,25 +294,41 @@ class Pool:
 
         worker = Worker(process.pid, ours, log, reap)
         worker.timeout = _START_TIMEOUT
-        import_module("scipy.special")  # while the interpreter imports its own
-        greeting = worker.await_reply(f"starting Python and importing {', '.join(launch.preload) or 'pyperf'}")
+        return worker
+
+    def _greet(self, worker: Worker, launch: Launch) -> messages.Started:
+        import_module("scipy.special")  # the verdicts need it, and this is a wait anyway
+        doing = f"starting Python and importing {', '.join(launch.preload) or 'pyperf'}"
+        greeting: messages.Started = worker.await_reply(doing)
         if sys.platform == "win32":  # a virtual environment's python.exe only launches the real one
             worker.pid = greeting.pid
-        return worker, greeting
+        return greeting
 
 
-def _opened(worker: Worker, job: messages.Open, timeout: float) -> Worker:
-    worker.timeout = timeout
+def _new_hash_seed() -> int:
+    return random.SystemRandom().randrange(1, 2**32)
+
+
+def _opened(worker: Worker, start: Start) -> Worker:
+    worker.timeout = start.timeout
     try:
-        worker.ask(job)
+        worker.ask(start.job)
     except BaseException:
         worker.close()
         raise
     return worker
 
 
-def _spare_key(launch: Launch, job: messages.Open) -> object:
-    return launch, repr(job.place), job.program.device, job.arm
+def _template_key(start: Start) -> object:
+    """As under their own tools, one process holds all of a suite's modules. A trial must see only its own module."""
+    launch, job, _ = start
+    is_trial = job.heap_seed is None
+    is_whole_suite = isinstance(job.program.spec, specs.Discovered) and not is_trial
+    return launch, repr(job.place), is_whole_suite or job.program.shared, is_trial
+
+
+def _spare_key(start: Start) -> object:
+    return start.launch, repr(start.job.place), start.job.program.device, start.job.arm
 
 
 def _inheriting(connection: socket.socket) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class Worker:
         self.pid, self.channel = pid, Channel(connection)
         self.timeout = 0.0
         self.may_freeze = True
+        self.shared_seconds = 0.0  # what its template took to import and set up
         self.is_idle = False  # a template, or a process that waits for its next case
         self._log, self._reap = log, reap
         self._by_signal = abilities().signal_groups
@@ -59,12 +60,17 @@ class Worker:
         """`extra_seconds` is the time that the request is meant to take, which does not count towards the timeout."""
         if self._closed:
             raise RowEnded(Status.FAILED, "crash", f"the process had ended before {request.doing}")
-        with contextlib.suppress(OSError):  # a dead worker shows as the end of its replies
-            self.channel.send(request, descriptors)
-        self._is_set_up &= not isinstance(request, messages.TearDown)
+        self.send(request, descriptors)
         reply: R = self.await_reply(request.doing, extra_seconds)
         self._is_set_up |= isinstance(request, messages.SetUp)
         return reply
+
+    def send(self, request: Request[R], descriptors: list[int] | None = None) -> None:
+        """Send a request whose reply is awaited later, so that several workers can work at once."""
+        with contextlib.suppress(OSError):  # a dead worker shows as the end of its replies
+            self.channel.send(request, descriptors)
+        self._is_set_up &= not isinstance(request, messages.TearDown)
+        self._is_set_up |= isinstance(request, messages.Share) and request.sets_up_fixtures
 
     def abandon(self) -> None:
         """Close it, but first let it undo its set-up, whose files or servers could get in the next one's way."""

@@ -144,9 +144,13 @@ class Calls(Message):
     library_threads: int = 0  # those among them that a native library started
     works_elsewhere: bool = False  # in child processes, or on a device
     wants_cpus: bool = False  # it worked on other threads or processes, or asked how many CPUs it has
-    can_fork: bool = False
     has_coarse_cpu_clock: bool = False
     synchronises: bool = False  # it waits for its GPU
+
+
+class Shared(Message):
+    seconds: float
+    can_fork: bool  # a fork would lack nothing, and share no position in a file
 
 
 class Software(Message):
@@ -297,7 +301,7 @@ class Open(Request[None]):
     place: Place
     folder: str  # for what the case's processes hand to each other
     arm: int
-    threads: int
+    threads: int | None  # None leaves each library its own default
     heap_seed: int | None  # only a process that will be timed has one
     others_imports: Sequence[str] = ()  # what its interpreter imported for other arms alone
 
@@ -323,10 +327,13 @@ class PrepareInputs(Request[tuple[Inputs, Loaded]]):
     doing = "making the inputs and `expect`"
 
 
-class Share(Request[bool]):
-    """The reply says whether it is safe to fork the process afterwards."""
+class Share(Request[Shared]):
+    """Make this process the template for a case. It may have been the template for others before."""
 
     doing = "the imports"
+    job: Open
+    modules: Sequence[str]  # the benchmark modules of all the cases that it will serve
+    sets_up_fixtures: bool
 
 
 class SetUp(Request[CallStyle]):

@@ -121,6 +121,14 @@ METRICS = {
         column="p99",
         legend="p99 is the time that one call in a hundred exceeds, from calls that were timed one by one",
     ),
+    # What a process needs to import the code and to set the benchmark up, where work may have moved.
+    "setup": Metric(
+        "seconds",
+        key="setup",
+        label="set-up",
+        rule=Rule("slower set-up", "faster set-up", "setup", least=0.05, threshold=0.25),
+        titles={"details": "set-up"},
+    ),
     # The largest resident set of a timed process.
     "process_memory": Metric("bytes", key="process_memory", is_peak=True, titles={"details": "process memory"}),
     "error": Metric(

@@ -25,7 +25,6 @@ def _texts(plan: Plan) -> list[str]:
         "all CPUs": plan.all_cpus,
         "one call a set-up": plan.calls_once,
         "set-up reused": plan.reuses_set_up,
-        "may fork": plan.forks,
         plural(plan.warmups, "warm-up"): plan.warmups,
         lead_in: plan.lead_in is not None,
         f"{plural(plan.single_calls, 'single call')} a process": plan.single_calls,

@@ -63,7 +63,7 @@ class _NotebookBar(_Messages):
         share = (
             f' value="{position.elapsed / (position.elapsed + position.remaining):.2f}"' if position.remaining else ""
         )
-        text = html.escape(printable(f"{_time_left(position)} · block {position.block}: {position.case}"))
+        text = html.escape(printable(f"{_time_left(position)} · {position.step}: {position.case}"))
         self._output.update({"text/html": f"<progress{share}></progress> {text}"}, raw=True)
 
     def close(self) -> None:
@@ -78,7 +78,7 @@ class _Log(_Messages):
         if position.elapsed - self._last >= _LOG_EVERY:
             self._last = position.elapsed
             done = position.cases - position.cases_left
-            self.say(f"block {position.block}, {done} of {position.cases} cases done, {_time_left(position)}")
+            self.say(f"{position.step}, {done} of {position.cases} cases done, {_time_left(position)}")
 
 
 class _Bar(Observer):
@@ -93,7 +93,7 @@ class _Bar(Observer):
     def advance(self, position: Position) -> None:
         if position.remaining:
             self._done = position.elapsed / (position.elapsed + position.remaining)
-        description = printable(f"block {position.block}: {position.case}")
+        description = printable(f"{position.step}: {position.case}")
         self._bar.update(
             self._task, completed=self._done, description=description, left=_time_left(position), refresh=True
         )

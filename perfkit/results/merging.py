@@ -9,7 +9,7 @@ from perfkit.results.model import Result, Row, Status
 
 # Of one row's statuses in several runs, the first here stands.
 _PRECEDENCE = (Status.WRONG, Status.FAILED, Status.OK, Status.SKIPPED)
-_MUST_AGREE = ("definition", "timer", "cache", "threads")
+_MUST_AGREE = ("definition", "timer", "cache", "thread_setting")
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def _joined(earlier: Row, later: Row, name: str) -> Row:
     if earlier.status is later.status is Status.OK:
         for key in _MUST_AGREE:
             if getattr(earlier, key) != getattr(later, key):
-                raise PerfkitError(f"{name}: {later.name} has another {key} than in the other files")
+                raise PerfkitError(f"{name}: {later.name} has another {key.replace('_', ' ')} than in the other files")
     leading = min(earlier, later, key=lambda row: _PRECEDENCE.index(row.status))
     notes = [note for row in (earlier, later) if row.status is leading.status for note in row.notes]
     leading = replace(

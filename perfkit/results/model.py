@@ -67,7 +67,7 @@ class Process:
     loops: int = 1
     block: int = 0
     recording: int = 0
-    template: int | None = None  # processes that were forked after one set-up are not independent
+    template: int | None = None  # processes that were forked from one template are not independent
     metrics: dict[str, float] = field(default_factory=dict)  # those that each process measures
     gpu: GpuState | None = None
     lost: float = 0.0  # the share of its samples that other programs took, where the plan could not leave that out
@@ -105,7 +105,8 @@ class Row:
     device: str | None = None
     timer: str | None = None
     cache: str | None = None
-    threads: int | None = None
+    threads: int | None = None  # those that were set, or else those that were seen to work
+    threads_were_set: bool = True
     thread_counts: dict[str, int] = field(default_factory=dict)  # as the worker's libraries reported them
     affinity: list[int] | None = None
     gc: bool | None = None
@@ -151,6 +152,11 @@ class Row:
     def can_be_profiled(self) -> bool:
         """No profiler sees calls that run in other processes."""
         return self.is_timed and not self.runtime.get("starts_processes")
+
+    @property
+    def thread_setting(self) -> int | None:
+        """The threads that it was given. Code that chose its own counts as one, since its choice is part of it."""
+        return self.threads if self.threads_were_set else 1
 
     @property
     def on_gpu(self) -> bool:

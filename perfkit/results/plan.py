@@ -18,7 +18,9 @@ class Plan:
 
     # Processes.
     together: bool = True  # the arms are set up at the same time, and take turns sample by sample
-    forks: bool = False  # several blocks may be forked from one set-up
+    forks: bool = False  # several blocks were forked from one set-up, as only earlier releases did
+    blocks_are_independent: bool = False  # each sample starts a new process, so blocks need no new template
+    makes_first_call: bool = True  # a timed process makes one call before its samples
     all_cpus: bool = False  # the timed processes are not pinned
     calls_once: bool = False  # each sample is the only call after a set-up of its own
     reuses_set_up: bool | None = None  # asv's `setup` runs once a process, and not before each call

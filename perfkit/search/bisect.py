@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import format_change, plural
-from perfkit.engine.arms import DEFAULT_TIMEOUT
 from perfkit.engine.contest import Contest
 from perfkit.engine.progress import Observer
+from perfkit.engine.state import DEFAULT_TIMEOUT
 from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import CHANGED, Verdict
 from perfkit.protocol.metrics import TIME

@@ -169,7 +169,7 @@ class Commits:
                 ]:
                     workspace.require_room(failed[0].notes[0].message)
             for arm, footprint in footprints_of(runs).items() if not self.measured else ():
-                self.suspects.learn((arm.row.case, arm.row.candidate), arm.entry.program, footprint)
+                self.suspects.learn((arm.description.case, arm.description.candidate), arm.entry.program, footprint)
         self._require_that_changes_ran([side for side in sides.values() if not side.problem], cases)
         self.measured.update(sides)
         self._loaded_own_code |= any(side.own_modules or side.own_files for side in sides.values())

@@ -3,20 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
 from perfkit._files import reserved_output
 from perfkit.engine.one_side import only_side
 from perfkit.engine.progress import Observer
-from perfkit.engine.recording import cases_for
-from perfkit.processes.identity import identify
+from perfkit.engine.recording import blank_result, cases_for, new_recording
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import FunctionTime, Profile
-from perfkit.results.model import Result
 from perfkit.results.privacy import Scrubber
-from perfkit.search.profiling import LEAST_OPERATION, find_py_spy, note_missing_symbols, profiling, without_harness
+from perfkit.search.profiling import LEAST_OPERATION, find_py_spy, note_missing_symbols, profile_row, without_harness
 from perfkit.search.pstats_export import to_pstats
 from perfkit.settings import Settings
 from perfkit.suite.model import Case, Suite
@@ -53,18 +51,19 @@ def find_hot_spots(
 ) -> tuple[str, list[HotSpot]]:
     case, seconds = only_case(suite, settings), settings.budget or _SECONDS
     py_spy = find_py_spy() if native else None
-    side = only_side(suite, Result(machine=identify()))
-    with (
-        reserved_output(output, overwrite=overwrite),
-        Workspace() as workspace,
-        profiling(suite, case, [side], settings, workspace, observer) as profiler,
-    ):
-        [[sample]] = profiler.block(Profile(seconds, lists_built_ins=True, py_spy=py_spy), 1)
+    once = replace(settings, blocks=1, rounds=1, budget=None)
+    sides = [only_side(suite, blank_result(suite, once, new_recording(once)))]
+    with reserved_output(output, overwrite=overwrite), Workspace() as workspace:
+        request = Profile(seconds, lists_built_ins=True, py_spy=py_spy)
+        (arm,) = profile_row(suite, case, sides, once, workspace, observer, request)
+        [[sample]], case = arm.profiles, replace(case, entries=(arm.entry,))
         functions, row_calls = without_harness(sample.profile), sample.profiled_calls
         output.write_bytes(to_pstats(functions, row_calls))
         shown = sorted(functions.values(), key=lambda function: -function.seconds)[:_SHOWN]
-        stepping = Profile(seconds * _STEPPING, functions=[function.short_name for function in shown])
-        stepped = () if native else profiler.block(stepping, 1)[0][0].profile
+        stepped: Sequence[FunctionTime] = ()
+        if not native:
+            request = Profile(seconds * _STEPPING, functions=[function.short_name for function in shown])
+            stepped = profile_row(suite, case, sides, once, workspace, observer, request)[0].profiles[0][0].profile
     for note in note_missing_symbols((function.file, function.function) for function in shown[:_MAIN]):
         observer.say(f"note: {note.message}")
     scrub, everything = Scrubber([suite.folder]), sum(function.seconds for function in functions.values()) or 1
@@ -79,7 +78,7 @@ def find_hot_spots(
         place = None if function.file == "~" else scrub(function.file) + (f":{function.line}" if function.line else "")
         times = function.seconds * row_calls, function.total_seconds * row_calls
         spots.append(HotSpot(function.short_name, place, round(function.calls * row_calls), *times, share, operations))
-    return profiler.row.name, spots
+    return arm.description.name, spots
 
 
 def _operations(

@@ -1,30 +1,30 @@
 """`profile --against`: where a row's time went between two sides."""
 
 import re
-import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from perfkit._errors import PerfkitError
 from perfkit.engine.contest import Contest, blank_results, stage_sides
-from perfkit.engine.progress import Observer, Position
-from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
+from perfkit.engine.engine import Stopped
+from perfkit.engine.progress import Observer
+from perfkit.engine.state import ArmState
+from perfkit.judge.policy import Policy
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import FunctionTime, Profile, Sample
-from perfkit.results.model import Note
+from perfkit.results.model import Note, Row
 from perfkit.search.profile import only_case
 from perfkit.search.profiles import Difference, K, Level, differences, levels, totals, unexplained
 from perfkit.search.profiling import (
     LEAST_OPERATION,
-    Profiler,
     find_py_spy,
     is_harness,
     note_missing_symbols,
-    profiling,
+    profile_row,
 )
 from perfkit.settings import Settings
 from perfkit.sides import proof
@@ -34,9 +34,9 @@ from perfkit.sides.side import Side
 from perfkit.suite.model import Suite
 
 # Enough for an interval on each of many functions, in a few seconds.
-_BLOCKS, _ROUNDS = 12, 12
-# Turns are short so that the sides share the noise, and slow calls get fewer rounds.
-_TURN_SECONDS, _SAMPLED_SECONDS, _BLOCK_SECONDS = 0.002, 0.4, 0.3
+_BLOCKS = 12
+# Turns are short so that the sides share the noise.
+_TURN_SECONDS, _SAMPLED_SECONDS = 0.002, 0.4
 # The functions that changed most are stepped through, and an operation is named if it has this share of the change.
 _STEPPED, _LEAST_SHARE = 10, 0.2
 # Debug information names the folder in the cache where a file was compiled.
@@ -107,30 +107,43 @@ def compare_profiles(
     results = blank_results(suite, settings)
     with Workspace() as workspace:
         suite, sides = stage_sides(suite, contest, results, workspace, observer)
-        case, threshold = only_case(suite, settings), DEFAULT_THRESHOLD
+        case = only_case(suite, settings)
         base, new = (Calls(result.label or "") for result in results)
-        comparison = ProfileComparison(case.name, base, new, notes=list(results[1].notes), is_sampled=native)
-        try:
-            with profiling(suite, case, sides, settings, workspace, observer) as profiler:
-                comparison.candidate, threshold = profiler.row.candidate, Policy().threshold_for(profiler.row)
-                proof.require_that_the_change_ran(sides[0], sides[1], [case])
-                fitting = max(2, min(_ROUNDS, int(_BLOCK_SECONDS / profiler.call_seconds) // 2 * 2))
-                rounds = settings.rounds or (1 if native else fitting)
-                _time_functions(comparison, profiler, sides, turn, rounds, settings, observer)
+        comparison = ProfileComparison(case.name, base, new, is_sampled=native)
+        counted = replace(
+            settings, blocks=settings.blocks or _BLOCKS, rounds=settings.rounds or (1 if native else None)
+        )
+        threshold = Policy(settings.threshold).threshold_for(Row("", "", "", threshold=case.benchmark.table.threshold))
+
+        def add_blocks(arms: Sequence[ArmState]) -> None:
+            comparison.candidate = arms[0].description.candidate
+            for calls, arm in zip((base, new), arms, strict=True):
+                for samples in arm.profiles:
+                    _add_block(calls, _namer(arm.side), samples)
+            if len(new.blocks) >= 2:
                 comparison.judge(threshold)
-                if comparison.unexplained and not (settings.blocks or settings.budget):
-                    observer.say("no function accounts for much of the change yet, so there will be more blocks")
-                    _time_functions(comparison, profiler, sides, turn, rounds, settings, observer)
-                    comparison.judge(threshold)
-                if not native:
-                    _time_operations(comparison, profiler, sides, rounds)
-                comparison.notes += note_missing_symbols(change.key for change in comparison.changed)
-        except KeyboardInterrupt:
+
+        try:
+            add_blocks(arms := profile_row(suite, case, sides, counted, workspace, observer, turn))
+            proof.require_that_the_change_ran(sides[0], sides[1], [case])
+            if len(new.blocks) < 2:
+                raise PerfkitError("the budget had room for only one block, which gives no interval", "raise --budget")
+            case = replace(case, entries=(arms[0].entry,))
+            if comparison.unexplained and not (settings.blocks or settings.budget):
+                observer.say("no function accounts for much of the change yet, so there will be more blocks")
+                add_blocks(profile_row(suite, case, sides, counted, workspace, observer, turn))
+            if not native and (changed := [one for one in comparison.changed[:_STEPPED] if one.key != ROOT]):
+                request = Profile(_TURN_SECONDS, functions=[change.key.name.rpartition(".")[2] for change in changed])
+                arms = profile_row(suite, case, sides, replace(counted, blocks=1), workspace, observer, request)
+                _find_operations(comparison, changed, arms)
+        except KeyboardInterrupt as interrupt:
+            if isinstance(interrupt, Stopped) and not new.blocks:
+                add_blocks(interrupt.states[0].arms)
             if len(new.blocks) < 2:
                 raise
-            comparison.judge(threshold)
             comparison.interrupted = True
             comparison.notes.append(Note("interrupted", f"the run was interrupted after {len(new.blocks)} blocks"))
+        comparison.notes += [*results[1].notes, *note_missing_symbols(change.key for change in comparison.changed)]
         if sides[0].place.root and sides[1].place.root:
             trees = [Version(Path(side.place.root or ""), ()) for side in sides]
             for function in (change.key for change in comparison.changed):
@@ -154,29 +167,7 @@ def _namer(side: Side) -> Callable[[FunctionTime], Function]:
     return name
 
 
-def _time_functions(
-    comparison: ProfileComparison,
-    profiler: Profiler,
-    sides: list[Side],
-    turn: Profile,
-    rounds: int,
-    settings: Settings,
-    observer: Observer,
-) -> None:
-    blocks, began, namers = settings.blocks or _BLOCKS, time.monotonic(), list(map(_namer, sides))
-    for done in range(blocks):
-        elapsed = time.monotonic() - began
-        if settings.budget and done >= 2 and elapsed * (done + 1) / done > settings.budget:
-            comparison.notes.append(Note("budget-spent", f"the budget of {settings.budget:g} s ended the run early"))
-            return
-        remaining = elapsed / done * (blocks - done) if done else None
-        observer.advance(Position(done + 1, comparison.case, 1, 1, elapsed, remaining))
-        replies = profiler.block(turn, rounds)
-        for calls, name, own in zip((comparison.base, comparison.new), namers, replies, strict=True):
-            _add_block(calls, name, own)
-
-
-def _add_block(calls: Calls, name: Callable[[FunctionTime], Function], samples: list[Sample]) -> None:
+def _add_block(calls: Calls, name: Callable[[FunctionTime], Function], samples: Sequence[Sample]) -> None:
     functions, edges = [], []
     for sample in samples:
         named = [(name(entry), entry) for entry in sample.profile]
@@ -196,18 +187,15 @@ def _summed(parts: list[tuple[K, float, float]]) -> dict[K, tuple[float, float]]
     return sums
 
 
-def _time_operations(comparison: ProfileComparison, profiler: Profiler, sides: list[Side], rounds: int) -> None:
-    changed = [change for change in comparison.changed[:_STEPPED] if change.key != ROOT]
-    if not changed:
-        return
-    request = Profile(_TURN_SECONDS, functions=[change.key.name.rpartition(".")[2] for change in changed])
-
-    def by_operation(side: Side, samples: list[Sample]) -> dict[tuple[Function, str], Level]:
-        name = _namer(side)
+def _find_operations(
+    comparison: ProfileComparison, changed: list[Difference[Function]], arms: Sequence[ArmState]
+) -> None:
+    def by_operation(arm: ArmState) -> dict[tuple[Function, str], Level]:
+        name, samples = _namer(arm.side), arm.profiles[0]
         rounds = [[((name(one), one.operation or ""), one.seconds, one.calls) for one in s.profile] for s in samples]
         return levels(list(map(_summed, rounds)))
 
-    base, new = map(by_operation, sides, profiler.block(request, rounds))
+    base, new = map(by_operation, arms)
     for change in changed:
         function = change.key
         if (change.calls_base and (function, "") not in base) or (change.calls_new and (function, "") not in new):

@@ -1,25 +1,21 @@
 """Profiling one row's timed statements, in workers like those that time it."""
 
-import contextlib
 import functools
 import os
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
-from perfkit.engine.arms import Arm, CaseRun, prepare_case, resources_of
-from perfkit.engine.block import BlockRun
+from perfkit.engine.engine import Purpose, measure
 from perfkit.engine.progress import Observer
-from perfkit.engine.trial import Trials
-from perfkit.engine.visit import Visit
-from perfkit.processes import locks
-from perfkit.processes.pool import Pool
+from perfkit.engine.state import ArmState
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol import PERFKIT_FOLDERS
-from perfkit.protocol.messages import FunctionTime, Profile, Sample
+from perfkit.protocol.messages import FunctionTime, Profile
 from perfkit.results.model import Note, Status
 from perfkit.settings import Settings
 from perfkit.sides.side import Side
@@ -31,55 +27,30 @@ LEAST_OPERATION = 2e-6
 _PLUMBING_DEPTH = 4
 
 
-class Profiler:
-    """Profiles one row on each side."""
-
-    def __init__(self, run: CaseRun, pool: Pool) -> None:
-        self._run, self._pool = run, pool
-        self.row = run.arms[0].row
-        self.call_seconds = max(arm.seen.calls.cost for arm in run.arms)
-
-    def block(self, profile: Profile, rounds: int) -> list[list[Sample]]:
-        """Run an ordinary block under the profiler, and return each side's samples."""
-        run, samples = self._run, None
-        while samples is None:  # a second time if the arms turn out to exclude each other
-            self._pool.begin(run.case.name)
-            visit = Visit(run, self._pool)
-            with visit.closing():
-                samples = BlockRun(run, visit, 1 if run.plan.calls_once else rounds, profile=profile).measure()
-        run.visits += 1
-        for arm in run.arms:
-            if not arm.live:
-                raise _unable(arm)
-        return [samples[arm] for arm in run.arms]
-
-
-@contextlib.contextmanager
-def profiling(
-    suite: Suite, case: Case, sides: Sequence[Side], settings: Settings, workspace: Workspace, observer: Observer
-) -> Iterator[Profiler]:
-    """Yield a profiler for the first candidate that can run on every side."""
-    run = prepare_case(suite, case, list(sides), settings, workspace.folder / "data" / "case")
-    with locks.reserve(resources_of([run]), observer.say), contextlib.closing(Pool(workspace)) as pool:
-        trials = Trials(suite, settings, pool, nvml=None)
-        pool.begin(case.name)
-        trials.probe(run)
-        candidates = [run.arms[start : start + len(sides)] for start in range(0, len(run.arms), len(sides))]
-        run.arms = next((arms for arms in candidates if all(arm.live for arm in arms)), candidates[0])
-        trials.hold(run)
-        for arm in run.arms:
-            if not arm.live:
-                raise _unable(arm)
-            if arm.seen.call_style.starts_processes:
-                raise PerfkitError(f"{arm.row.name} starts a new process for each call, which cannot be profiled")
-        yield Profiler(run, pool)
-
-
-def _unable(arm: Arm) -> PerfkitError:
-    name = arm.row.name + (f" on the {arm.side.result.side} side" if arm.side.result.side else "")
-    if arm.row.status is Status.OK:
-        return PerfkitError(f"{name} measures no time, so it has no profile")
-    return PerfkitError(f"{name}: {arm.row.status}: {arm.row.notes[0].message}")
+def profile_row(
+    suite: Suite,
+    case: Case,
+    sides: list[Side],
+    settings: Settings,
+    workspace: Workspace,
+    observer: Observer,
+    profile: Profile,
+) -> tuple[ArmState, ...]:
+    """Measure the first candidate that no side skips under the profiler, and return its arm on each side."""
+    settings, purpose = replace(settings, soak=settings.soak or 0), Purpose(is_for_later=False, profile=profile)
+    for entry in case.entries:
+        (state,) = measure(suite, [replace(case, entries=(entry,))], sides, settings, workspace, observer, purpose)
+        if not any(arm.ending and arm.ending.status is Status.SKIPPED for arm in state.arms):
+            break
+    for arm in state.arms:
+        name = arm.description.name + (f" on the {arm.side.result.side} side" if arm.side.result.side else "")
+        if arm.ending and arm.works:
+            raise PerfkitError(f"{name} measures no time, so it has no profile")
+        if arm.ending:
+            raise PerfkitError(f"{name}: {arm.ending.status}: {arm.ending.notes[0].message}")
+        if arm.seen.call_style.starts_processes:
+            raise PerfkitError(f"{arm.description.name} starts a new process for each call, which cannot be profiled")
+    return state.arms
 
 
 def find_py_spy() -> str:

@@ -114,7 +114,7 @@ def _run(path: Path, result: Result, metric: str | None, settings: Settings) -> 
             if logs := _logs(row, name):
                 # A figure without an error was measured in another way, and does not belong on the same line.
                 has_error = name in row.metrics and row.metrics[name].error is not None
-                definition = row.definition, row.timer, row.cache, row.threads, has_error
+                definition = row.definition, row.timer, row.cache, row.thread_setting, has_error
                 threshold = Policy(settings.threshold).threshold_for(row)
                 figures[row.case, row.candidate] = _Figure(logs, name, threshold, definition)
     machine = result.machine

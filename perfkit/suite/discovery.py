@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
-from perfkit.processes.pool import Launch, Pool
+from perfkit.processes.pool import Launch, Pool, Start
 from perfkit.processes.workers import RowEnded
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Importing, ListBenchmarks, Open
@@ -82,14 +82,14 @@ def _list_on(
     kind: str, target: str, env: dict[str, str], timeout: float, site: Site, unwanted: list[str]
 ) -> list[Found]:
     """Return the benchmarks of one site. After a module ends the worker or hangs, a new worker lists the others."""
-    launch = Launch(site.python, cpus=(), threads=0, env=tuple(env.items()), kind=kind)
+    launch = Launch(site.python, cpus=(), threads=None, env=tuple(env.items()), kind=kind)
     fatal: dict[str, Found] = {}
     with Workspace() as workspace, contextlib.closing(Pool(workspace)) as pool:
-        job = Open(Program(kind, None), site.place, str(workspace.data / "listing"), arm=0, threads=0, heap_seed=0)
+        job = Open(Program(kind, None), site.place, str(workspace.data / "listing"), arm=0, threads=None, heap_seed=0)
         while True:
             importing = None
             try:
-                with contextlib.closing(pool.start(launch, job, _TIMEOUT, from_template=False)) as worker:
+                with contextlib.closing(pool.start(Start(launch, job, _TIMEOUT), from_template=False)) as worker:
                     reply = worker.ask(ListBenchmarks(target, [*unwanted, *fatal]))
                     worker.timeout = timeout
                     while isinstance(reply, Importing):

@@ -124,13 +124,13 @@ class _SharedKeys(Table):
 
 
 class WrittenTable(_SharedKeys):
-    threads: Annotated[int | list[int], PlainValidator(_thread_counts)] = 1
+    threads: Annotated[int | list[int] | None, PlainValidator(_thread_counts)] = None
 
 
 class BenchmarkTable(_SharedKeys):
     """With the defaults applied, and one number of threads."""
 
-    threads: int = 1
+    threads: int | None = None  # None leaves the code the threads that it would have outside perfkit
 
 
 class CandidateTable(Table):

@@ -16,11 +16,13 @@ import types
 def main() -> None:
     launch = json.loads(sys.argv[1])
     del sys.argv[1:]
+    if not launch["keeps_hash_seed"]:  # it was for this process alone, and not for those that a benchmark starts
+        os.environ.pop("PYTHONHASHSEED", None)
     # Affinity is per thread on Linux, so it is set before any library can start one.
-    if launch["cpus"] and hasattr(os, "sched_setaffinity"):
-        if not launch["pins_late"]:
-            os.sched_setaffinity(0, launch["cpus"])
-    elif launch["cpus"] and sys.platform == "win32":
+    is_pinned = launch["cpus"] and not launch["pins_late"]
+    if is_pinned and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, launch["cpus"])
+    elif is_pinned and sys.platform == "win32":
         mask = ctypes.c_size_t(sum(1 << cpu for cpu in launch["cpus"]))
         ctypes.windll.kernel32.SetProcessAffinityMask(ctypes.c_void_p(-1), mask)
     # Under its own name the package would shadow a perfkit that is itself under test.

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import gc
+import glob
 import importlib
 import os
 import random
@@ -11,18 +12,19 @@ import socket
 import sys
 import time
 import warnings
+from pathlib import Path
 from typing import Any, NoReturn
 
 from ..protocol.channel import Channel
-from ..protocol.messages import Fork, Reap, Started
+from ..protocol.messages import Fork, Reap, Share, Shared, Started
 from . import listing, parent_packages  # noqa: F401  (they register their handlers)
 from .checking import draws  # noqa: F401  (they register their handlers)
 from .observing import trial  # noqa: F401  (they register their handlers)
-from .observing.probes import anonymous_memory, children, prctl
+from .observing.probes import anonymous_memory, children, open_files, prctl
 from .session import Session, answers
 from .timing import clock, controls, sampling  # noqa: F401  (they register their handlers)
 from .timing.pyperf_runner import Sampler
-from .workloads import module_of
+from .workloads import module_of, open_workload
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -65,15 +67,62 @@ def _serve_until_killed(session: Session, linger: float = 0) -> NoReturn:
         os._exit(0)
 
 
+@answers(Share)  # type: ignore[arg-type]
+def _share(session: Session, request: Share) -> Shared | None:
+    start, workload = clock.now(), open_workload(request.job)
+
+    def share() -> Shared:
+        workload.import_shared()
+        files = open_files()
+        workload.set_up_shared(with_fixtures=request.sets_up_fixtures)
+        return Shared(clock.now() - start, open_files() <= files and _can_fork())
+
+    def serve() -> None:
+        session.is_template = True
+        session.reply_and_serve(share())
+        workload.tear_down_shared()
+        session.reply_and_serve(None)
+
+    if session.is_template:
+        return share()
+    workload.hold_template(request.modules, serve)
+    return None
+
+
+def _can_fork() -> bool:
+    """Return whether a fork would have all that this process has, which it would not with threads or children."""
+    if children("self"):
+        return False
+    if _other_threads():
+        # Some libraries, such as OpenBLAS, end their threads when the process forks.
+        if (pid := _fork_quietly()) == 0:
+            os._exit(0)
+        os.waitpid(pid, 0)
+    return not _other_threads()
+
+
+def _other_threads() -> list[str]:
+    """Return the names of the other threads, but for jemalloc's, which it does without in a fork."""
+    tasks = [path for path in glob.glob("/proc/self/task/*") if not path.endswith(f"/{os.getpid()}")]
+    names = []
+    for task in tasks:
+        with contextlib.suppress(OSError):  # it may have ended
+            names.append(Path(task, "comm").read_text().strip())
+    return [name for name in names if name != "jemalloc_bg_thd"]
+
+
+def _fork_quietly() -> int:
+    with warnings.catch_warnings():  # from 3.12, about the idle threads of libraries such as OpenBLAS
+        warnings.simplefilter("ignore")
+        return os.fork()
+
+
 @answers(Fork)
 def _fork(session: Session, _: Fork) -> int:
     connection, log = session.channel.descriptors
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
     random_state = random.getstate()  # Python would seed a child anew
-    with warnings.catch_warnings():  # from 3.12, about the idle threads of libraries such as OpenBLAS
-        warnings.simplefilter("ignore")
-        pid = os.fork()
-    if pid == 0:
+    if (pid := _fork_quietly()) == 0:
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         random.setstate(random_state)
         os.dup2(log, 2)

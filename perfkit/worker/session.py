@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..protocol.channel import Channel
-from ..protocol.messages import OWN_WRITE_FAILED, Failure, Loaded, Open, R, Request, Reset, SetUp, Share, TearDown
+from ..protocol.messages import OWN_WRITE_FAILED, Failure, Loaded, Open, R, Request, Reset, SetUp, TearDown
 from ..protocol.specs import Place
 from . import tracebacks
 from .backends import Absent, Backend, devices_in_use, open_backend, set_extension_folder, waiter_for
@@ -40,7 +40,6 @@ class Session:
     job: Open
     workload: Workload
     backend: Backend
-    files_at_start: int
     environment: imports.EnvironmentWatch
     first_call: FirstCall  # of a trial
 
@@ -51,6 +50,7 @@ class Session:
         self.tracer = Tracer()
         self.affinity_at_start = probes.affinity()
         self.padding: list[object] = []
+        self.is_template = False
         self.forget_case()
 
     def forget_case(self) -> None:
@@ -163,13 +163,8 @@ def _open(session: Session, job: Open) -> None:
         if job.heap_seed is None:
             session.environment = imports.EnvironmentWatch()
             session.tracer.start()
-    session.job, session.place, session.files_at_start = job, job.place, probes.open_files()
+    session.job, session.place = job, job.place
     session.workload = open_workload(job)
-
-
-@answers(Share)  # type: ignore[arg-type]
-def _share(session: Session, _: Share) -> None:
-    session.workload.share(lambda: session.reply_and_serve(probes.can_fork()))
 
 
 @answers(SetUp)  # type: ignore[arg-type]

@@ -23,10 +23,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from perfkit.engine.affected import Change
-from perfkit.engine.arms import prepare_case
 from perfkit.engine.contest import Contest, blank_results, stage_sides
 from perfkit.engine.progress import Observer
 from perfkit.engine.recording import cases_for
+from perfkit.engine.state import prepare_case
 from perfkit.processes.workspace import Workspace
 from perfkit.settings import Settings
 from perfkit.suite.loading import load_suite

@@ -45,7 +45,7 @@ def test_a_slow_process_in_six_is_not_trimmed_into_same(fake_workers):
 
 @pytest.mark.parametrize("holding", ["set-up", "import", "waiting", "file"])
 def test_arms_that_cannot_exist_together_are_set_up_one_at_a_time(holding, monkeypatch):
-    monkeypatch.setattr("perfkit.engine.visit._LEAST_PATIENCE", 0.5)
+    monkeypatch.setattr("perfkit.engine.block._LEAST_PATIENCE", 0.5)
 
     def library(cost):
         return f"""
@@ -219,7 +219,6 @@ def test_a_250_fold_gain_is_faster_at_the_real_defaults():
 
 
 def test_a_slow_set_up_gives_no_fewer_observations_for_more_blocks(monkeypatch):
-    monkeypatch.setattr("perfkit.engine.pacing._SLOW_SET_UP", 0)
     suite = 'work = { setup = "import lib, time; time.sleep(0.03)", run = "lib.work()" }'
     two_sides(PLAIN, PLAIN, suite, "--blocks", 6, "--rounds", 2)
     processes = load("out/new.json").rows[0].processes

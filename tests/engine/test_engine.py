@@ -8,14 +8,11 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from perfkit.engine.forecast import Forecast
-from perfkit.engine.throttle import SAVING_SHARE, Throttle
-from perfkit.judge.policy import Policy
+from perfkit.engine.progress import SAVING_SHARE, Throttle
 
 from helpers.cli import codes, fork_perfkit, measure, perfkit, said, wait_until, write
 
@@ -110,22 +107,6 @@ def test_arms_take_turns_in_fresh_processes_while_the_others_are_frozen():
     assert (len(run["warmups"]), len(run["values"])) == (2, 6)
 
 
-def test_the_time_left_is_about_right_although_the_first_import_is_slow():
-    arm = SimpleNamespace(side=SimpleNamespace(result=SimpleNamespace(side="base")))
-    runs = [
-        SimpleNamespace(arms=[arm], trial_seconds=None, done=False, is_judged=True, visits=0, blocks=0, seconds=0)
-        for _ in "abcdef"
-    ]
-    forecast, trials, elapsed, shown = Forecast(runs, jobs=1), [], 5.0, {}
-    for run in runs * 10:
-        shown[elapsed] = forecast.seconds_left(Policy(blocks=10), elapsed, trials)
-        if not run.trial_seconds:
-            trials.append(5.0 if run is runs[-1] else 0.4)  # the last case imports a large library
-            run.trial_seconds, elapsed = True, elapsed + trials[-1]
-        run.visits, run.blocks, run.seconds, elapsed = run.visits + 1, run.blocks + 1, run.seconds + 0.5, elapsed + 0.55
-    assert all(0.75 < left / (elapsed - when) < 1.25 for when, left in list(shown.items())[1:-3])
-
-
 def test_a_pyperf_runner_drives_the_samples():
     outcome = measure("""
         [benchmarks.a]
@@ -141,7 +122,7 @@ def test_workers_are_pinned_and_report_what_they_had(two_cpus):
         [candidates.python]
         env = { MARK = "set" }
         [benchmarks]
-        one = { setup = "import os", run = "assert os.environ['MARK'] == 'set'" }
+        one = { threads = 1, setup = "import os", run = "assert os.environ['MARK'] == 'set'" }
         two = { run = "pass", threads = 2 }
     """).rows
     assert (len(rows["one"]["affinity"]), set(rows["one"]["thread_counts"].values())) == (1, {1})
@@ -149,6 +130,18 @@ def test_workers_are_pinned_and_report_what_they_had(two_cpus):
     row = perfkit("run", "-k", "two", "--smoke", "--cpus", two_cpus[0], "--format", "json").rows["two"]
     assert row["affinity"] == two_cpus[:1]
     assert "oversubscribed" in codes(row)
+
+
+def test_code_keeps_its_threads_and_cpus_unless_it_works_on_one(two_cpus, new_interpreters, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    rows = measure("""
+        [defaults]
+        setup = "import os; assert (len(os.sched_getaffinity(0)), os.environ['OMP_NUM_THREADS']) == (2, '3')"
+        [benchmarks]
+        alone.run = "pass"
+        asks.run = "len(os.sched_getaffinity(0))"
+    """).rows
+    assert (len(rows["alone"]["affinity"]), rows["alone"]["threads"], rows["asks"]["affinity"]) == (1, 1, two_cpus)
 
 
 def test_a_library_that_the_set_up_configures_is_not_imported_before_it():
@@ -260,7 +253,9 @@ def test_saving_as_it_goes_takes_under_2_percent_of_the_time():
     throttle = Throttle(SAVING_SHARE, clock=lambda: now[0])
     for _ in range(1000):
         now[0] += 0.2
-        throttle.if_due(save)
+        if throttle.is_due():
+            with throttle.charging():
+                save()
     assert len(saves) > 3
     assert 0.3 * len(saves) <= 0.02 * now[0]
 

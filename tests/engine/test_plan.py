@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from perfkit.engine.pacing import rounds_for
 from perfkit.engine.plan import Observation, plan
+from perfkit.engine.schedule import rounds_for
 from perfkit.judge.policy import Policy
-from perfkit.protocol.messages import Calls, CallStyle, Soak, Traits
+from perfkit.protocol.messages import Calls, CallStyle, Soak
 from perfkit.suite.schema import BenchmarkTable
 
 from helpers.simulated import ROUNDS, row, steady
@@ -15,7 +15,7 @@ from helpers.simulated import ROUNDS, row, steady
 
 def observed(cost=1e-3, call_style=None, **facts):
     own = {name: facts.pop(name) for name in list(facts) if name in Observation.__dataclass_fields__}
-    return Observation(Calls(cost, **{"can_fork": True} | facts), call_style or CallStyle(), **own)
+    return Observation(Calls(cost, **facts), call_style or CallStyle(), **own)
 
 
 def plan_of(*costs):
@@ -28,10 +28,7 @@ def plan_of(*costs):
         (observed(threads=2), "leaves_out_lost_time", True, False),
         (observed(works_elsewhere=True), "leaves_out_lost_time", True, False),
         (observed(synchronises=True), "holds_stream", True, False),
-        (observed(can_fork=False), "forks", True, False),
-        (observed(traits=Traits(accelerator=True)), "forks", True, False),
         (observed(excludes_others=True), "together", True, False),
-        (observed(excludes_others=True), "forks", True, False),
         (observed(is_unpinned=True, wants_cpus=True), "all_cpus", False, True),
         (observed(call_style=CallStyle(calls_once=True)), "rounds", 16, 1),
         (observed(check_seconds=1), "checks_every_block", True, False),
@@ -46,8 +43,13 @@ def test_one_awkward_arm_decides_for_all_wherever_it_stands(awkward, decision, u
     assert [getattr(one, decision) for one in plans] == [usual, then, then]
 
 
-def test_a_row_of_a_toml_suite_stays_pinned_although_it_uses_threads():
+def test_a_row_whose_threads_were_set_stays_pinned():
     assert not plan([observed(wants_cpus=True)]).all_cpus
+
+
+def test_a_slow_sample_in_a_new_process_is_a_block_of_its_own():
+    slow, quick = (plan([observed(cost, CallStyle(starts_processes=True))] * 2) for cost in (0.2, 0.001))
+    assert (slow.rounds, slow.blocks_are_independent, slow.makes_first_call, quick.rounds) == (1, True, False, 16)
 
 
 def test_a_set_up_is_reused_only_if_every_arm_bears_it():

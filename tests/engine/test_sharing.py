@@ -30,7 +30,7 @@ def test_cases_share_an_import_but_no_two_blocks_of_a_case_do():
     write(
         "perfkit.toml", """[benchmarks.a]\nparams.n = [1, 2, 3]\nsetup = "import lib; lib.log('set-up')"\nrun = "n\""""
     )
-    assert perfkit("ab", "base", "new", "--blocks", 2, "--rounds", 2).code == 0
+    assert perfkit("ab", "base", "new", "--blocks", 2, "--rounds", 2, "--soak", 0).code == 0
     assert logged() == {"import": 2 * (1 + 2), "set-up": 2 * 3 * (1 + 2)}  # each side has a trial and two blocks
 
 
@@ -42,33 +42,73 @@ def test_a_copy_of_perfkit_inside_the_project_is_not_taken_for_a_side_s_code():
     assert (process.communicate()[1].count("error"), process.returncode) == (0, 0)
 
 
-def test_forks_of_a_slow_set_up_count_as_one_observation(fake_workers):
-    # Each set-up gives its processes a speed of their own, so an interval over the forks would be far too narrow.
-    sides(
-        """
-LUCK = 1
-from clock import spend
-def prepare():
-    log('set-up')
-    spend(0.2)
-    return 1e-3 * LUCK ** ((len(open(LOG).readlines()) - 1) // 2 % 2)
-""".replace("LOG", repr(str(Path("log").absolute())))
+def test_fixtures_are_set_up_once_a_sweep_unless_a_fork_could_not_share_them():
+    sides("")
+    write("tests/test_a.py", """
+        import lib, pytest, threading, time
+        def fixture(name, scope, leaves=lambda: None):
+            @pytest.fixture(name=name, scope=scope)
+            def made(tmp_path_factory):
+                lib.log(name)
+                (folder := tmp_path_factory.mktemp(name)), leaves()
+                yield folder
+                folder.rmdir()
+                lib.log(f"{name}-ends")
+            return made
+        one, two = fixture("session", "session"), fixture("own", "function")
+        three = fixture("threaded", "module", lambda: threading.Thread(target=time.sleep, args=[60], daemon=True).start())
+        @pytest.mark.parametrize("n", [1, 2, 3])
+        def test_shares(benchmark, session, own, n): assert benchmark(session.exists)
+        @pytest.mark.skip
+        def test_skipped(benchmark, threaded): pass
+    """)  # fmt: skip
+    write(
+        "tests/test_b.py",
+        "from test_a import three\ndef test_thread(benchmark, threaded): assert benchmark(threaded.exists)",
     )
-    write("new/lib.py", Path("new/lib.py").read_text().replace("LUCK = 1", "LUCK = 1.3"))
-    write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib; cost = lib.prepare()"\nrun = "lib.spend(cost)"')
-    row = perfkit("ab", "base", "new", "--blocks", 20, "--rounds", 2, "--format", "json", "-o", "out").rows["a"]
-    processes = json.loads(Path("out/new.json").read_text())["perfkit"]["rows"][0]["processes"]
-    assert list(Counter(process["template"] for process in processes).values()) == [4] * 5
-    assert logged() == {"set-up": 2 * (1 + 5)}
-    assert (row["verdict"], row["ratio_low"] < 1 < row["ratio"]) == ("inconclusive", True)
+    outcome = perfkit(
+        "ab", "base", "new", "--suite", "pytest:tests", "--blocks", 2, "--rounds", 2, "--soak", 0, "--format", "json"
+    )
+    assert [row["new"]["status"] for row in outcome.json["rows"]] == ["ok", "ok", "ok", "skipped", "ok"], outcome.err
+    # Each side has a trial and two blocks. The thread shows in a template that is then given up.
+    counts = {"session": 2 * 3, "own": 2 * 3 * 3, "threaded": 2 * (1 + 3)}
+    assert logged() == counts | {f"{name}-ends": count for name, count in counts.items()}
 
 
-@pytest.mark.parametrize("started", ["threading.Thread(target=time.sleep, args=[60]).start()", "kept = open('log')"])
-def test_a_set_up_that_leaves_a_thread_or_a_file_open_is_not_forked(started):
-    write("lib.py", LOGGING.format("log"))
-    setup = f"import lib, threading, time; lib.log('set-up'); time.sleep(0.31); {started}"
-    assert measure(f'[benchmarks.a]\nsetup = "{setup}"\nrun = "1"', "--blocks", 4, "--rounds", 2).code == 0
-    assert logged() == {"set-up": 1 + 4}
+def test_a_row_that_seems_faster_is_watched_for_a_rare_cost(monkeypatch):
+    monkeypatch.setattr("perfkit.engine.plan.DEFAULT_SOAK", 0.02)
+    sides("from clock import spend\ncalls = 0\n")
+    work = "def put():\n    global calls\n    calls += 1\n    spend({})"
+    for side, cost in (("base", "1e-3"), ("new", "5e-4 + (calls % 200 == 0)")):
+        write(f"{side}/lib.py", Path(side, "lib.py").read_text() + work.format(cost))
+    write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib"\nrun = "lib.put()"')
+    outcome = perfkit("ab", "base", "new", "--format", "json")
+    row = outcome.rows["a"]
+    assert (row["verdict"], row["new"]["plan"]["totals"], "a: slower" in outcome.err) == ("slower", "rare costs", True)
+
+
+def test_a_row_that_the_change_cannot_reach_is_spared_its_soak(monkeypatch):
+    sides("from clock import spend\ndef kept(): spend(1e-3)\ndef edited(): spend(2e-3)\n")
+    write("new/lib.py", Path("new/lib.py").read_text().replace("2e-3", "4e-3"))
+    write(
+        "perfkit.toml",
+        '[defaults]\nsetup = "import lib"\n[benchmarks]\nkept.run = "lib.kept()"\nedited.run = "lib.edited()"',
+    )
+    rows = perfkit("ab", "base", "new", "--format", "json").json["rows"]
+    assert [(row["verdict"], bool(row["new"]["watched"])) for row in rows] == [("same", False), ("slower", True)]
+
+
+def test_work_that_moved_into_the_import_shows_as_a_slower_set_up(fake_workers):
+    sides("")
+    write("new/lib.py", "from clock import spend\nspend(1)")
+    write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib"\nrun = "1"')
+    setup = perfkit("ab", "base", "new", "--format", "json").rows["a"]["metrics"]["setup"]
+    assert (setup["verdict"], setup["new"]) == ("slower", pytest.approx(1, rel=0.01))
+
+
+def test_a_long_run_says_so_early(fake_workers):
+    outcome = measure('[benchmarks.a]\nparams.n = [0, 1, 2, 3]\nrun = "clock.spend(6 / (n != 3))"', "--blocks", 10)
+    assert outcome.err.index("this run will take about") < outcome.err.index("block 2")
 
 
 def test_a_budget_that_cannot_hold_is_said_before_the_other_cases_are_tried(fake_workers):

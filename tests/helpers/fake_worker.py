@@ -9,7 +9,6 @@ observed.
 
 import ast
 import builtins
-import copy
 import importlib.util
 import os
 import platform
@@ -38,15 +37,15 @@ class FakeMachine:
         self.now += seconds
 
     def install(self, monkeypatch):
-        def start(_pool, _launch, job, timeout, **_):
+        def start(_pool, wanted, **_):
             worker = FakeWorker(_Process(self))
-            worker.timeout = timeout
-            worker.ask(job)
+            worker.timeout = wanted.timeout
+            worker.ask(wanted.job)
             return worker
 
         monkeypatch.setattr("time.perf_counter", lambda: self.now)
         monkeypatch.setattr("perfkit.processes.pool.Pool.start", start)
-        monkeypatch.setattr("perfkit.processes.forking.Forker.fork", lambda forker: forker.worker.fork())
+        monkeypatch.setattr("perfkit.processes.pool.Pool.prepare", lambda *_: None)
 
 
 class FakeWorker(Worker):
@@ -55,11 +54,6 @@ class FakeWorker(Worker):
     def __init__(self, process):
         super().__init__(os.getpid(), None, Path(os.devnull), lambda: None)
         self.channel = process
-
-    def fork(self):
-        child = FakeWorker(copy.copy(self.channel))
-        child.timeout = self.timeout
-        return child
 
     def freeze(self):
         pass
@@ -180,7 +174,7 @@ class _Process:
         cost = self._call()[1]
         soak = messages.Soak(request.soak, max(1, int(request.soak / cost))) if request.soak else None
         self._machine.spend(request.soak)
-        return messages.Calls(cost, soak, can_fork=True), {}
+        return messages.Calls(cost, soak), {}
 
     def on_Describe(self, _):
         python = f"{platform.python_implementation()} {platform.python_version()}"

@@ -99,9 +99,11 @@ class SharedInterpreters:
     def _worker_server(self, script, settings, environment):
         lasting = {name: value for name, value in environment.items() if not self._is_temporary(value)}
         lasting.pop("PYTEST_CURRENT_TEST", None)
+        if not settings["keeps_hash_seed"]:  # perfkit draws a new one for each sweep
+            lasting["PYTHONHASHSEED"] = "1"
         library, parent = next((name for name in _LIBRARIES if name in settings["preload"]), None), None
         # A library with several threads counts its CPUs as it is imported, so the worker has to be pinned first.
-        if library and lasting.get("OMP_NUM_THREADS") == "1":
+        if library and (lasting.get("OMP_NUM_THREADS") == "1" or settings["pins_late"]):
             relevant = {name: value for name, value in lasting.items() if _READ_BY_LIBRARIES.fullmatch(name)}
             without_path = {name: value for name, value in lasting.items() if name != "PYTHONPATH"}
             parent = self._server(["import", library], without_path, None, key=relevant)

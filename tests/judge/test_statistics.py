@@ -6,7 +6,7 @@ import pytest
 import scipy.stats
 
 from perfkit.engine import williams
-from perfkit.engine.visit import starting_order
+from perfkit.engine.block import starting_order
 from perfkit.judge import intervals
 from perfkit.judge.comparison import compare
 from perfkit.judge.policy import CHECKPOINTS, Policy

@@ -16,7 +16,7 @@ from .host import Absent, Backend, Gpu, InUse
 __all__ = ["Absent", "Backend", "Gpu", "devices_in_use", "open_backend", "set_extension_folder", "waiter_for"]
 
 
-def open_backend(program: Program, threads: int) -> Backend:
+def open_backend(program: Program, threads: int | None) -> Backend:
     name = program.backend
     if name == "numpy":  # the base class, which also works where NumPy is not installed
         return Backend()

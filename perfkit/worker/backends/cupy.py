@@ -52,7 +52,7 @@ class Implementation(Backend):
     asynchronous = has_events = True
     traits = GPU_TRAITS
 
-    def __init__(self, program: Program, threads: int) -> None:
+    def __init__(self, program: Program, threads: int | None) -> None:
         super().__init__()
         self.device, self.tf32 = program.device, program.tf32
         index = int(program.device.partition(":")[2] or 0)

@@ -25,7 +25,7 @@ _PLAIN = {int, float, bool, str, bytes, type(None)}
 class Implementation(Backend):
     asynchronous = True
 
-    def __init__(self, program: Program, threads: int) -> None:
+    def __init__(self, program: Program, threads: int | None) -> None:
         super().__init__()
         self.device = program.device
         platform, _, index = program.device.partition(":")

@@ -25,11 +25,12 @@ _FLAGS = {
 
 
 class Implementation(Backend):
-    def __init__(self, program: Program, threads: int) -> None:
+    def __init__(self, program: Program, threads: int | None) -> None:
         super().__init__()
         self.device = program.device
         self.asynchronous = self.has_events = program.device != "cpu"
-        torch.set_num_threads(threads)
+        if threads:
+            torch.set_num_threads(threads)
         recent = tuple(map(int, torch.__version__.split(".")[:2])) >= _OLDEST_FOR_CUDA
         if self.has_events:
             index = int(program.device.partition(":")[2] or 0)

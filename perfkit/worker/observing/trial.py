@@ -105,8 +105,6 @@ def _observe(session: Session, request: messages.Observe) -> tuple[messages.Call
         library_threads=library_threads,
         works_elsewhere=session.is_fenced or bool(probes.children("self")),
         wants_cpus=bool(questions or threads or children or probes.descendants()),
-        # Forks would share the position in any file that the row has opened.
-        can_fork=probes.can_fork() and probes.open_files() <= session.files_at_start,
         has_coarse_cpu_clock=bool(clock.cpu_step()),
         synchronises=not session.timer.holds_stream,
         first=messages.FirstWork() if call_style.starts_processes else first.compare_with_later_calls(cost),

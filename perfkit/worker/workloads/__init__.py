@@ -46,9 +46,18 @@ class Workload:
         self.job = job
         self.notes: dict[str, str] = {}  # doubts about the row, by code
 
-    def share(self, serve: Callable[[], None]) -> None:
-        """Load what all programs with this `shared` key need, and call `serve`, which forks their processes."""
+    def hold_template(self, modules: Sequence[str], serve: Callable[[], None]) -> None:
+        """Call `serve`, during which this process is the template for the benchmarks of `modules`."""
         serve()
+
+    def import_shared(self) -> None:
+        """In a template, import what all programs with this `shared` key need."""
+
+    def set_up_shared(self, *, with_fixtures: bool) -> None:
+        """In a template, set up what this case shares with others, and undo what only earlier cases needed."""
+
+    def tear_down_shared(self) -> None:
+        """Undo all that `set_up_shared` has done in this template."""
 
     def hold(self, backend: Backend, serve: Callable[[], None]) -> dict[str, Scalar] | None:
         """Set up, call `serve` while the row is measured, and tear down. Return any counters known only then."""

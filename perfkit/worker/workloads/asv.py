@@ -158,9 +158,8 @@ class Implementation(Workload):
         super().__init__(job)
         self._spec: Discovered = job.program.spec
 
-    def share(self, serve: Callable[[], None]) -> None:
+    def import_shared(self) -> None:
         _import(self.job.place, self._spec.target, self._spec.found.module)
-        serve()
 
     def hold(self, backend: Backend, serve: Callable[[], None]) -> None:
         found = self._spec.found

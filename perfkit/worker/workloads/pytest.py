@@ -62,7 +62,7 @@ def discover(target: str, listing: Listing) -> None:
                 )
             )
 
-    collect(listing.place, target, listing.folder, describe, lambda f: listing.may_import(f, f))
+    collect(listing.place, [target], listing.folder, describe, lambda f: listing.may_import(f, f))
 
 
 def _mentions_benchmarks(path: Path) -> bool:
@@ -152,29 +152,39 @@ class Implementation(Workload):
         self._serve: Callable[[], None] | None = None
         self._needs_teardown = False
 
-    def _collect(self, then: Callable[[Collection], None]) -> None:
-        collect(self.job.place, self._spec.found.module, os.path.dirname(self.job.folder), then)
+    def _collect(self, modules: Sequence[str], then: Callable[[Collection], None]) -> None:
+        collect(self.job.place, modules, os.path.dirname(self.job.folder), then)
 
-    def share(self, serve: Callable[[], None]) -> None:
+    def hold_template(self, modules: Sequence[str], serve: Callable[[], None]) -> None:
         def offer(collection: Collection) -> None:
             _shared.append(collection)
             serve()
 
-        self._collect(offer)
+        self._collect(modules, offer)
+
+    def set_up_shared(self, *, with_fixtures: bool) -> None:
+        item = _shared[0].find(self._spec.found.name)
+        if item is not None:
+            _shared[0].prepare_for(item, with_fixtures=with_fixtures)
+
+    def tear_down_shared(self) -> None:
+        _shared[0].tear_down()
 
     def hold(self, backend: Backend, serve: Callable[[], None]) -> dict[str, Scalar]:
         self._serve = serve
         if _shared:
+            _shared[0].disown_fixtures()
             self._run_test(_shared[0])
         else:
-            self._collect(self._run_test)
+            self._collect([self._spec.found.module], self._run_test)
         return {str(name): scalar(value) for name, value in self._fixture.extra_info.items()}
 
     def _run_test(self, collection: Collection) -> None:
         with _outcomes():
-            for error in collection.errors.values():
-                raise error
-        item = next((item for item in collection.items if collection.name_of(item) == self._spec.found.name), None)
+            for path, error in collection.errors.items():
+                if Path(self._spec.found.module).is_relative_to(path.removesuffix("__init__.py")):
+                    raise error
+        item = collection.find(self._spec.found.name)
         if item is None:
             raise Absent("pytest does not collect this test on this side")
         self._fixture = collection.fixture = with_plugins_classes(Fixture)(self, item)

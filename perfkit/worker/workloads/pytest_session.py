@@ -9,7 +9,8 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -63,6 +64,7 @@ class Collection:
         self.finished = False
         self.raised: BaseException | None = None
         self._failures: list[BaseException] = []
+        self._lasting_fixtures: set[Any] = set()
 
     def name_of(self, item: Any) -> str:
         """Its node id, in which a parameter may have left the path of this side's tree."""
@@ -70,6 +72,47 @@ class Collection:
 
     def file_of(self, node: Any) -> str:
         return Path(os.path.relpath(node.path, self._place.here)).as_posix()
+
+    def find(self, name: str) -> Any:
+        return next((item for item in self.items if self.name_of(item) == name), None)
+
+    def prepare_for(self, item: Any, *, with_fixtures: bool) -> None:
+        """Leave the session as it is just before `item`, with the fixtures that outlast a test set up if that is asked.
+
+        The test is run for that with no body and no other fixture, so that marks and hooks can still skip it.
+        """
+        item.session._setupstate.teardown_exact(item.parent)
+        definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+        lasting = [name for name, chain in definitions.items() if chain[-1].scope != "function"]
+        if not (with_fixtures and lasting):
+            return
+        names, item.runtest = item.fixturenames, lambda: None
+        item.fixturenames = [name for name in names if name in lasting]
+        try:
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
+        finally:
+            item.fixturenames = names
+            del item.runtest
+            self._failures.clear()  # pytest keeps a fixture's error, and raises it again for the test itself
+
+    def disown_fixtures(self) -> None:
+        """In a fork, leave the teardown of the template's fixtures to the template, which other cases still need."""
+        for definition in self._lasting_fixtures:
+            definition._finalizers.clear()
+
+    def tear_down(self) -> None:
+        if self.items:
+            self.items[0].session._setupstate.teardown_exact(None)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Any:
+        """Give a lasting fixture the same random numbers, whichever tests and fixtures came before it."""
+        if is_lasting := fixturedef.scope != "function":
+            self._lasting_fixtures.add(fixturedef)
+            seed_generators(zlib.crc32(fixturedef.argname.encode()))
+        yield
+        if is_lasting:
+            seed_generators(0)
 
     def run(self, item: Any) -> None:
         """Raise whatever ended the test, or its fixtures."""
@@ -200,17 +243,17 @@ def _is_pytests(value: object) -> bool:
 
 def collect(
     place: Place,
-    target: str,
+    targets: Sequence[str],
     scratch: str,
     then: Callable[[Collection], None],
     may_import: Callable[[str], bool] = lambda _: True,
 ) -> None:
-    """Call `then` inside the session, with the tests of `target` collected and none of them run."""
+    """Call `then` inside the session, with the tests of `targets` collected and none of them run."""
     imports.enter_benchmarks(place)
     os.makedirs(scratch, exist_ok=True)
     os.environ["PYTEST_DEBUG_TEMPROOT"] = scratch
     arguments = ["-pno:randomly", "--capture=no", "--maxfail=0", "--tb=no", f"--rootdir={place.here}"]
-    arguments.append(os.path.join(place.here, target))
+    arguments += [os.path.join(place.here, target) for target in targets]
     for setting in (f"cache_dir={scratch}/pytest-cache", "required_plugins=", "faulthandler_timeout=0"):
         arguments += ["-o", setting]
     collection = Collection(place, then, may_import)
@@ -219,7 +262,7 @@ def collect(
     if not collection.finished:
         cause = collection.errors.get("") or next(iter(collection.errors.values()), None)
         cause = cause or pytest.UsageError(complaint.getvalue().strip()[-400:])
-        collection.errors = {target.partition("::")[0]: cause}
+        collection.errors = {target.partition("::")[0]: cause for target in targets}
         then(collection)
     if collection.raised:
         raise collection.raised

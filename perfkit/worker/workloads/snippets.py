@@ -32,10 +32,9 @@ class Implementation(Workload):
         self._varied_inputs: dict[str, Any] = {}
         self._expected_after_set_up: Any = None
 
-    def share(self, serve: Callable[[], None]) -> None:
+    def import_shared(self) -> None:
         seed_generators(self._spec.seed)
         exec(leading_imports(self._spec.setup), {})
-        serve()
 
     def prepare_inputs(self) -> Inputs:
         return self._data.prepare()
