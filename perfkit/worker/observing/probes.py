@@ -136,11 +136,6 @@ def count_threads() -> int:
     return sum(name != "jemalloc_bg_thd" for name in _of_each_thread("self", "comm").values())
 
 
-def can_fork() -> bool:
-    """Return whether this process has no other threads and no children, which a fork would lack."""
-    return count_threads() == 1 and not children("self")
-
-
 def open_files() -> int:
     return len(_listed("/proc/self/fd"))
 
