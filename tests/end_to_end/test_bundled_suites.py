@@ -113,7 +113,7 @@ def test_every_skip_condition_holds_up_at_full_size_and_leaves_a_cpu_every_bench
     ("suite", "candidates"),
     [
         ("quick", "all"),
-        *((suite, "numpy") for suite in SUITES if suite != "quick"),
+        ("solvers", "numpy"),
         *(pytest.param(suite, "all", marks=pytest.mark.slow) for suite in SUITES if suite != "quick"),
     ],
 )

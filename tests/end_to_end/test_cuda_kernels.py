@@ -97,6 +97,7 @@ def test_a_missing_barrier_or_a_short_grid_is_caught(simulated_gpu, file, right,
     assert outcome.json["rows"][0]["status"] == "wrong"
 
 
+@pytest.mark.slow
 @needs_compiler
 def test_both_native_solvers_take_the_same_steps_as_numpy(simulated_gpu):
     # 19 × 19 needs two blocks, and more than 50 iterations.
