@@ -115,6 +115,8 @@ def _judge_ends(
     finding.can_be_profiled = row.row.can_be_profiled
     finding.needs_soak = bool(row.row.plan.totals)
     differing = [name for name in changes if verdicts[name] in CHANGED]
+    if row.judgement.decided_by in differing:  # The verdict on the time is then borrowed from that metric.
+        differing = [name for name in differing if name != TIME]
     finding.metric = next(iter(differing or changes))
     finding.verdict, finding.whole = verdicts[finding.metric], changes[finding.metric]
     is_unclear = finding.verdict is Verdict.INCONCLUSIVE  # then any note may be the reason

@@ -178,7 +178,7 @@ def test_memory_and_the_first_call_are_followed_when_the_time_is_the_same():
     first.run = "clock.spend(costs.pop() if costs else 0.01)"
     """
     good = start(suite)
-    larger, colder = commit("allocate more", a="A = 0.04"), commit("start slowly", b="B = 0.02")
+    larger, colder = commit("allocate more", a="A = 0.04"), commit("start slowly", b="B = 0.04")
     rows = bisect(good).rows
     assert {name: (rows[name]["metric"], [s["commit"] for s in rows[name]["steps"]]) for name in ("memory", "first")} == {
         "memory": ("memory", [larger]),
