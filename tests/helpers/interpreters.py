@@ -122,6 +122,10 @@ class SharedInterpreters:
             self._servers.popitem()[1].close()
 
     def other_processes(self):
-        """Return the processes that this one has started, but for the shared interpreters."""
+        """Return the processes that are still running below this one, but for the shared interpreters.
+
+        A killed perfkit of an earlier test never waited for its workers, so those that have ended do not count.
+        """
         shared = {server.process.pid for server in self._servers.values()}
-        return [child for child in psutil.Process().children(recursive=True) if child.pid not in shared]
+        children = psutil.Process().children(recursive=True)
+        return [child for child in children if child.pid not in shared and child.status() != psutil.STATUS_ZOMBIE]

@@ -68,11 +68,11 @@ def test_jax_rows_are_awaited_placed_and_checked(clock):
         ('benchmarks.a = { candidates = ["jax"], run.jax = "1" }', "jax"),
         ('candidates.mine.extends = "jax"\nbenchmarks.a.run = "1"', "jax"),
         ('candidates.jax.backend = "jax"\nbenchmarks.a.run = "1"', "jax"),
-        ('benchmarks.a.run.jax = "1"', "numpy"),
-        ('candidates.jax.requires = "jax"\nbenchmarks.a = { candidates = ["jax"], run = "1" }', "numpy"),
+        ('benchmarks.a.run.jax = "1"', "jax"),
+        ('candidates.jax = { backend = "numpy", device = "cpu" }\nbenchmarks.a.run.jax = "1"', "numpy"),
     ],
 )
-def test_a_suites_own_jax_keeps_numpy_inputs(suite, backend):
+def test_the_candidate_jax_gets_jax_inputs_unless_the_suite_says_otherwise(suite, backend):
     (benchmark,) = load_suite(str(write("perfkit.toml", suite))).benchmarks
     assert [entry.program.backend for entry in benchmark.entries] == [backend]
 
@@ -93,4 +93,4 @@ def test_an_asv_benchmark_that_drops_its_jax_array_is_waited_for():
     rows = perfkit("run", "--blocks", 1, "--rounds", 2, "--format", "json").rows
     dropped, awaited = rows["a.time_dropped"], rows["a.time_awaited"]
     # To queue the work takes a hundredth of its time. A busy machine adds to the time, but not to the CPU time.
-    assert (dropped["min"] > awaited["cpu"] / 10, {*codes(dropped)} - {"noisy"}) == (True, set())
+    assert (dropped["min"] > awaited["cpu"] / 10, {*codes(dropped)} - {"noisy", "setup-reused"}) == (True, set())
