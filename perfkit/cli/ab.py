@@ -104,9 +104,7 @@ def run_ab(
         else:
             cases = cases_for(suite, settings)
         for side in sides:
-            if (
-                side.place.root and not contest.recipe.isolated
-            ):  # another interpreter has other libraries, and so other roofs
+            if side.place.root and not side.dependencies:  # other libraries have other roofs
                 side.result.roofs = roofs_for(side.result.machine, thread_counts(cases, settings))
 
         with saver.finishing():
@@ -145,7 +143,7 @@ def _check_what_ran(suite: Suite, sides: list[Side], cases: list[Case], *, gated
 def _require_some_use(sides: list[Side]) -> None:
     trees = [side for side in sides if side.place.root]
     has_times = any(row.status is Status.OK for side in sides for row in side.result.rows)
-    if trees and has_times and not any(side.own_modules or side.surveyed_modules or side.files_read for side in trees):
+    if trees and has_times and not any(side.was_imported or side.files_read for side in trees):
         raise PerfkitError(
             "the suite imported and read nothing from either side's tree, so the gate cannot pass the change",
             f"have it import the project, {_where_to_import(sides)}",
@@ -164,7 +162,7 @@ def _note_what_was_not_tested(sides: list[Side]) -> None:
     trees = [side for side in sides if side.place.root]
     if not any(row.status is Status.OK for row in (*base.rows, *new.rows)):
         return
-    if trees and not any(side.own_modules or side.surveyed_modules for side in trees):
+    if trees and not any(side.was_imported for side in trees):
         code = "nothing-imported"
         message = (
             "the suite imported nothing from either side's tree, so unless it reads or runs files there, "
@@ -176,7 +174,7 @@ def _note_what_was_not_tested(sides: list[Side]) -> None:
             "every module and file that the suite loaded is identical on both sides, so unless native code or "
             "another program uses what differs, it did not test the change"
         )
-    elif not trees and sides[0].python == sides[1].python:
+    elif not trees and len({side.place.own_python or side.python for side in sides}) == 1:
         code, message = "identical-sides", "both sides are identical: they are the same interpreter"
     elif not trees and all(base.machine[key] == new.machine[key] for key in ("python", "libraries", "blas")):
         code, message = "same-versions", "both interpreters have the same version of everything the suite imported"
@@ -189,4 +187,4 @@ def _note_what_was_not_tested(sides: list[Side]) -> None:
 def _loaded_the_same(base: Side, new: Side) -> bool:
     files = base.own_modules | base.own_files | new.own_files
     equal = filecmp.cmpfiles(str(base.place.root), str(new.place.root), files, shallow=False)[0]
-    return set(equal) == files and base.own_modules == new.own_modules
+    return set(equal) == files and (base.own_modules, base.dependencies) == (new.own_modules, new.dependencies)

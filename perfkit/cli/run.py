@@ -39,7 +39,7 @@ from perfkit.results.masking import mask, mask_document
 from perfkit.results.model import Result
 from perfkit.settings import Settings, command_line
 from perfkit.sides import git
-from perfkit.sides.binaries import note_stale
+from perfkit.sides.checkout import Checkout
 from perfkit.sides.edits import record_code
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
@@ -106,6 +106,8 @@ def run_suite(
     if purpose.resumes and output:
         _take_over(purpose.resumes, result, output)
     saver, side = Saver({output: result} if output else {}, observer), only_side(suite, result)
+    checkout = None if suite.places else Checkout(project)  # `timeit` measures the code that its caller has
+    side.place = checkout.watched_in(side.place) if checkout else side.place
 
     with (
         contextlib.nullcontext(workspace) if workspace else Workspace() as workspace,
@@ -114,7 +116,8 @@ def run_suite(
     ):
         runs = measure(suite, cases, [side], settings, workspace, observer, purpose, saver.save)
         with shielded():
-            result.notes += note_stale(side, project)
+            if checkout:
+                checkout.check(side)
             if purpose.is_for_later:
                 record_digests(runs, git.top_level(project) or project, began)
             if purpose.is_for_later and settings.blocks != 1:

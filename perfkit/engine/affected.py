@@ -131,7 +131,7 @@ class Change:
         result = Result(machine=dict(side.result.machine), recordings=[replace(side.result.recordings[0])])
         result.side, result.label = side.result.side, side.result.label
         with Workspace() as workspace:
-            copy = Side(side.place, result, side.python, side.compiled)
+            copy = side.measured_into(result)
             began = self._observer.began
             runs = measure(self._suite, cases, [copy], settings, workspace, self._observer, Purpose(trials_only=True))
             self._observer.began = began  # this counts towards the budget, as other preparation does

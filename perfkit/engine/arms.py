@@ -67,7 +67,7 @@ class Arm:
         self.update(ending=Ending(reason.status, notes, traceback), notes=())
 
     def vouch_for(self, loaded: Loaded) -> None:
-        self.side.vouch_for(loaded, self.state.description.case)
+        self.side.vouch_for(loaded, self.state.description)
         self.update(helpers=self.state.helpers.union(loaded.helpers))
 
     def note(self, code: str, message: str) -> None:

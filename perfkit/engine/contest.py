@@ -12,7 +12,7 @@ from perfkit.settings import Recipe, Settings
 from perfkit.sides import git, revisions
 from perfkit.sides.side import Side
 from perfkit.sides.staging import stage
-from perfkit.suite.model import Site, Suite
+from perfkit.suite.model import Suite
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def stage_sides(
         result.notes += staged.notes
         result.build, result.import_paths = recipe.build and scrub(recipe.build), list(recipe.import_paths)
         result.no_build, result.isolated, result.shared = recipe.no_build, recipe.isolated, list(recipe.shared)
-        sides.append(Side(side.place, result, side.python, side.compiled))
+        sides.append(side.measured_into(result))
     for note in staged.notes:
         observer.say(note.message)
     return listed_on(suite, sides), sides
@@ -49,4 +49,4 @@ def stage_sides(
 
 def listed_on(suite: Suite, sides: Sequence[Side]) -> Suite:
     """An asv or pytest suite is listed on the sides themselves, since it may need their builds or interpreters."""
-    return replace(suite, sites=tuple(Site(side.python, side.place) for side in sides))
+    return replace(suite, places=tuple(side.place for side in sides))

@@ -52,7 +52,10 @@ def footprints_of(states: Iterable[CaseState], root: Path | None = None) -> dict
 
 
 def named_from(root: Path | None, footprint: Footprint, state: CaseState, arm: ArmState) -> Footprint:
-    top, scratch = f"{root or arm.side.place.root}{os.sep}", f"{state.folder.parent}{os.sep}"
+    top = f"{root or arm.side.place.root}{os.sep}"
+    scratch: tuple[str, ...] = (f"{state.folder.parent}{os.sep}",)
+    if own_python := arm.side.place.own_python:  # a side's thin environment lasts no longer than the run's files
+        scratch += (f"{Path(own_python).parents[1]}{os.sep}",)
 
     def named(paths: Iterable[str]) -> list[str]:
         kept = (f"{path}{os.sep}".removeprefix(top) for path in paths if not f"{path}{os.sep}".startswith(scratch))

@@ -11,9 +11,7 @@ from perfkit.suite.model import Case, Suite
 
 
 def only_side(suite: Suite, result: Result) -> Side:
-    if suite.sites:
-        return Side(suite.sites[-1].place, result, suite.sites[-1].python)
-    return Side(suite.place, result)
+    return Side(suite.places[-1] if suite.places else suite.place, result)
 
 
 def measure_unsaved(suite: Suite, cases: list[Case], settings: Settings, observer: Observer) -> Result:

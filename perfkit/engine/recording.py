@@ -9,6 +9,7 @@ from pathlib import Path
 from perfkit import __version__
 from perfkit._files import file_stem, mark_as_own
 from perfkit.processes.identity import identify
+from perfkit.processes.interpreters import environment_beside_perfkit
 from perfkit.results.masking import restore
 from perfkit.results.model import METHOD, Recording, Result, SuiteRecord
 from perfkit.results.privacy import Scrubber, public_path
@@ -52,9 +53,12 @@ def blank_result(suite: Suite, settings: Settings, recording: Recording) -> Resu
     machine, scrub = identify(), Scrubber()
     machine["environment"] = {name: scrub(value) for name, value in machine["environment"].items()}
     record = SuiteRecord(suite.name, _public_source(suite), suite.source.text, suite.helpers)
-    return Result(
+    result = Result(
         version=__version__, method=METHOD, suite=record, machine=machine, settings=settings, recordings=[recording]
     )
+    if python := environment_beside_perfkit():
+        result.add_note("environment", f"measured in the environment {public_path(Path(python).parents[1])}")
+    return result
 
 
 def _public_source(suite: Suite) -> str:

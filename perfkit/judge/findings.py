@@ -65,6 +65,8 @@ FINDINGS = {
     # A change that was not in what was timed.
     "change-not-run": _unseen("The code that ran was not that of the side."),
     "stale-binary": _unseen("A compiled module is older than its sources."),
+    "installed-copy": _unseen("An installed copy of the project ran, which differs from the checkout."),
+    "data-left-out": _unseen("The row looked for an ignored file that the sides did not get; `--share` links it."),
     "requirements-differ": _unseen("The sides ask for other versions of a package, but ran the same one."),
     # More measuring would tell.
     "not-measured": _little("The run was interrupted before it reached the row."),
@@ -145,10 +147,12 @@ FINDINGS = {
     "nothing-imported": _remark("The suite imported nothing from the sides."),
     "generated-files": _remark("Files that git ignores were copied from the working tree."),
     "borrowed-data": _remark("Every side read the working tree's copy of data that git ignores."),
-    "data-left-out": _remark("Ignored data was too large to copy; `--share` links it."),
     "benchmark-edited": _remark("The benchmark was edited, and both sides ran the working tree's version."),
     "import-path": _remark("The project was imported from a folder that was not named."),
-    "installed-copy": _remark("An installed copy of the project was within reach."),
+    "own-dependencies": _remark("A side got its own version of a package, apart from the user's environment."),
+    "not-built": _remark("A project in pure Python could not be built, and ran from its sources."),
+    "not-compiled": _remark("A source that is the same on both sides did not compile, and the build went on."),
+    "environment": _remark("perfkit is installed apart from the project, and measured in the environment named."),
     "products-unused": _remark("The suite loaded nothing that the build made."),
     # Other tools' files.
     "too-fast": _remark("The file has times of zero."),

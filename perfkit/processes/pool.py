@@ -55,7 +55,7 @@ class Launch:
     preload: tuple[str, ...] = ()
     kind: str = "snippets"  # of workload
     pins_late: bool = False  # its processes have every CPU until their samples begin
-    path: tuple[str, ...] = ()
+    own_python: str | None = None  # a side's interpreter, to start instead of `python`
 
 
 class Start(NamedTuple):
@@ -113,7 +113,7 @@ class Pool:
         for launch, server in list(self._servers.items()):
             seconds, seed, _ = self._started[launch]
             is_old = time.perf_counter() - server.began > _LIFETIME * seconds
-            if seed != self._hash_seed and (is_old or must_be_new(replace(launch, path=()))):
+            if seed != self._hash_seed and (is_old or must_be_new(replace(launch, own_python=None))):
                 self._servers.pop(launch).close()
 
     def prepare(self, starts: Sequence[Start]) -> None:
@@ -131,7 +131,7 @@ class Pool:
             worker.is_idle = False
             worker.thaw()
         elif not abilities().fork:
-            worker = self._spawn(replace(launch, path=tuple(job.place.import_paths)), fork=False)
+            worker = self._spawn(replace(launch, own_python=job.place.own_python), fork=False)
             self._greet(worker, launch)
         elif from_template and (template := self._template_for(start)):
             worker = template.forker.fork()
@@ -232,11 +232,11 @@ class Pool:
         return sorted(set(found))
 
     def _own_launch(self, start: Start) -> Launch:
-        """The code under test may be a package that the backend imports. Then each side needs its own interpreter."""
+        """A side that replaces a package which the shared interpreter has imported needs its own interpreter."""
         if start.launch not in self._started:
             self._start_servers([start.launch])
-        is_own = self._started[start.launch][2].intersection(start.job.place.project)
-        return replace(start.launch, path=tuple(start.job.place.import_paths)) if is_own else start.launch
+        is_own = self._started[start.launch][2].intersection(start.job.place.replaced)
+        return replace(start.launch, own_python=start.job.place.own_python) if is_own else start.launch
 
     def _server_for(self, start: Start) -> Forker:
         self._start_servers([launch := self._own_launch(start)])
@@ -268,7 +268,6 @@ class Pool:
             "pins_late": launch.pins_late,
             "preload": launch.preload,
             "kind": launch.kind,
-            "path": launch.path,
             "fork": fork,
             "keeps_hash_seed": "PYTHONHASHSEED" in (*os.environ, *dict(launch.env)),
             "socket": theirs.fileno(),
@@ -278,7 +277,7 @@ class Pool:
         log = new_log(self.workspace.folder)
         with theirs, open(log, "ab") as stderr:
             process = subprocess.Popen(
-                [launch.python, BOOT_SCRIPT, json.dumps(settings)],
+                [launch.own_python or launch.python, BOOT_SCRIPT, json.dumps(settings)],
                 env=_DEFAULTS | {"PYTHONHASHSEED": str(self._hash_seed)} | os.environ | threads | dict(launch.env),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -53,6 +53,9 @@ class Loaded(Message):
     extensions: dict[str, str] = field(default_factory=dict)  # the path of each compiled module
     libraries: Sequence[str] = ()  # the paths of compiled code, however it was loaded
     not_found: Sequence[str] = ()  # the project's modules and libraries that could not be loaded
+    packages: Sequence[str] = ()  # the top-level modules that were loaded or looked for
+    sought_files: Sequence[str] = ()  # the paths in the tree that were opened or listed, even in vain
+    starts_programs: bool = False
 
 
 OWN_WRITE_FAILED = "own-write-failed"  # a failure's code that ends the run, since no benchmark is to blame

@@ -77,10 +77,13 @@ class Place(Message):
     helpers: Sequence[str] = ()  # relative to `here`
     root: str | None = None  # the tree under test, when revisions are compared
     import_paths: Sequence[str] = ()
-    project: Sequence[str] = ()  # top-level names that must come from `root`
+    project: Sequence[str] = ()  # the modules that should come from `root`, or else from the checkout
     foreign_roots: Sequence[str] = ()  # trees that nothing may come from
     prefer_installed: bool = False  # the interpreter's own packages are what is under test
-    programs: Sequence[str] = ()  # folders of programs that the side's build made
+    python: str = ""  # the interpreter in which workers start. Sides share the user's, so that they share its imports
+    own_python: str | None = None  # that of the side's thin environment, which a worker then enters
+    replaced: Sequence[str] = ()  # the top-level modules that this environment replaces or hides
+    programs: Sequence[str] = ()  # the folders for the front of PATH
 
 
 class Found(Message):

@@ -23,7 +23,7 @@ _LEAST_LENGTH = 8
 # These variables describe the terminal, the tools or the job, and messages need their values.
 _HARMLESS = re.compile(
     r"LANG(UAGE)?|LC_\w+|(COLOR)?TERM|TZ|CC|CXX|(C|CPP|CXX|LD)FLAGS|PYTEST_CURRENT_TEST|ASV_PROJECT"
-    r"|CONDA_DEFAULT_ENV|VIRTUAL_ENV_PROMPT|PERFKIT_(SUITE|BASE|K|TAGS|FLAGS|BUILD|IMPORT_PATH)"
+    r"|CONDA_DEFAULT_ENV|VIRTUAL_ENV_PROMPT|PERFKIT_(PYTHON|SUITE|BASE|K|TAGS|FLAGS|BUILD|IMPORT_PATH)"
     r"|GITHUB_(SHA|REF|REF_NAME|(HEAD|BASE)_REF|REPOSITORY|WORKFLOW|JOB)|CI_(PROJECT|JOB)_NAME|CI_\w+_(SHA|BRANCH|REF_NAME)"
 )
 # Masking every `true`, `512` or `postgres` would garble a report. These are masked only beside their names.

@@ -16,14 +16,14 @@ from perfkit.judge.comparison import ComparedRow, compare
 from perfkit.judge.intervals import Interval
 from perfkit.judge.policy import Policy
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import Loaded
 from perfkit.results.model import Note, Result, Row, Status
 from perfkit.settings import Settings
 from perfkit.sides import proof
 from perfkit.sides.affected.suspects import Suspects
+from perfkit.sides.requirements import Requirements
 from perfkit.sides.revisions import Revision, working_root
 from perfkit.sides.side import Side
-from perfkit.sides.staging import Staged, note_requirements, stage
+from perfkit.sides.staging import Stager
 from perfkit.sides.tools import BuildTimes
 from perfkit.suite.model import Case, Suite
 
@@ -61,18 +61,6 @@ class Measurement:
         return row.change_in(metric) if row else None
 
 
-class _TolerantSide(Side):
-    """A commit that borrows code from elsewhere cannot be tested, but the others still can."""
-
-    problem: str | None = None
-
-    def vouch_for(self, loaded: Loaded, case: str) -> None:
-        try:
-            super().vouch_for(loaded, case)
-        except PerfkitError as error:
-            self.problem = str(error)
-
-
 class Commits:
     """Keeps the trees that were used last, so that the cases and the measurements share their builds."""
 
@@ -87,11 +75,10 @@ class Commits:
         self.interrupted = self._loaded_own_code = False
         self._endings: list[Note] = []
         self._blank = blank_result(suite, settings, new_recording(settings))
-        self._trees: dict[str, tuple[Staged, contextlib.ExitStack]] = {}
+        self._trees: dict[str, tuple[Side, contextlib.ExitStack]] = {}
         self._open_trees = contextlib.ExitStack()
         self._build_times = BuildTimes()
-        self._project: set[str] = set()
-        self._requirements: dict[str, set[str]] = {}
+        self._requirements: list[Requirements] = []  # of the ends
         self._began = time.monotonic()
         self.suspects = Suspects(working_root(suite))
 
@@ -111,13 +98,13 @@ class Commits:
     def open(self, ends: Sequence[str]) -> Iterator[list[RowName]]:
         """Gives the selected rows. From then on an interrupt only ends the block, so that what is known is reported."""
         # The workspace turns signals into interrupts between the measurements too.
-        with Workspace(), self._open_trees:
+        with Workspace() as workspace, self._open_trees:
+            with contextlib.suppress(PerfkitError):  # making that end's side fails too, and says why
+                self._requirements = self._stager(ends, workspace).requirements()
             # An asv or pytest suite is listed at the ends, since it may need their builds.
-            sides = [Side(one.place, self._blank, one.python) for end in ends if (one := self._staged(end))]
+            sides = list(filter(None, map(self._staged, ends)))
             if not sides:
                 raise PerfkitError(self.unusable[ends[-1]])
-            if {*ends} <= self._requirements.keys():
-                self._endings += note_requirements(self._requirements[ends[0]], self._requirements[ends[-1]])
             least = self.settings.timeout or _LEAST_BUILD_LIMIT
             self._build_times.limit = max(least, _BUILD_PATIENCE * self._build_times.longest)
             self._suite = listed_on(self._suite, sides)
@@ -159,8 +146,7 @@ class Commits:
                 label=commit[:10],
                 no_build=self._contest.recipe.no_build,
             )
-            place = replace(one.place, project=tuple(sorted(self._project)))
-            sides[commit] = _TolerantSide(place, result, one.python, one.compiled)
+            sides[commit] = replace(one, result=result, stops_the_run=False)
         if sides:
             with Workspace() as workspace:
                 runs = measure(self._suite, cases, [*sides.values()], settings, workspace, self._observer)
@@ -171,12 +157,16 @@ class Commits:
             for arm, footprint in footprints_of(runs).items() if not self.measured else ():
                 self.suspects.learn((arm.description.case, arm.description.candidate), arm.entry.program, footprint)
         self._require_that_changes_ran([side for side in sides.values() if not side.problem], cases)
+        for side in sides.values():
+            proof.note_what_rows_lacked(side)
+        lacking = (note for side in sides.values() for row in side.result.rows for note in row.notes)
+        self._endings += {note for note in lacking if note.code in proof.LACKING} - set(self._endings)
         self.measured.update(sides)
-        self._loaded_own_code |= any(side.own_modules or side.own_files for side in sides.values())
+        self._loaded_own_code |= any(side.was_imported or side.own_files for side in sides.values())
         unusable = self.unusable | {commit: side.problem for commit, side in sides.items() if side.problem}
         return Measurement({commit: side.result for commit, side in sides.items() if not side.problem}, unusable)
 
-    def _require_that_changes_ran(self, sides: list[_TolerantSide], cases: list[Case]) -> None:
+    def _require_that_changes_ran(self, sides: list[Side], cases: list[Case]) -> None:
         """The first measurement has the ends and every case. Later, a commit that fell back is only left out."""
         if not self.measured and len(sides) > 1:
             proof.require_that_the_change_ran(sides[0], sides[-1], cases)
@@ -193,26 +183,27 @@ class Commits:
         )
         return [case for case in cases if case.entries]
 
-    def _staged(self, commit: str) -> Staged | None:
+    def _stager(self, commits: Sequence[str], workspace: Workspace) -> Stager:
+        revisions = [Revision("git", commit[:10], working_root(self._suite), commit) for commit in commits]
+        return Stager(self._suite, revisions, self._contest.recipe, workspace, self._observer.say, self._build_times)
+
+    def _staged(self, commit: str) -> Side | None:
         """None if the commit cannot be built."""
         if commit in self.unusable:
             return None
         if commit not in self._trees:
             if len(self._trees) >= _KEPT_TREES:
                 self._trees.pop(next(iter(self._trees)))[1].close()
-            revision = Revision("git", commit[:10], working_root(self._suite), commit)
             with contextlib.ExitStack() as tree:
-                workspace, recipe = tree.enter_context(Workspace()), self._contest.recipe
+                workspace = tree.enter_context(Workspace())
                 try:
-                    staged = stage(self._suite, [revision], recipe, workspace, self._observer.say, self._build_times)
+                    staged = self._stager([commit], workspace).stage(self._requirements)
                 except PerfkitError as error:
                     workspace.require_room(error)
                     self.unusable[commit] = str(error)
                     self._observer.say(f"{commit[:10]} cannot be tested: {str(error).splitlines()[0].rstrip(':')}")
                     return None
                 self._trees[commit] = staged.sides[0], self._open_trees.enter_context(tree.pop_all())
-            self._project.update(staged.sides[0].place.project)
-            self._requirements.update((commit, required) for required in staged.requirements)
             for note in staged.notes:
                 self._observer.say(note.message)
         self._trees[commit] = self._trees.pop(commit)  # last, as the most recently used

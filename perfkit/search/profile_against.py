@@ -40,9 +40,7 @@ _TURN_SECONDS, _SAMPLED_SECONDS = 0.002, 0.4
 # The functions that changed most are stepped through, and an operation is named if it has this share of the change.
 _STEPPED, _LEAST_SHARE = 10, 0.2
 # Debug information names the folder in the cache where a file was compiled.
-_OUTER_FOLDERS = re.compile(
-    r".*/(site-packages|dist-packages|lib/python3\.\w+|workshop-\w+/source|perfkit-store/tree-\w+)/"
-)
+_OUTER_FOLDERS = re.compile(r".*/(site-packages|dist-packages|lib/python3\.\w+|workshop-\w+/source|tree-\w+/source)/")
 
 
 class Function(NamedTuple):

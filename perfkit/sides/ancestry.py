@@ -12,7 +12,7 @@ class Ancestry:
         self._root = root
 
     def commit(self, revision: str) -> str:
-        commit = revisions.resolve("git:" + revision.removeprefix("git:")).commit
+        commit = revisions.resolve("git:" + revision.removeprefix("git:"), root=self._root).commit
         assert commit
         return commit
 

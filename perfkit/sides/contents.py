@@ -29,18 +29,15 @@ def of_revision(revision: Revision) -> Contents:
     if revision.kind == "git":
         assert revision.commit
         return git.committed_files(root, revision.commit)
-    if revision.kind == "dir" or git.top_level(root) is None:
-        return of_files(root, walk(root))
-    return _working_files(root)
+    return of_files(root, walk(root)) if revision.kind == "dir" else of_working_tree(root)
 
 
-def built_in_place(root: Path) -> Contents:
-    """What git ignores inside packages, such as compiled modules."""
-    return of_files(root, ignored_code(root)) if git.top_level(root) else {}
+def of_working_tree(root: Path) -> Contents:
+    return _working_files(root) if git.top_level(root) else of_files(root, walk(root))
 
 
-def of_files(root: Path, names: Iterable[str]) -> Contents:
-    """It leaves out those that have been deleted, and sockets and the like."""
+def of_files(root: Path, names: Iterable[str], *, read_large: bool = False) -> Contents:
+    """Return the contents of these files, but for those that have been deleted, and sockets and the like."""
     contents = {}
     for name in names:
         path = f"{root}/{name}"
@@ -49,16 +46,20 @@ def of_files(root: Path, names: Iterable[str]) -> Contents:
             if stat.S_ISLNK(status.st_mode):
                 contents[name] = f"{LINK} {_blob(os.fsencode(os.readlink(path)))}"
             elif stat.S_ISREG(status.st_mode) and not name.endswith(LOCK_SUFFIX):
-                unread = (
-                    status.st_size > LARGE or not os.access(path, os.R_OK)
-                ) and f"{status.st_size}@{status.st_mtime_ns}"
+                is_read = (read_large or status.st_size <= LARGE) and os.access(path, os.R_OK)
                 mode = "100755" if status.st_mode & stat.S_IXUSR else "100644"
-                contents[name] = f"{mode} {unread or _blob(Path(path).read_bytes())}"
+                contents[name] = f"{mode} {_file_blob(path) if is_read else f'{status.st_size}@{status.st_mtime_ns}'}"
     return contents
 
 
 def _blob(data: bytes) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+def _file_blob(path: str) -> str:
+    start = hashlib.sha1(b"blob %d\0" % os.path.getsize(path), usedforsecurity=False)
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, lambda: start).hexdigest()
 
 
 def digest(contents: Contents, without: Iterable[str] = ()) -> str:
@@ -112,8 +113,9 @@ def ignored(root: Path) -> list[str]:
     return _outside_left_out_folders(root, [name for name in names if not is_left_out(root / name)])
 
 
-def ignored_code(root: Path) -> Iterator[str]:
-    for name in ignored(root):
+def ignored_code(root: Path, ignored: Iterable[str]) -> Iterator[str]:
+    """Yield those of the ignored files that are modules or lie inside a package."""
+    for name in ignored:
         path = root / name
         in_package = (path.parent / "__init__.py").exists()
         if path.is_dir() and not path.is_symlink():

@@ -1,126 +1,162 @@
-"""Cached virtual environments, made by uv: for a side's own dependencies, for a release, and for build tools."""
+"""A thin virtual environment: a few folders of its own in front of the user's packages."""
 
 import os
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
-from functools import cached_property
-from importlib.metadata import Distribution
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import uv
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from perfkit.processes.interpreters import Interpreter
+from perfkit.sides.contents import is_left_out
+from perfkit.sides.packages import Package, installed_in
+from perfkit.sides.trees import within
 
-from perfkit._cache import Cache
-from perfkit._errors import PerfkitError
-from perfkit._quantities import listed
-from perfkit.processes.interpreters import Interpreter, examine, in_environment
-from perfkit.protocol.registry import BACKENDS
-from perfkit.results import masking
-from perfkit.sides import projects
-from perfkit.sides.tools import Tools
-from perfkit.suite.model import Suite
-
-_NAMES_MODULES = re.compile(r"\bfrom \w+(?=[\w.]* import )|(?<![\w.] )\bimport [\w., ]+|\brequires *= *\[[^]]*]")
-
-
-class Environments:
-    """All have the Python of `base`."""
-
-    def __init__(self, base: Interpreter, cache: Cache, tools: Tools) -> None:
-        self.base, self._cache, self._tools = base, cache, tools
-
-    @cached_property
-    def _installed(self) -> dict[str, Distribution]:
-        return self.base.packages()
-
-    def uv(self, *arguments: str | Path, python: str | None = None) -> None:
-        variables = os.environ | {"UV_PYTHON": python or self.base.path}
-        self._tools.run("uv", [uv.find_uv_bin(), *arguments], variables=variables)
-
-    def create(self, folder: Path) -> Interpreter:
-        self.uv("venv", "--no-project", folder)
-        return examine(in_environment(folder) or "")
-
-    def having(self, requirements: Sequence[str]) -> Interpreter:
-        with self._cache.entry("environment", self.base.path, self.base.description, sorted(requirements)) as entry:
-            if entry.use() is not None:
-                return examine(in_environment(entry.folder) or "")
-            made = self.create(entry.start())
-            if requirements:
-                self._tools.say(f"making an environment for {self._tools.label}: {masking.mask(listed(requirements))}")
-                # Copies, since damage to a hard link would reach uv's own cache, and so every repair.
-                self.uv("pip", "install", "--link-mode=copy", "--", *requirements, python=made.path)
-            entry.finish()
-            return made
-
-    def lacking(self, requirements: Iterable[str]) -> list[str]:
-        """Those that `base` does not satisfy."""
-        full = ".".join(map(str, self.base.version))
-        python = {"python_full_version": full, "python_version": full.rpartition(".")[0]}
-        lacking = set()
-        for text in requirements:
-            try:
-                wanted = Requirement(text)
-            except InvalidRequirement:
-                raise PerfkitError(f"{self._tools.label} requires `{text}`, which is not a valid requirement") from None
-            found = self._installed.get(canonicalize_name(wanted.name))
-            fits = found and not (wanted.url or wanted.extras) and wanted.specifier.contains(found.version, True)
-            if not fits and (not wanted.marker or wanted.marker.evaluate(python)):
-                lacking.add(text)
-        return sorted(lacking)
-
-    def isolated(self, requirements: Iterable[str], project: Path | None = None) -> Interpreter:
-        """With what `project` declares too.
-
-        Versions are chosen anew for each run, and are those of `base` wherever the requirements allow. So two sides
-        differ only in what they ask for, and never in the day on which their environments were made.
-        """
-        scratch = self._tools.workspace.folder
-        asked, chosen = scratch / "requirements.in", scratch / "requirements.txt"
-        stated = projects.stated_requirements(project) if project else []
-        sources = [asked]
-        if project and stated is None:
-            names = ("setup.py", "pyproject.toml", "requirements.txt")
-            sources += [project / name for name in names if (project / name).exists()][:1]
-        asked.write_text("\n".join([*requirements, *(stated or ())]))
-        versions = {name: p.version.partition("+")[0] for name, p in self._installed.items() if not is_local(p)}
-        chosen.write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
-        self.uv("pip", "compile", "--quiet", "--no-header", "--no-annotate", "-o", chosen, *sources)
-        return self.having(chosen.read_text().splitlines())
-
-    def needed_by(self, suite: Suite, own_modules: Container[str]) -> list[str]:
-        """What the suite's tool needs, and those of the packages in `base` that the suite names."""
-        kind = suite.source.text.partition(":")[0] if suite.is_discovered else None
-        helpers = [projects.text_of(suite.folder / name) for name in suite.helpers if name.endswith(".py")]
-        named = set(re.findall(r"\w+", " ".join(_NAMES_MODULES.findall("\n".join([suite.source.text, *helpers])))))
-        words = set() if kind else set(re.findall(r"\w+", suite.source.text))
-        named |= words & BACKENDS.keys()
-        needs = [*suite.project.requirements, *["pytest"] * (kind == "pytest")]
-        needs += ["numpy"] * bool(words & {"np", "rng", "xp", "numpy"})  # every snippet has the first three
-        for name, package in self._installed.items():
-            modules = set(top_modules(package))
-            is_wanted = named & modules or (kind == "pytest" and package.entry_points.select(group="pytest11"))
-            if is_wanted and not is_local(package) and not any(module in own_modules for module in modules):
-                needs.append(name)
-        return needs
+_PROGRAM = """import sys
+from {module} import {owner}
+if __name__ == "__main__":
+    sys.exit({function}())
+"""
+# The first line of a Python script, or the three lines with which installers get round a long or unusual path.
+_PYTHON_SHEBANG = re.compile(rb"#!.*python.*\n|#!/bin/sh\n'''exec' .*\n' '''\n")
+_LONGEST_SHEBANG = 120
+_EDITABLE_FINDER = re.compile("editable|importer|redirect")
 
 
-def is_local(package: Distribution) -> bool:
-    """Whether it was installed from a project's folder, so that no index has it."""
-    return "dir_info" in (package.read_text("direct_url.json") or "")
+@dataclass
+class Environment:
+    prefix: Path
+    base: Interpreter
+    checkouts: Sequence[Path]  # the user's folders from which nothing may be imported
+    folders: Sequence[Path] = ()  # of source code, which come first on the import path
+    sites: Sequence[Path] = ()  # of installed packages, each of which replaces the user's package of its name
+    hidden: list[Package] = field(default_factory=list)  # more of the user's packages to keep out of reach
+    homes: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # where each of the project's modules may lie
+
+    @property
+    def programs(self) -> Path:
+        return self.prefix / ("Scripts" if os.name == "nt" else "bin")
+
+    @property
+    def python(self) -> Path:
+        return self.programs / ("python.exe" if os.name == "nt" else "python")
+
+    @property
+    def site_packages(self) -> Path:
+        return self.prefix / ("Lib" if os.name == "nt" else f"lib/{self._versioned_name}") / "site-packages"
+
+    @property
+    def program_path(self) -> list[str]:
+        """The folders for the front of PATH."""
+        native = [folder for site in self.sites for folder in _program_folders(site)]
+        return [str(self.programs), *map(str, native), os.path.dirname(self.base.path)]
+
+    @property
+    def _versioned_name(self) -> str:
+        return "python{}.{}".format(*self.base.version) + "t" * ("free-threading" in self.base.description)
+
+    def create(self) -> set[str]:
+        """Write the environment's files. Return the names of the modules that are not the user's environment's."""
+        self._create_interpreter()
+        users, own = installed_in(self.base.folders), installed_in(self.sites)
+        hidden = {*self.hidden, *(users[name] for name in own.keys() & users.keys())}
+        modules = {name for package in (*hidden, *own.values()) for name in package.modules}
+        # An editable install's .pth file imports its finder, which is then taken out again.
+        editable = {name for package in hidden if package.source_folder for name in package.modules}
+        finders = set(filter(_EDITABLE_FINDER.search, editable - self.homes.keys()))
+        homes: dict[str, Sequence[Path]] = dict.fromkeys(modules - finders, (self.prefix.parent, *self.sites))
+        homes |= self.homes
+        settings = {
+            "prefix": str(self.prefix),
+            "python": str(self.python),
+            "folders": list(map(str, self.folders)),
+            "own_sites": list(map(str, self.sites)),
+            "user_sites": list(self.base.sites),
+            "checkouts": list(folders_in_checkouts(self.base, self.checkouts)),
+            "editable_finders": sorted(finders),
+            "searched": _prefixes([*self.base.folders, *self.checkouts, *self.folders]),
+            "homes": {name: _prefixes(own) for name, own in homes.items() if name not in sys.stdlib_module_names},
+            "hidden_metadata": {str(package.info) for package in hidden},
+            "unused_mark": str(self.prefix / "unused"),
+        }
+        (self.prefix / "unused").mkdir(exist_ok=True)  # the first import of one of its own modules removes this
+        script = self.prefix / "enter.py"
+        script.write_bytes(Path(__file__).with_name("startup.py").read_bytes() + f"\nenter({settings!a})\n".encode())
+        line = f"import sys; file = open({str(script)!a}, 'rb'); code = file.read(); file.close(); exec(code, {{}})\n"
+        (self.site_packages / "perfkit-side.pth").write_text(line)
+        self._write_programs([*(one for one in users.values() if one not in hidden), *own.values()])
+        return set(homes)
+
+    def _create_interpreter(self) -> None:
+        if self.python.exists():
+            return
+        if os.name == "nt":  # its python.exe is a launcher that only the standard library has
+            subprocess.run([self.base.path, "-m", "venv", "--without-pip", self.prefix], check=True)
+            return
+        self.site_packages.mkdir(parents=True)
+        self.programs.mkdir()
+        real = Path(self.base.path).resolve()
+        for name in ("python", "python3", self._versioned_name):
+            (self.programs / name).symlink_to(real)
+        settings = real.parents[1] / "pyvenv.cfg"  # an environment may hold a copy of Python, and not a link
+        home = re.search(rb"(?m)^home *= *(.*)", settings.read_bytes()) if settings.exists() else None
+        version = ".".join(map(str, self.base.version)).encode()
+        text = b"home = %b\ninclude-system-site-packages = false\nversion = %b\n"
+        (self.prefix / "pyvenv.cfg").write_bytes(text % (home[1] if home else bytes(real.parent), version))
+
+    def _write_programs(self, packages: Iterable[Package]) -> None:
+        """Give every Python program this environment's interpreter, since the user's would import the user's code."""
+        scripts = {}
+        for package in packages:
+            for entry in package.distribution.entry_points:
+                if entry.group in ("console_scripts", "gui_scripts") and entry.attr:
+                    code = _PROGRAM.format(module=entry.module, owner=entry.attr.split(".")[0], function=entry.attr)
+                    scripts[Path(entry.name).name] = code.encode()
+        for path in (path for site in self.sites for folder in _program_folders(site) for path in folder.iterdir()):
+            with open(path, "rb") as file:
+                if shebang := _PYTHON_SHEBANG.match(file.read(4096)):
+                    scripts[path.name] = path.read_bytes()[shebang.end() :]
+        for name, script in scripts.items():
+            if not (path := self.programs / name).is_symlink():
+                path.write_bytes(self._shebang() + script)
+                path.chmod(0o755)
+            if os.name == "nt":
+                path.with_name(f"{name}.cmd").write_text(f'@"{self.python}" "{path}" %*\n')
+
+    def _shebang(self) -> bytes:
+        python = str(self.python)
+        if len(python) <= _LONGEST_SHEBANG and shlex.quote(python) == python:
+            return os.fsencode(f"#!{python}\n")
+        return os.fsencode(f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n")
 
 
-def top_modules(package: Distribution) -> Iterator[str]:
-    tops = set(re.findall(r"(?m)^(\w+)(?:/|(?:\.[\w-]+)?\.(?:py|so|pyd),)", package.read_text("RECORD") or ""))
-    return (name for name in tops if name not in ("__pycache__", "tests", "test", "docs", "benchmarks"))
+def folders_in_checkouts(python: Interpreter, checkouts: Sequence[Path]) -> dict[str, Path]:
+    """Return the folders that an editable install or PYTHONPATH adds from a checkout, with their paths from its top."""
+    prefix = Path(python.path).parents[1].resolve()  # an environment may lie inside a checkout
+    real = {folder: Path(folder).resolve() for folder in python.added_folders}
+    added = {folder: within(path, checkouts) for folder, path in real.items() if not _is_in_environment(path, prefix)}
+    return {folder: inside for folder, inside in added.items() if inside and "-packages" not in str(inside)}
 
 
-def state_of(interpreter: Interpreter) -> dict[str, int]:
-    """Something that changes when a package is installed or removed. A package's folder changes with its bytecode."""
-    entries = (entry for folder in interpreter.package_folders for entry in os.scandir(folder))
+def _is_in_environment(path: Path, prefix: Path) -> bool:
+    return path.is_relative_to(prefix) and is_left_out(prefix)
+
+
+def state_of(python: Interpreter) -> dict[str, int]:
+    """Return something that changes when a package is installed or removed, but not when bytecode is written."""
+    entries = (entry for folder in python.package_folders for entry in os.scandir(folder))
     return {
         entry.path: 0 if entry.is_dir() and not entry.name.endswith("-info") else entry.stat().st_mtime_ns
         for entry in entries
         if entry.name != "__pycache__" and os.path.exists(entry)
     }
+
+
+def _program_folders(site: Path) -> list[Path]:
+    return [site / name for name in ("bin", "Scripts") if (site / name).is_dir()]
+
+
+def _prefixes(folders: Iterable[str | Path]) -> tuple[str, ...]:
+    return tuple(os.path.join(folder, "") for folder in folders)

@@ -1,4 +1,4 @@
-"""What a project's files say about it: whether it is compiled, from which sources, and what it requires."""
+"""The Python projects in a tree, and what their packaging files say without being run."""
 
 import ast
 import configparser
@@ -6,8 +6,12 @@ import contextlib
 import re
 import tomllib
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from packaging.utils import canonicalize_name
 
 from perfkit.sides.contents import Contents
 
@@ -16,46 +20,184 @@ LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$")
 _SOURCE = re.compile(r"\.(pyx|px[di]|[ch](pp|c|h|xx)?|cuh?|[fF](90|95)?|rs|go|zig)(\.(in|src|tp|tpl))?$")
 # Code in these folders is for the project's developers, and no part of what they ship.
 _ASIDE = re.compile(r"(^|/)(\.\w+|tests?|testing|docs?|examples?|demos?|bench(es|marks?)?|fuzz\w*|scripts|tools)/")
+# Copies of other people's projects.
+_VENDORED = re.compile(r"(^|/)(_?vendor(ed)?|(third|3rd).?party|extern(al)?|deps|subprojects|templates?|archived?)/")
 _COMPILERS = re.compile(r"cython|mypyc|maturin|meson|scikit.build|cmake|pybind11|nanobind|setuptools.rust", re.I)
 _EXTENSIONS = re.compile(r"ext_modules|cffi_modules|rust_extensions|cythonize|mypycify|skbuild")
+_PLAIN_BACKENDS = re.compile(r"setuptools|hatchling|flit_core|poetry|pdm|uv_build")
+# With these settings a backend generates or moves files, so only running it shows what is installed.
+_ACTIVE_SETTINGS = re.compile(r"'(hooks|force-include|shared-scripts|script-files|cmdclass|custom-hook)':")
+
+
+@dataclass(frozen=True)
+class Project:
+    tree: Path
+    folder: Path  # from the top of the tree
+
+    @property
+    def path(self) -> Path:
+        return self.tree / self.folder
+
+    @cached_property
+    def _pyproject(self) -> dict[str, Any]:
+        return read_toml(self.path / "pyproject.toml")
+
+    def setting(self, keys: str) -> Any:
+        """Return a value of pyproject.toml by its dotted name, or None."""
+        value: Any = self._pyproject
+        for key in keys.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    @cached_property
+    def _setup(self) -> dict[str, Any]:
+        """The settings of setup.cfg, and those arguments in setup.py that are plain values."""
+        parser, found = configparser.ConfigParser(interpolation=None), dict[str, Any]()
+        parser.optionxform = str  # type: ignore[method-assign, assignment]
+        with contextlib.suppress(configparser.Error):
+            parser.read_string(text_of(self.path / "setup.cfg"))
+        for section in parser.sections():
+            if section in ("metadata", "options"):
+                found |= parser[section]
+            elif section.startswith("options."):
+                found[section.removeprefix("options.")] = dict(parser[section])
+        with contextlib.suppress(SyntaxError, ValueError):
+            for call in ast.walk(ast.parse(text_of(self.path / "setup.py"))):
+                is_setup = isinstance(call, ast.Call) and ast.unparse(call.func).endswith("setup")
+                for keyword in call.keywords if is_setup else ():  # type: ignore[attr-defined]
+                    with contextlib.suppress(ValueError, TypeError):
+                        found[keyword.arg] = ast.literal_eval(keyword.value)
+        return found
+
+    def declared(self, key: str, setup_key: str | None = None) -> Any:
+        """Return a field of the metadata, wherever the project states it."""
+        return self.setting(f"project.{key}") or self.setting(f"tool.poetry.{key}") or self._setup.get(setup_key or key)
+
+    @property
+    def name(self) -> str:
+        """Its normalised name, which is empty if only its setup.py can compute it."""
+        return canonicalize_name(str(self.declared("name") or ""))
+
+    @property
+    def has_packaging_file(self) -> bool:
+        return any((self.path / name).exists() for name in PROJECT_FILES)
+
+    @property
+    def is_package(self) -> bool:
+        """Whether it can be installed. Some files only hold the settings of tools, or a list of dependencies."""
+        is_virtual = False in (self.setting("tool.uv.package"), self.setting("tool.poetry.package-mode"))
+        return not is_virtual and bool(self.name or self.setting("build-system") or (self.path / "setup.py").exists())
+
+    def is_compiled(self, files: Iterable[str]) -> bool:
+        hooks = [self.setting(f"tool.hatch.build{target}.hooks") for target in ("", ".targets.wheel")]
+        if (
+            _COMPILERS.search(str([self.setting("build-system.requires"), hooks]))
+            or self.setting("tool.setuptools.ext-modules")
+            or _EXTENSIONS.search(text_of(self.path / "setup.py"))
+        ):
+            return True
+        start = f"{self.folder.as_posix()}/".removeprefix("./")
+        own = (name.removeprefix(start) for name in files if name.startswith(start))
+        return (self._has_build_script or any(hooks)) and any(map(is_compiled_source, own))
+
+    @property
+    def _has_build_script(self) -> bool:
+        in_settings = self.setting("build-system.backend-path") or self.setting("tool.poetry.build")
+        return bool(in_settings) or any((self.path / name).exists() for name in ("setup.py", "pdm_build.py"))
+
+    @property
+    def is_static(self) -> bool:
+        """Whether its files say all that installing it would do, so that its build backend need not run."""
+        computed = set(self.setting("project.dynamic") or ()) - {"readme", "description", "classifiers"}
+        settings = str([self.setting(f"tool.{name}") for name in ("hatch.build", "setuptools", "pdm.build")])
+        return bool(
+            self._version
+            and not (computed or self._has_build_script or _ACTIVE_SETTINGS.search(settings))
+            and _PLAIN_BACKENDS.match(str(self.setting("build-system.build-backend") or "setuptools"))
+            and not re.search(r"'sources': \{[^}]*': '[^']", settings)  # these rename folders
+            and not any(self._package_folders)  # only the empty name stands for all packages
+        )
+
+    @property
+    def _version(self) -> str | None:
+        version = str(self.declared("version") or "")
+        return version if version[:1].isdigit() else None
+
+    @property
+    def _package_folders(self) -> dict[str, str]:
+        stated = self.setting("tool.setuptools.package-dir") or self._setup.get("package_dir") or {}
+        pairs = stated.items() if isinstance(stated, dict) else (line.split("=")[:2] for line in lines_of(stated))
+        return {name.strip(): folder.strip() for name, folder in pairs}
+
+    @property
+    def import_folders(self) -> list[Path]:
+        """The folders that hold its top-level packages, from the top of the tree. Most backends look in src/."""
+        hatch = [self.setting(f"tool.hatch.build{target}.packages") or () for target in ("", ".targets.wheel")]
+        stated = [
+            self._package_folders.get(""),
+            self.setting("tool.setuptools.packages.find.where"),
+            *(Path(package).parent for packages in hatch for package in packages),
+            *(package.get("from") for package in self.setting("tool.poetry.packages") or ()),
+            *(self.setting(f"tool.hatch.build{target}.sources") for target in ("", ".targets.wheel")),
+            self.setting("tool.pdm.build.package-dir"),
+            self.setting("tool.uv.build-backend.module-root"),
+            self.setting("tool.maturin.python-source"),
+        ]
+        names = [name for value in stated if value for name in (value if isinstance(value, list | dict) else [value])]
+        return [self.folder / name for name in (*names, "src", ".") if ".." not in Path(name).parts]
+
+    def write_metadata(self, site: Path, known_version: str) -> None:
+        """Write what an installer would write for the project, as far as its files state that."""
+        groups = dict(self.declared("entry-points", "entry_points") or self.setting("tool.poetry.plugins") or {})
+        for group, key in (("console_scripts", "scripts"), ("gui_scripts", "gui-scripts")):
+            if isinstance(scripts := self.declared(key), dict):
+                groups[group] = {name: target for name, target in scripts.items() if isinstance(target, str)}
+        sections = []
+        for group, entries in groups.items():
+            lines = map(" = ".join, entries.items()) if isinstance(entries, dict) else lines_of(entries)
+            sections += [f"[{group}]", *lines]
+        fields = ["Metadata-Version: 2.1", f"Name: {self.declared('name')}"]
+        fields += [f"Version: {self._version or known_version}", f"Summary: {self.declared('description') or ''}"]
+        fields += [f"Requires-Dist: {line}" for line in lines_of(self.setting("project.dependencies"))]
+        # Without the version in its name, the folder is the same on sides that differ only in their version.
+        (info := site / f"{self.name.replace('-', '_')}.dist-info").mkdir(parents=True, exist_ok=True)
+        for name, text in (("METADATA", fields), ("entry_points.txt", sections)):
+            (info / name).write_text("".join(f"{line}\n" for line in text), encoding="utf-8")
+
+
+def projects_in(tree: Path, files: Iterable[str]) -> list[Project]:
+    """Return every folder that has a packaging file. A setup.py inside a package is only a part of a larger one."""
+    folders = {Path(name).parent for name in files if name.rpartition("/")[2] in PROJECT_FILES}
+    kept = (folder for folder in folders if folder == Path() or not (tree / folder / "__init__.py").exists())
+    return [Project(tree, folder) for folder in sorted(kept)]
 
 
 def text_of(path: Path) -> str:
-    return path.read_text(errors="replace") if path.is_file() else ""
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
 
 
-def setting(folder: Path, *keys: str) -> Any:
-    """From pyproject.toml. If that is malformed it has no settings here, and a build will say what is wrong."""
-    try:
-        value = tomllib.loads(text_of(folder / "pyproject.toml"))
-        for key in keys:
-            value = value[key]
-    except (tomllib.TOMLDecodeError, KeyError, TypeError):
-        return None
-    return value
+def read_toml(path: Path) -> dict[str, Any]:
+    """Return no settings for a file that is missing or malformed. A build will say what is wrong with it."""
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(text_of(path))
+    return {}
 
 
-def compiled_project(tree: Path, folders: Iterable[Path], files: Contents) -> Path | None:
-    """The first of these folders of the tree that holds a project whose build compiles something."""
-    for folder in folders:
-        top = tree / folder
-        hooks = [setting(top, "tool", "hatch", "build", *target, "hooks") for target in ((), ("targets", "wheel"))]
-        if (
-            _COMPILERS.search(str([setting(top, "build-system", "requires"), hooks]))
-            or setting(top, "tool", "setuptools", "ext-modules")
-            or _EXTENSIONS.search(text_of(top / "setup.py"))
-        ):
-            return folder
-        scripts = (setting(top, "build-system", "backend-path"), setting(top, "tool", "poetry", "build"), *hooks)
-        own = (Path(name).relative_to(folder) for name in files if Path(name).is_relative_to(folder))
-        if ((top / "setup.py").exists() or any(scripts)) and any(is_compiled_source(name.as_posix()) for name in own):
-            return folder
-    return None
+def lines_of(value: object) -> list[str]:
+    """Return the strings in a list, or the lines of a text without their comments."""
+    if isinstance(value, str):
+        return [line for written in value.splitlines() if (line := re.sub(r"(^|\s)#.*", "", written).strip())]
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list | tuple) else []
 
 
 def is_aside(name: str) -> bool:
-    """Whether it belongs to the tests, the documentation or the like."""
+    """Return whether a file belongs to the tests, the documentation or the like."""
     return bool(_ASIDE.search(name))
+
+
+def is_own(folder: Path) -> bool:
+    """Return whether a project in this folder is one that the repository ships, and no example, fixture or copy."""
+    return folder == Path() or not (is_aside(path := f"{folder.as_posix()}/") or _VENDORED.search(path))
 
 
 def is_compiled_source(name: str) -> bool:
@@ -63,7 +205,7 @@ def is_compiled_source(name: str) -> bool:
 
 
 def compiled_sources(files: Contents, binaries: Iterable[str]) -> Contents:
-    """A Python file is one if a compiled module of the same name stands beside it, as Cython and mypyc leave them."""
+    """Return the files that are compiled. That includes a Python file with a compiled module of its name beside it."""
     python = set(map(python_source, binaries))
     return {name: content for name, content in files.items() if is_compiled_source(name) or name in python}
 
@@ -71,31 +213,3 @@ def compiled_sources(files: Contents, binaries: Iterable[str]) -> Contents:
 def python_source(binary: str) -> str | None:
     module = re.fullmatch(r"(.*?\w+)(\.[\w-]+)?\.(so|pyd)", binary)
     return f"{module[1]}.py" if module else None
-
-
-def stated_requirements(folder: Path) -> list[str] | None:
-    """None if only running the project's build backend can tell."""
-    if setting(folder, "project") and "dependencies" not in (setting(folder, "project", "dynamic") or ()):
-        return list(map(str, setting(folder, "project", "dependencies") or ()))
-    parser = configparser.ConfigParser(interpolation=None)
-    with contextlib.suppress(configparser.Error):
-        parser.read_string(text_of(folder / "setup.cfg"))
-        if not (listed := parser.get("options", "install_requires")).startswith("file:"):
-            return _lines(listed)
-    with contextlib.suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(text_of(folder / "setup.py"))):
-            if isinstance(node, ast.keyword) and node.arg == "install_requires":
-                return _lines(value) if isinstance(value := ast.literal_eval(node.value), str) else list(value)
-    return None
-
-
-def visible_requirements(folder: Path) -> set[str]:
-    """As far as they can be read without running anything."""
-    if (stated := stated_requirements(folder)) is None:
-        poetry = setting(folder, "tool", "poetry", "dependencies") or {}
-        stated = [*_lines(text_of(folder / "requirements.txt")), *(f"{name} {poetry[name]}" for name in poetry)]
-    return {requirement.replace(" ", "") for requirement in stated}
-
-
-def _lines(text: str) -> list[str]:
-    return [line for written in text.splitlines() if (line := re.sub(r"(^|\s)#.*", "", written).strip())]

@@ -1,7 +1,8 @@
-"""Refusing a comparison in which a change to compiled code did not run, whatever the times say."""
+"""Proof that a comparison ran the change. Without it a row gets no verdict, or the run ends, whatever the times say."""
 
 import itertools
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,12 +14,43 @@ from perfkit.sides.side import Side
 from perfkit.sides.trees import within
 from perfkit.suite.model import Case
 
+# The codes of the findings that say what a row lacked.
+LACKING = ("requirements-differ", "data-left-out")
+
+
+def note_what_rows_lacked(side: Side) -> None:
+    """Give a finding to each row that used a package or a file which the side could not be given."""
+    for row in side.result.rows:
+        usage = side.usage[row.case, row.candidate]
+        # What another program imports cannot be seen.
+        for module in side.absent_modules if usage.starts_programs else usage.absent_modules:
+            row.add_note("requirements-differ", side.scrub(side.absent_modules[module]))
+        failure = " ".join(note.message for note in row.notes[:1]) if row.status is Status.FAILED else ""
+        modules = {name.rpartition(".")[2] for name in usage.not_found}
+        for name, reason in side.absent_files.items():
+            path = Path(side.place.root or "", name)
+            was_made = path.is_file() or (path.is_dir() and any(path.iterdir()))
+            is_sought = path.stem in modules or any(Path(file).is_relative_to(name) for file in usage.files)
+            if (is_sought or re.search(rf"\b{re.escape(path.name)}\b", failure)) and not was_made:
+                row.add_note("data-left-out", reason)
+        if usage.helpers:
+            message = (
+                f"the sides differ in {listed(sorted(usage.helpers))}, which is taken for a part of the benchmark, so "
+                "both ran the working tree's copy; if it is code under test, move it out of the benchmarks' folder"
+            )
+            # A row that runs no other code of the project can only be there to measure this.
+            row.add_note("benchmark-edited" if usage.has_own_module else "change-not-run", message)
+
 
 def require_that_the_change_ran(base: Side, new: Side, cases: Sequence[Case]) -> None:
     for one, other in itertools.permutations((base, new)):
         refuse_fallback(one, other)
-    if base.place.root and new.place.root and _works(base) and _works(new) and not runs_commands(cases):
-        _refuse_unused_sources(base, new)
+    if base.place.root and new.place.root and _works(base) and _works(new):
+        old, now = base.compiled.sources, new.compiled.sources
+        if differing := sorted(name for name in old.keys() | now.keys() if old.get(name) != now.get(name)):
+            _refuse_sources_that_failed(base, new, differing)
+            if not runs_commands(cases):
+                _refuse_unused_sources(base, new, differing)
 
 
 def runs_commands(cases: Sequence[Case]) -> bool:
@@ -61,11 +93,22 @@ def refuse_fallback(one: Side, other: Side) -> None:
     )
 
 
-def _refuse_unused_sources(base: Side, new: Side) -> None:
-    sides, old, now = (base, new), base.compiled.sources, new.compiled.sources
-    differing = sorted(name for name in old.keys() | now.keys() if old.get(name) != now.get(name))
-    if not differing:
-        return
+def _refuse_sources_that_failed(base: Side, new: Side, differing: list[str]) -> None:
+    """A build may go on without an optional module. That matters if the change may lie in that module."""
+    headers = [name for name in differing if not re.search(r"\.(pyx?|c|cc|cpp|cxx|rs)$", name)]
+    for side in (base, new):
+        missing = {name.rpartition(".")[2] for name in side.not_found if name not in side.extensions}
+        skipped = {name for name in differing if name in side.compiled.sources and Path(name).stem in missing}
+        failed = side.compiled.failed if headers else side.compiled.failed & {*differing}
+        if names := sorted(failed | skipped if side.compiled.is_built else ()):
+            raise PerfkitError(
+                f"the sides differ in {listed(differing)}, but {listed(names)} did not compile on {side.title}",
+                "build the project yourself to see why that optional module does not compile",
+            )
+
+
+def _refuse_unused_sources(base: Side, new: Side, differing: list[str]) -> None:
+    sides = base, new
     problem = f"the sides differ in {listed(differing)}, but "
     for side in sides:
         if borrowed := sorted(filter(None, (_from_another_tree(side, path) for path in side.libraries))):

@@ -43,9 +43,9 @@ def working_root(suite: Suite | None = None) -> Path:
     return root
 
 
-def resolve(text: str | None, suite: Suite | None = None) -> Revision:
-    """None is the working tree."""
-    root = working_root(suite)
+def resolve(text: str | None, suite: Suite | None = None, root: Path | None = None) -> Revision:
+    """Return the side that `text` names in `root`, or else in the suite's repository. None is the working tree."""
+    root = root or working_root(suite)
     if text is None:
         return Revision("working tree", "working tree", root, git.commit_of(root, "HEAD"))
     prefix, colon, rest = text.partition(":")

@@ -1,7 +1,8 @@
-"""One version of the code under test, and what its rows loaded."""
+"""One version under test: where its code is, how that was made, and what its rows have loaded."""
 
 import os
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from perfkit._errors import PerfkitError
@@ -9,7 +10,7 @@ from perfkit.processes.interpreters import project_python
 from perfkit.protocol.messages import Loaded
 from perfkit.protocol.specs import Place
 from perfkit.results import masking
-from perfkit.results.model import Result
+from perfkit.results.model import Result, Row
 from perfkit.results.privacy import Scrubber
 from perfkit.sides.contents import Contents
 from perfkit.sides.trees import within
@@ -28,24 +29,54 @@ class Compiled:
     sources: Contents = field(default_factory=dict)
     recipe: Contents = field(default_factory=dict)  # the files that say what is compiled
     products: frozenset[str] = frozenset()  # the binaries that are known to be made from these sources
+    failed: frozenset[str] = frozenset()  # the sources that did not compile, though the build went on
+
+
+@dataclass
+class Usage:
+    """What the processes of one row have loaded, as far as the proof needs it."""
+
+    files: set[str] = field(default_factory=set)  # of the tree, with those that were looked for in vain
+    helpers: set[str] = field(default_factory=set)
+    absent_modules: set[str] = field(default_factory=set)  # those among the side's `absent_modules`
+    not_found: set[str] = field(default_factory=set)
+    strays: dict[str, str] = field(default_factory=dict)
+    libraries: set[str] = field(default_factory=set)
+    has_own_module: bool = False
+    starts_programs: bool = False
 
 
 @dataclass(eq=False)
 class Side:
     place: Place
-    result: Result  # where its rows go
-    python: str = field(default_factory=project_python)
+    result: Result = field(default_factory=Result)  # where its rows go
     compiled: Compiled = field(default_factory=Compiled)
-    own_modules: set[str] = field(default_factory=set)  # the files that rows imported from this side's tree
-    surveyed_modules: set[str] = field(default_factory=set)  # the same, by the footprints of all rows
-    own_files: set[str] = field(default_factory=set)  # those that they read, loaded as libraries or started
-    extensions: dict[str, str] = field(default_factory=dict)  # the path of each compiled module, from anywhere
-    libraries: set[str] = field(default_factory=set)  # the paths of all compiled code, modules included
-    not_found: set[str] = field(default_factory=set)  # the project's modules and libraries that could not be loaded
+    dependencies: dict[str, str] = field(default_factory=dict)  # the packages that it has apart from the user's
+    absent_modules: dict[str, str] = field(default_factory=dict)  # those that it could not be given, and why
+    absent_files: dict[str, str] = field(default_factory=dict)  # the same for files and folders that git ignores
+    borrowed_files: frozenset[str] = frozenset()  # the ignored files and folders of the working tree
+    replaced_helpers: frozenset[str] = frozenset()  # the helpers of which its own revision has another version
+    stops_the_run: bool = True  # otherwise running a mix of its own and other code only sets `problem`
 
     def __post_init__(self) -> None:
         masking.learn(self.result.suite.text or "")
         self.scrub = Scrubber([self.place.root or self.place.here, *self.place.foreign_roots])
+        self.problem: str | None = None
+        self.usage: dict[tuple[str, str], Usage] = defaultdict(Usage)  # by case and candidate
+        self.own_modules: set[str] = set()  # the files that rows imported from this side's tree
+        self.surveyed_modules: set[str] = set()  # the same, by the footprints of all rows
+        self.own_files: set[str] = set()  # those that they read, loaded as libraries or started
+        self.extensions: dict[str, str] = {}  # the path of each compiled module, from anywhere
+        self.libraries: set[str] = set()  # the paths of all compiled code, modules included
+        self.not_found: set[str] = set()  # the project's modules and libraries that could not be loaded
+
+    def measured_into(self, result: Result) -> "Side":
+        """Return this side for a new measurement, whose rows will go into `result`."""
+        return replace(self, result=result)
+
+    @property
+    def python(self) -> str:
+        return self.place.python or project_python()
 
     @property
     def title(self) -> str:
@@ -58,32 +89,49 @@ class Side:
         helpers = {os.path.relpath(Path(self.place.here, name), self.place.root) for name in self.place.helpers}
         return {name for name in self.own_files - self.own_modules - helpers if not name.endswith(_SETTINGS)}
 
-    def vouch_for(self, loaded: Loaded, case: str) -> None:
-        """Record what a process loaded, and stop the run if any of the project came from elsewhere."""
+    @property
+    def was_imported(self) -> bool:
+        """Whether a row imported any of its tree, be it only in a Python that the row started."""
+        unused = Path(self.place.own_python or "").parent.with_name("unused") if self.place.own_python else None
+        in_a_child = any(one.starts_programs for one in self.usage.values()) and unused and not unused.exists()
+        return bool(self.own_modules or self.surveyed_modules or in_a_child)
+
+    @property
+    def how_to_build(self) -> str:
+        """The remedy for a side that was not built."""
+        is_refused = self.result.no_build and self.compiled.needs_build
+        return "leave out --no-build" if is_refused else "give a --build command"
+
+    def vouch_for(self, loaded: Loaded, row: Row) -> None:
+        """Record what a process loaded. A tree cannot be measured if any of the project came from elsewhere."""
         self.own_modules.update(loaded.own_modules)
         self.own_files.update(loaded.own_files)
         self.extensions |= loaded.extensions
         self.libraries.update(loaded.libraries, loaded.extensions.values())
         self.not_found.update(loaded.not_found)
-        if strays := sorted(loaded.strays.items())[:_MAX_LISTED]:
+        usage = self.usage[row.case, row.candidate]
+        usage.files.update(name for name in loaded.sought_files if self.absent_files)
+        usage.helpers.update(self.replaced_helpers.intersection(loaded.helpers))
+        usage.absent_modules.update(self.absent_modules.keys() & loaded.packages)
+        usage.not_found.update(loaded.not_found)
+        usage.strays |= loaded.strays
+        usage.libraries.update(path for path in (*loaded.libraries, *loaded.extensions.values()) if not self.place.root)
+        usage.has_own_module |= bool(loaded.own_modules)
+        usage.starts_programs |= loaded.starts_programs
+        if self.place.root and (strays := sorted(loaded.strays.items())[:_MAX_LISTED]):
             listed = "".join(f"\n  {name} came from {file}" for name, file in strays)
             building = "have the build make it" if self.compiled.is_built else self.how_to_build
-            raise PerfkitError(
-                f"{self.title} ran a mix of its own code and other code in {case}:{listed}\n"
-                "An installed or editable copy, or a changed sys.path, supplied what this side's tree lacks. Commit "
-                "the missing file, uninstall that copy, or list files that belong to the benchmark under `helpers`. "
-                f"If it is compiled or generated, {building}.{self._sibling_hint(*strays[0])}"
+            self.problem = (
+                f"{self.title} ran a mix of its own code and other code in {row.case}:{listed}\n"
+                "An import hook or a changed sys.path supplied what this side's tree lacks. Commit the missing file, "
+                "or list files that belong to the benchmark under `helpers`. "
+                f"If it is compiled or generated, {building}.{self._import_path_hint(*strays[0])}"
             )
+            if self.stops_the_run:
+                raise PerfkitError(self.problem)
 
-    @property
-    def how_to_build(self) -> str:
-        """For a side that was not built."""
-        return (
-            "leave out --no-build" if self.result.no_build and self.compiled.needs_build else "give a --build command"
-        )
-
-    def _sibling_hint(self, module: str, file: str) -> str:
-        """In a repository of several projects, the tree may well have the module, in a folder that is not searched."""
+    def _import_path_hint(self, module: str, file: str) -> str:
+        """The tree may well have the module, in a folder that no packaging file names."""
         path = within(Path(file).resolve(), map(Path, self.place.foreign_roots))
         top = module.partition(".")[0]
         if not path or top in self.place.project or not Path(self.place.root or "", path).exists():

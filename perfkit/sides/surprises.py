@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from perfkit._quantities import listed
-from perfkit.results.model import Note, Status
-from perfkit.sides import contents, git, proof
-from perfkit.sides.revisions import working_root
+from perfkit.results.model import Note
+from perfkit.sides import contents, proof
 from perfkit.sides.side import Side
 from perfkit.sides.trees import within
 from perfkit.suite.model import Suite
@@ -19,23 +18,16 @@ _MISSING_MODULE = re.compile(r"No module named '(\w+)'")
 
 def note_surprises(suite: Suite, sides: Sequence[Side]) -> None:
     trees = [side for side in sides if side.place.root]
-    notes = (
-        [*_unlisted_helpers(suite, trees), *_borrowed_data(suite, trees), *_sibling_packages(trees)] if trees else []
-    )
+    notes = [*_unlisted_helpers(suite, trees), *_borrowed_data(trees[0]), *_sibling_packages(trees)] if trees else []
     if sides[-1].result.build and sides[-1].compiled.products and not any(map(proof.loaded_own_product, trees)):
         message = f"nothing that --build compiled was seen to be loaded; {proof.where_products_are(sides[-1])}"
         notes += [Note("products-unused", message)] * any(side.own_modules for side in trees)
     for side in sides:
-        _name_missing_data(side)
+        proof.note_what_rows_lacked(side)
+        if failed := sorted(side.compiled.failed):
+            side.result.add_note("not-compiled", f"{listed(failed)} did not compile, and the build went on without")
         for note in notes:
             side.result.add_note(note.code, note.message)
-
-
-def _name_missing_data(side: Side) -> None:
-    """Repeat on each failed row that data was left out, since that is the likely cause."""
-    for row in side.result.rows:
-        if row.status is Status.FAILED:
-            row.notes += [note for note in side.result.notes if note.code == "data-left-out"]
 
 
 def _unlisted_helpers(suite: Suite, sides: Sequence[Side]) -> Iterator[Note]:
@@ -73,17 +65,11 @@ def _top_name(name: str, side: Side) -> str:
     return (inside or Path(name)).parts[0].partition(".")[0]
 
 
-def _borrowed_data(suite: Suite, sides: Sequence[Side]) -> Iterator[Note]:
+def _borrowed_data(side: Side) -> Iterator[Note]:
     """It may be a cache that the working tree's code wrote, in which the sides should have differed."""
-    root, first = working_root(suite), sides[0]
-    helpers = {Path(first.place.here, name) for name in suite.helpers}
-    read = [name for name in first.own_files - first.own_modules if Path(first.place.root or "", name) not in helpers]
-    if not read or not first.result.commit or git.top_level(root) is None:
-        return
-    ignored = set(map(Path, contents.ignored(root)))
-    read = [name for name in sorted(read) if not ignored.isdisjoint([Path(name), *Path(name).parents])]
-    if borrowed := filecmp.cmpfiles(root, str(first.place.root), read)[0]:
-        yield Note("borrowed-data", f"git ignores {listed(borrowed)}, so every side read the working tree's copy")
+    lent = side.borrowed_files - side.absent_files.keys()
+    if read := sorted(name for name in side.files_read if not lent.isdisjoint(map(str, [name, *Path(name).parents]))):
+        yield Note("borrowed-data", f"git ignores {listed(read)}, so every side read the working tree's copy")
 
 
 def _sibling_packages(sides: Sequence[Side]) -> Iterator[Note]:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -48,6 +49,8 @@ class Tools:
         good: Container[int] = (0,),
     ) -> None:
         """A string is for the shell. Messages call the command `name`."""
+        if variables and not isinstance(command, str):  # Windows would search perfkit's own PATH for the program
+            command = [shutil.which(command[0], path=variables["PATH"]) or command[0], *command[1:]]
         # Not a pipe, which a compiler's server would keep open after the build has ended.
         descriptor, path = tempfile.mkstemp(dir=self.workspace.folder)
         with open(descriptor, "wb") as log:
@@ -68,7 +71,7 @@ class Tools:
         status = self._wait(name, process, Path(path))
         self.workspace.release(process.pid)
         if status not in good:
-            raise ToolFailed(f"{name} exited with status {status} on {self.label}{self._explain(_read(Path(path)))}")
+            raise PerfkitError(f"{name} exited with status {status} on {self.label}{self._explain(_read(Path(path)))}")
 
     def _wait(self, name: str, process: "subprocess.Popen[bytes]", log: Path) -> int:
         began, limit = time.monotonic(), self.times.limit
@@ -80,7 +83,7 @@ class Tools:
                 self.say(f"  {self.label}, {time.monotonic() - began:.0f} s: {last}")
         # The workspace kills it, with all that it started.
         problem = f"{name} did not end within {limit:.0f} s on {self.label}"
-        raise PerfkitError(problem, "a longer --timeout gives it more time")
+        raise ToolHung(problem, "a longer --timeout gives it more time")
 
     def _explain(self, output: str) -> str:
         if not (lines := output.strip().splitlines()):
@@ -96,8 +99,8 @@ class Tools:
         return f":\n{shown}\nThe whole log is {path}"
 
 
-class ToolFailed(PerfkitError):
-    """It ended by itself, so it has left nothing half written."""
+class ToolHung(PerfkitError):
+    """The tool is still running, or was killed, so it may have left files half written."""
 
 
 def _read(log: Path) -> str:

@@ -2,51 +2,44 @@
 
 import contextlib
 import os
-import re
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from perfkit._errors import PerfkitError
+from perfkit._quantities import format_bytes
 from perfkit.sides import git
-from perfkit.sides.contents import LINK, MODULE, Contents, walk
+from perfkit.sides.contents import MODULE, walk
 from perfkit.sides.revisions import Revision
 
 # The bytes of data from outside the revision that a side is given. A small file counts for the time that it takes.
 DATA_LIMIT, _LEAST_FILE_SIZE = 512 << 20, 16 << 10
 _FICLONE = 0x40049409  # Linux's request for a copy that shares its blocks until one of the two files is written
-# From this many files on, a tree takes long enough to report on, and to be worth sharing with other sides.
-_MANY = 5000
-_REPORT_EVERY = 25_000
-# Programs may rewrite data in place, which through a hard link would reach the other sides. They leave these alone.
-_READ_ONLY = re.compile(r"\.(py[ix]?|pxd|[ch](pp|c|xx)?|cuh?|f(90)?|rs|go|java|[jt]sx?|css|html|md|rst|png|jpg|svg)$")
+_REPORT_EVERY = 25_000  # files
 
 
 @dataclass
 class Copier:
-    """Makes the trees of one run. A large tree gets hard links to the source files that an earlier one has too."""
+    """Makes the trees of one run."""
 
     originals: Sequence[Path]  # the user's folders that the sides stand in for
     say: Callable[[str], None]
     shared: Sequence[str] = ()  # the paths of `--share`, from the top
     left_out: set[str] = field(default_factory=set, init=False)  # the data that was too large, from the top
     _admitted: dict[Path, int] = field(default_factory=dict, init=False)  # the size of the data that is copied
-    _earlier: tuple[Path, Contents] | None = field(default=None, init=False)
 
-    def copy(self, revision: Revision, contents: Contents, tree: Path, *, is_final: bool) -> None:
-        """A tree that is going to be built is not final, and shares nothing."""
+    def copy(self, revision: Revision, files: Iterable[str], tree: Path) -> None:
         tree.mkdir(parents=True)
-        names = [name for name in contents if not self.is_shared(name)]
-        is_large = len(contents) >= _MANY
+        names = [name for name in files if not self.is_shared(name)]
         for folder in {name.rpartition("/")[0] for name in names}:
             (tree / folder).mkdir(parents=True, exist_ok=True)
         for start in range(0, len(names), _REPORT_EVERY):
-            if is_large:
+            if len(names) > _REPORT_EVERY:
                 self.say(f"copying {revision.label}: {start:,} of {len(names):,} files")
             batch = names[start : start + _REPORT_EVERY]
-            if is_final and is_large:
-                batch = [name for name in batch if not self._link_to_earlier(name, contents[name], tree)]
             if revision.kind == "git":
                 assert revision.commit
                 git.export(revision.path, revision.commit, batch, tree)
@@ -59,21 +52,20 @@ class Copier:
                 link.unlink()
                 if not self._link_inside(target, revision.path, tree, name):
                     self.copy_data({name: target}, revision.path, tree)
-        if is_final:
-            self._earlier = tree, contents
-
-    def _link_to_earlier(self, name: str, content: str, tree: Path) -> bool:
-        is_shareable = _READ_ONLY.search(name) and not content.startswith(LINK)
-        if not (is_shareable and self._earlier and self._earlier[1].get(name) == content):
-            return False
-        try:
-            os.link(f"{self._earlier[0]}/{name}", f"{tree}/{name}")
-        except OSError:  # this file system has no hard links
-            return False
-        return True
 
     def is_shared(self, name: str) -> bool:
         return any(name == path or name.startswith(f"{path}/") for path in self.shared)
+
+    def mark_left_out(self, root: Path, tree: Path) -> dict[str, str]:
+        """Return why the tree lacks the data that was too large, by its path. A folder of such data is left empty."""
+        for name in self.left_out:
+            if (root / name).is_dir() and not os.path.lexists(tree / name) and make_room(tree, name):
+                (tree / name).mkdir()  # so that a benchmark which lists the folder is seen to do so
+        return {
+            name: f"the sides lack {name}, since at most {format_bytes(DATA_LIMIT)} of data from outside a revision is "
+            f"copied; if the benchmarks only read it, add `--share {shlex.quote(name)}`"
+            for name in self.left_out
+        }
 
     def link_shared(self, root: Path, tree: Path) -> None:
         for name in self.shared:
@@ -141,6 +133,19 @@ class Copier:
         return bool(inside) or real.is_char_device()
 
 
+def shared_path(given: str, root: Path) -> str:
+    """Return a path of `--share` from the top of the tree. It may be given from there, or from the current folder."""
+    options = (Path(os.path.normpath(start / given)) for start in (root, Path.cwd().resolve()))
+    if not (path := next(filter(os.path.lexists, options), None)):
+        raise PerfkitError(f"--share {given}: no such file or folder")
+    if path == root or not path.is_relative_to(root):
+        raise PerfkitError(f"--share {given}: must lie inside the project", "paths outside it can be used as they are")
+    name = path.relative_to(root).as_posix()
+    if not path.is_symlink() and git.top_level(root) and git.list_files(root, "--", f":(literal){name}"):
+        raise PerfkitError(f"--share {given}: git tracks files there, so each side must have its own version of them")
+    return name
+
+
 def within(path: Path, roots: Iterable[Path]) -> Path | None:
     """Its path from the innermost of `roots` that holds it."""
     relative = [path.relative_to(root) for root in roots if path.is_relative_to(root)]
@@ -170,22 +175,22 @@ def make_room(tree: Path, name: str | Path) -> bool:
 
 
 def importable_names(folder: Path) -> set[str]:
-    """The top-level modules and packages in a folder on the import path."""
+    """Return the top-level modules and packages in a folder, and the dotted names of those in namespace packages."""
+    plain = (path for path in _entries(folder) if path.name.isidentifier() and not os.path.exists(path / "__init__.py"))
+    namespaces = (path for path in plain if path.name not in sys.stdlib_module_names)
+    inner = {f"{path.name}.{name}" for path in namespaces for name in _modules_in(path)}
+    return (_modules_in(folder) - sys.stdlib_module_names) | inner
+
+
+def _modules_in(folder: Path) -> set[str]:
     names = set()
-    for path in folder.iterdir() if folder.is_dir() else ():
+    for path in _entries(folder):
         if match := MODULE.fullmatch(path.name):
             names.add(match[1])
-        elif path.name.isidentifier() and (path / "__init__.py").exists():
+        elif path.name.isidentifier() and os.path.exists(path / "__init__.py"):
             names.add(path.name)
-    return names - sys.stdlib_module_names - {"__main__", "__init__"}
+    return names - {"__main__", "__init__"}
 
 
-def namespace_packages(folder: Path) -> set[str]:
-    """Dotted names of what lies in packages with no `__init__.py`, whose other parts may be installed anywhere."""
-    plain = (p for p in (folder.iterdir() if folder.is_dir() else ()) if p.is_dir() and p.name.isidentifier())
-    return {
-        f"{path.name}.{name}"
-        for path in plain
-        if not (path / "__init__.py").exists() and path.name not in sys.stdlib_module_names
-        for name in importable_names(path)
-    }
+def _entries(folder: Path) -> list[Path]:
+    return list(folder.iterdir()) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []

@@ -18,7 +18,7 @@ from perfkit.protocol.specs import INPUT_OBJECTS_FILE, PROVIDED_NAMES
 from perfkit.results.masking import mask_name
 from perfkit.suite import sending
 from perfkit.suite.loading import read_suite
-from perfkit.suite.model import Site, Suite
+from perfkit.suite.model import Suite
 from perfkit.suite.source import Key, Source
 
 NAME = "timeit"
@@ -117,7 +117,7 @@ def suite_for(question: Question, folder: Path) -> Suite:
         return suite
     # The caller's objects can be unpacked only by the same Python, and with the same modules in reach.
     folders = _import_paths(package for sent in packed.values() for package in sent.packages)
-    return replace(suite, sites=(Site(sys.executable, replace(suite.place, import_paths=folders)),))
+    return replace(suite, places=(replace(suite.place, python=sys.executable, import_paths=folders),))
 
 
 def _import_paths(packages: Iterable[str]) -> tuple[str, ...]:

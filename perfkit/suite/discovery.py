@@ -12,9 +12,9 @@ from perfkit.processes.pool import Launch, Pool, Start
 from perfkit.processes.workers import RowEnded
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Importing, ListBenchmarks, Open
-from perfkit.protocol.specs import Discovered, Found, Program
+from perfkit.protocol.specs import Discovered, Found, Place, Program
 from perfkit.results.masking import mask_message
-from perfkit.suite.model import Benchmark, Candidate, Entry, Site
+from perfkit.suite.model import Benchmark, Candidate, Entry
 from perfkit.suite.schema import BenchmarkTable
 
 # For each module, unless --timeout says otherwise. Some build their data as they are imported.
@@ -30,20 +30,20 @@ def discover(
     target: str,
     timeout: float | None,
     variables: Variables,
-    sites: Sequence[Site],
+    places: Sequence[Place],
     patterns: tuple[str, ...],
     limit: float | None,
 ) -> tuple[Benchmark, ...]:
-    """Return the last site's benchmarks. A module that fails there is listed on an earlier site, to name its rows."""
+    """Return the last side's benchmarks. A module that fails there is listed on an earlier side, to name its rows."""
     env = {name: str(values[0]) for name, values in variables.items() if values[0] is not None}
     ignored = [f"the other values of {name}" for name, values in variables.items() if len(values) > 1]
-    unwanted = _ruled_out(sites[-1].place.helpers, patterns)
+    unwanted = _ruled_out(places[-1].helpers, patterns)
     list_on = functools.partial(_list_on, kind, target, _HASH_SEED | env, limit or _TIMEOUT)
-    found = list_on(sites[-1], unwanted) or (list_on(sites[-1], []) if unwanted else [])
-    for site in reversed(sites[:-1]):
+    found = list_on(places[-1], unwanted) or (list_on(places[-1], []) if unwanted else [])
+    for place in reversed(places[:-1]):
         if failed := [one.module for one in found if one.error]:
             fine = {one.module for one in found if not one.error and not one.module.endswith("__init__.py")}
-            earlier = list_on(site, [*unwanted, *fine])
+            earlier = list_on(place, [*unwanted, *fine])
             rescued = [one for one in earlier if not one.error and _lies_in(one.module, failed)]
             found = [one for one in found if not any(_lies_in(other.module, [one.module]) for other in rescued)]
             found += rescued
@@ -79,13 +79,13 @@ def _benchmark(kind: str, target: str, timeout: float | None, env: dict[str, str
 
 
 def _list_on(
-    kind: str, target: str, env: dict[str, str], timeout: float, site: Site, unwanted: list[str]
+    kind: str, target: str, env: dict[str, str], timeout: float, place: Place, unwanted: list[str]
 ) -> list[Found]:
-    """Return the benchmarks of one site. After a module ends the worker or hangs, a new worker lists the others."""
-    launch = Launch(site.python, cpus=(), threads=None, env=tuple(env.items()), kind=kind)
+    """Return the benchmarks of one side. After a module ends the worker or hangs, a new worker lists the others."""
+    launch = Launch(place.python, cpus=(), threads=None, env=tuple(env.items()), kind=kind)
     fatal: dict[str, Found] = {}
     with Workspace() as workspace, contextlib.closing(Pool(workspace)) as pool:
-        job = Open(Program(kind, None), site.place, str(workspace.data / "listing"), arm=0, threads=None, heap_seed=0)
+        job = Open(Program(kind, None), place, str(workspace.data / "listing"), arm=0, threads=None, heap_seed=0)
         while True:
             importing = None
             try:
@@ -101,6 +101,6 @@ def _list_on(
                 cause = ": ".join([str(reason), *last_words])
                 if not importing:
                     raise PerfkitError(
-                        f"{target}: its benchmarks cannot be listed with {site.python}: {cause}"
+                        f"{target}: its benchmarks cannot be listed with {place.python}: {cause}"
                     ) from None
                 fatal[importing.module] = Found(importing.name, importing.module, error=cause)

@@ -5,8 +5,9 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from perfkit._errors import PerfkitError
 from perfkit._files import read_text
@@ -107,7 +108,9 @@ def load(origin: str, start: Path) -> Suite:
     if kind == "asv" and path == top:
         top = top.parent
     target = path.relative_to(top).as_posix()
-    variables = _variables(config)
+    variables = _variables(config, "env", "env_nobuild")
+    for_builds = ((name, values[0]) for name, values in _variables(config, "env").items() if values[0] is not None)
+    project = replace(project, build_variables=tuple((name, str(value)) for name, value in for_builds))
     for variable, values in variables.items():
         for value in values:
             masking.learn_variables({variable: str(value)})
@@ -133,12 +136,10 @@ def load(origin: str, start: Path) -> Suite:
     )
 
 
-def _variables(config: dict[str, Any]) -> Variables:
+def _variables(config: dict[str, Any], *keys: str) -> Variables:
     """The values that asv's matrix gives each variable of the environment. None leaves one unset."""
     matrix = config.get("matrix")
-    sections = (
-        [matrix.get(key) for key in ("env", "@env", "env_nobuild", "@env_nobuild")] if isinstance(matrix, dict) else []
-    )
+    sections = [matrix.get(mark + key) for key in keys for mark in ("", "@")] if isinstance(matrix, dict) else []
     listed = {name: values for section in sections if isinstance(section, dict) for name, values in section.items()}
     return {name: values if isinstance(values, list) else [values] for name, values in listed.items() if values != []}
 
@@ -205,6 +206,22 @@ def _test_files(top: Path, target: Path) -> list[Path]:
         files = [path for path in files if is_test(path) or is_in_test_folder(path)]
     settings = [parent / name for parent in above for name in ("conftest.py", "pytest.ini")]
     return [*files, *filter(Path.is_file, settings)]
+
+
+def may_be_under_test(top: Path, helper: str) -> Literal["in a package", "possibly"] | None:
+    """Return how likely it is that a helper of an asv or pytest suite is really a part of the project.
+
+    It may be if it is a module that has no benchmarks or tests, in a folder that is not named for tests.
+    """
+    path = Path(helper)
+    is_for_tests = any(re.fullmatch("tests?|testing", part) for part in path.parts)
+    if path.suffix != ".py" or is_for_tests or path.name == "conftest.py" or _is_test_name(path.stem):
+        return None
+    if _kinds_in([top / path]):
+        return None
+    named = [folder for folder in path.parents[:-1] if _is_for_benchmarks(top / folder)]
+    is_inner = named and named[-1].parent != Path() and (top / named[-1].parent / "__init__.py").exists()
+    return "in a package" if is_inner else "possibly"
 
 
 def _is_test_name(stem: str) -> bool:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from perfkit._quantities import spell
 from perfkit.processes.interpreters import project_python
@@ -53,13 +53,6 @@ class Benchmark:
     skip_reason: str = "left out by the suite's `skip`"
 
 
-class Site(NamedTuple):
-    """An interpreter, and the code that it sees."""
-
-    python: str
-    place: Place
-
-
 @dataclass(frozen=True)
 class Project:
     """What asv's configuration says about the code under test."""
@@ -69,6 +62,8 @@ class Project:
     repository: Path | None = None  # if it is a folder on this machine
     subfolders: tuple[Path, ...] = ()  # `repo_subdir`, if it is set
     build_commands: tuple[str, ...] = ()  # if they do more than call the build backend
+    install_commands: tuple[str, ...] = ()  # if they do more than install the wheel
+    build_variables: tuple[tuple[str, str], ...] = ()  # the first value of each variable in `matrix.env`
     requirements: tuple[str, ...] = ()  # the names in its matrix
 
 
@@ -80,18 +75,20 @@ class Suite:
     folder: Path
     helpers: dict[str, str]  # a hash of each
     budget: float | None
-    collect: Callable[[Sequence[Site], tuple[str, ...], float | None], tuple[Benchmark, ...]]
+    collect: Callable[[Sequence[Place], tuple[str, ...], float | None], tuple[Benchmark, ...]]
     warnings: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()  # what a user should be told once, though nothing is amiss
     is_discovered: bool = False  # an asv or pytest suite, which has to be imported to be listed
-    sites: tuple[Site, ...] = ()  # where that happens; by default in the working tree
+    places: tuple[Place, ...] = ()  # where that happens; by default in the working tree
     project: Project = field(default_factory=Project)
     _collected: dict[tuple[str, ...], tuple[Benchmark, ...]] = field(default_factory=dict, init=False)
 
     @property
     def place(self) -> Place:
         """Where it runs when no revisions are compared."""
-        return Place(Path(self.source.name).name, str(self.folder), str(Path.cwd()), tuple(self.helpers))
+        return Place(
+            Path(self.source.name).name, str(self.folder), str(Path.cwd()), tuple(self.helpers), python=project_python()
+        )
 
     @property
     def benchmarks(self) -> tuple[Benchmark, ...]:
@@ -103,9 +100,7 @@ class Suite:
         `timeout` limits the import of each module.
         """
         if patterns not in self._collected:
-            self._collected[patterns] = self.collect(
-                self.sites or [Site(project_python(), self.place)], patterns, timeout
-            )
+            self._collected[patterns] = self.collect(self.places or [self.place], patterns, timeout)
         return self._collected[patterns]
 
 

@@ -34,7 +34,6 @@ def serve(launch: dict[str, Any]) -> NoReturn:
     channel = Channel(socket.socket(fileno=launch["socket"]), takes_descriptors=launch["fork"])
     channel.connection.set_inheritable(False)
     parent_packages.offer(launch["parent_packages"])
-    sys.path[:0] = launch["path"]
     gc.disable()  # imports make no garbage, and scanning for it is a fifth of their time
     import_bytes = {}
     for name in launch["preload"]:

@@ -86,7 +86,7 @@ class Session:
         return Failure(status, message, traceback, self.loaded(), code, dict(os.environ))
 
     def loaded(self) -> Loaded:
-        return imports.loaded(self.place, self.tracer.files)
+        return imports.loaded(self.place, self.tracer.files, self.tracer.folders, self.tracer.starts_programs)
 
     def reply_and_serve(self, reply: object) -> None:
         """Send a reply and go on serving, for a workload that stays inside its own code meanwhile, as a test does."""

@@ -233,7 +233,7 @@ def test_the_action_passes_on_its_inputs_keeps_builds_and_runs_the_project_witho
     assert len(hashes) == 1  # so the second run saves no cache
     rows = json.loads(Path("perfkit-results/ci/report.json").read_text())["rows"]
     assert {row["case"]: row["new"]["status"] for row in rows} == {"work[n=a b]": "ok", "work[n=c]": "ok"}
-    assert list(Path("../runner-temp/perfkit-cache/perfkit-store").glob("tree-*/b"))
+    assert list(Path("../runner-temp/perfkit-cache/perfkit-store").glob("tree-*/source/b"))
 
 
 @pytest.mark.parametrize("token", WRITERS)

@@ -356,14 +356,14 @@ def test_a_sibling_package_is_given_an_import_path_that_works(monkeypatch):
     write("libs/core/src/core/__init__.py", "COST = 0.020")
     assert "`--import-path libs/core/src`" in said(ab("main").json)
     monkeypatch.setenv("PYTHONPATH", os.path.abspath("libs/core/src"))
-    mistyped = ab("main", "--import-path", "lib/core").err
-    assert "`--import-path libs/core/src`" in mistyped
-    assert "warning: --import-path lib/core has no effect" in mistyped
+    mistyped = ab("main", "--import-path", "lib/core")
+    assert mistyped.rows["work"]["ratio"] == pytest.approx(2)  # each side has its own of what PYTHONPATH names
+    assert "warning: --import-path lib/core has no effect" in mistyped.err
+    monkeypatch.delenv("PYTHONPATH")
     assert ab("main", "--import-path", "libs/core/src").rows["work"]["ratio"] == pytest.approx(2)
 
 
-def test_large_trees_report_progress_and_share_only_unchanged_sources(monkeypatch):
-    monkeypatch.setattr("perfkit.sides.trees._MANY", 1)
+def test_large_trees_report_progress_and_have_submodules_and_hidden_edits(monkeypatch):
     monkeypatch.setattr("perfkit.sides.trees._REPORT_EVERY", 3)
     write("../inner/sub.py", "old")
     git("init", "-q", cwd="../inner"), git("add", ".", cwd="../inner"), git("commit", "-qm", "one", cwd="../inner")
@@ -378,7 +378,6 @@ def test_large_trees_report_progress_and_share_only_unchanged_sources(monkeypatc
     with Workspace() as workspace:
         staged = stage(load_suite(None), [resolve("main"), resolve(None)], Recipe(), workspace, messages.append)
         base, new = (Path(one.place.root) for one in staged.sides)
-        assert [(base / name).samefile(new / name) for name in ("same.py", "data.db")] == [True, False]
         for name in ("hidden.py", "inner/sub.py"):
             assert ((base / name).read_text(), (new / name).read_text()) == ("old", "new")
         assert ((base / "gone.py").exists(), (new / "gone.py").exists()) == (True, False)

@@ -119,11 +119,12 @@ def test_footprints_are_cached_until_what_they_depend_on_changes(monkeypatch):
     assert left_out(affected()) == set()
 
 
-def test_an_edited_benchmark_and_changed_requirements_are_affected():
+def test_an_edited_benchmark_and_changed_requirements_are_affected(monkeypatch):
     edited(dict.fromkeys("ab", ("def run(): pass", "", "")))
     write("perfkit.toml", Path("perfkit.toml").read_text().replace("m.run()", "m.run(); 1", 1))
     assert left_out(affected()) == {"b"}
-    write("pyproject.toml", '[project]\nname = "lib"\ndependencies = ["numpy"]')
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    write("requirements.txt", "numpy==1.0")
     assert left_out(affected("-k", "b")) == set()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers.cli import codes, commit_all, perfkit, said, write
+from helpers.cli import commit_all, perfkit, write
 from helpers.projects import ab, environment, project
 
 
@@ -31,21 +31,18 @@ def release(monkeypatch):
     return publish
 
 
-def test_a_changed_pin_is_noted_and_with_isolated_measured(release, monkeypatch):
+def test_a_changed_pin_is_measured_and_a_damaged_package_is_installed_again(release, monkeypatch):
     release("engine", "1", "COST = 0.010"), release("engine", "2", "COST = 0.030")
     write("pyproject.toml", 'project = { name = "lib", version = "1", dependencies = ["engine==1"] }')
     project(code="from engine import COST")
     write("pyproject.toml", 'project = { name = "lib", version = "1", dependencies = ["engine==2"] }')
     monkeypatch.setenv("PERFKIT_PYTHON", environment("../shared", engine="COST = 0.020"))
-    shared = ab("main")
-    assert (shared.rows["work"]["verdict"], "requirements-differ" in codes(shared.json)) == ("same", True)
-    assert "engine==1 → engine==2" in said(shared.json)
     first = ab("main", "--isolated")
-    assert (first.rows["work"]["ratio"], first.err.count("making an environment")) == (pytest.approx(3), 2)
+    assert (first.rows["work"]["ratio"], first.err.count("installing engine")) == (pytest.approx(3), 2)
     assert "--isolated" in perfkit("compare", "../out/base.json", "../out/new.json", "--format", "markdown").out
-    next(Path("../cache/perfkit-store").glob("environment-*/lib/*/site-packages/engine/__init__.py")).unlink()
-    second = ab("main", "--isolated")
-    assert (second.rows["work"]["ratio"], second.err.count("making an environment")) == (pytest.approx(3), 1)
+    next(Path("../cache/perfkit-store").glob("packages-*/site-packages/engine/__init__.py")).unlink()
+    second = ab("main")
+    assert (second.rows["work"]["ratio"], second.err.count("installing engine")) == (pytest.approx(3), 1)
 
 
 def test_a_release_is_compared_with_the_working_tree_or_another_release(release):

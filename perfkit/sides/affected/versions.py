@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from perfkit._cache import key
 from perfkit._errors import PerfkitError
-from perfkit.sides import contents, git, projects
+from perfkit.sides import contents, git
 from perfkit.sides.affected.outlines import Outline, outline_of
 from perfkit.sides.side import Side
 
@@ -29,9 +29,7 @@ class Version:
     def of_side(cls, side: Side) -> "Version":
         version = cls(root := Path(side.place.root or ""), contents.walk(root))
         version.build = key(sorted((side.compiled.sources | side.compiled.recipe).items()))
-        version.requirements = key(
-            [sorted(projects.visible_requirements(Path(top))) for top in side.place.import_paths]
-        )
+        version.requirements = key(side.dependencies)
         return version
 
     def _content(self, name: str) -> str | None:

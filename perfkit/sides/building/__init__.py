@@ -1,1 +1,1 @@
-"""Building a side: by the command given to `--build`, or as a wheel."""
+"""Building a side: by the command given to `--build`, by asv's commands, or by its backend."""

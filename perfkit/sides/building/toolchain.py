@@ -6,12 +6,10 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
-from importlib.metadata import Distribution
-from pathlib import Path
 
 from perfkit.processes.identity import identify
 from perfkit.processes.interpreters import Interpreter
-from perfkit.sides.environments import is_local
+from perfkit.sides.packages import installed_in
 
 # A build may read any variable, so every one counts but these, which tell one terminal or job from the next.
 INCIDENTAL = re.compile(
@@ -29,24 +27,26 @@ _LAUNCHERS = ("cc", "rustc")
 _NAMES_A_TOOL = re.compile(r"CC|CXX|CPP|FC|F77|F90|LD|LDSHARED|AR|NVCC|CUDACXX|RUSTC(_WRAPPER)?")
 
 
-def describe(command: str, environment: dict[str, str], python: Interpreter) -> list[object]:
+def describe(command: str, python: Interpreter, *, compiles: bool) -> list[object]:
+    environment = dict(os.environ)
     named = set(re.findall(r"\w+", command))
     variables = {name: value for name, value in environment.items() if name in named or not INCIDENTAL.fullmatch(name)}
     tools = [value for name, value in sorted(variables.items()) if _NAMES_A_TOOL.fullmatch(name)]
     words = dict.fromkeys([*_TOOLS, *re.findall(r"[\w./\\+:~-]+", " ".join([os.path.expandvars(command), *tools]))])
     # Such as Cython, or NumPy with its headers. The names of these folders hold the versions. An installed copy of the
     # project itself may have another version at each commit, and is no part of its build.
-    found = (path for folder in python.folders for path in Path(folder).glob("*.dist-info"))
-    packages = sorted(path.name for path in found if not is_local(Distribution.at(path)))
-    machine = identify()
-    return [
-        command,
-        sorted(variables.items()),
-        list(_stamps(list(words), environment.get("PATH", os.defpath))),
-        [_version(name, environment) for name in _LAUNCHERS],
-        [python.path, python.description, packages],
-        [machine["cpu"], machine["cpu_generation"], machine["gpus"] and machine["fingerprint"]],  # for -march=native
-    ]
+    packages = sorted(one.info.name for one in installed_in(python.package_folders).values() if not one.source_folder)
+    facts: list[object] = [command, sorted(variables.items()), python.path, python.description, packages]
+    if compiles or command:
+        machine = identify()
+        facts += [list(_stamps(list(words), environment.get("PATH", os.defpath)))]
+        facts += [_version(name, environment) for name in _LAUNCHERS]
+        facts += [
+            machine["cpu"],
+            machine["cpu_generation"],
+            machine["gpus"] and machine["fingerprint"],
+        ]  # -march=native
+    return facts
 
 
 def _stamps(words: list[str], path: str) -> Iterator[tuple[str, int, int]]:

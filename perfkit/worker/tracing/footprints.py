@@ -30,7 +30,7 @@ class Tracer:
         self._are_calls_running = False
         self._started: set[tuple[str, int, str]] = set()  # the file, first line and name of each function
         self._has_run: Callable[[CodeType], bool] = lambda _: False
-        self._folders: set[str] = set()
+        self.folders: set[str] = set()
         self._names: set[str] = set()
         self.doubts: set[str] = set()
 
@@ -82,7 +82,7 @@ class Tracer:
 
     def _list(self, folder: object) -> None:
         if not is_for_machinery(caller()):
-            self._folders.update(absolute("." if folder is None else folder))
+            self.folders.update(absolute("." if folder is None else folder))
 
     def _start_program(self, *_: object) -> None:
         if not (caller().f_code.co_filename.endswith("forkserver.py") or is_for_machinery(caller())):
@@ -97,8 +97,12 @@ class Tracer:
         if probes.ended_children() or probes.descendants() or "multiprocessing.popen_spawn_win32" in sys.modules:
             self.doubts.add(_STARTS_PROGRAM)
 
+    @property
+    def starts_programs(self) -> bool:
+        return _STARTS_PROGRAM in self.doubts
+
     def footprint(self, job: Open) -> Footprint:
-        folders, tree, scratch = set(self._folders), f"{job.place.root}{os.sep}", os.path.dirname(job.folder) + os.sep
+        folders, tree, scratch = set(self.folders), f"{job.place.root}{os.sep}", os.path.dirname(job.folder) + os.sep
         read = {path for path in set(self.files.data) if not path.startswith(scratch) or os.path.isfile(path)}
 
         def is_own(file: str) -> bool:

@@ -6,7 +6,7 @@ import os
 import py_compile
 import re
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -24,29 +24,15 @@ _installed = list(sys.path)
 sought: set[str] = set()  # every module that an import has looked for
 
 
-class _Folders:
-    """Finds top-level modules in some folders. Its place in `sys.meta_path` says whether first or last."""
+class _Finder:
+    """Records every import, and looks for some top-level modules in given folders before anywhere else."""
 
-    def __init__(self, folders: Sequence[str], but: Container[str] = ()) -> None:
-        self._folders, self._but = folders, but
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        return None if path is not None or name in self._but else PathFinder.find_spec(name, self._folders)
-
-
-class _TreeFirst:
-    """Finds the project in this side's tree before any editable install's finder is asked."""
-
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, folders_for: Callable[[str], Sequence[str]]) -> None:
+        self._folders_for = folders_for
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         sought.add(name)
-        if f"{name}.py" in self._place.helpers:
-            return PathFinder.find_spec(name, [self._place.here])
-        if _in_project(name, self._place):
-            return PathFinder.find_spec(name, path or [*self._place.import_paths, self._place.here])
-        return None
+        return PathFinder.find_spec(name, folders) if path is None and (folders := self._folders_for(name)) else None
 
 
 def _in_project(module: str, place: Place) -> bool:
@@ -75,44 +61,30 @@ class EnvironmentWatch:
 
 def enter(place: Place) -> None:
     os.chdir(place.cwd)
-    sys.meta_path.append(_Folders(last_resort(place)))
+    if place.own_python:
+        prefix = Path(place.own_python).parents[1]
+        exec((prefix / "enter.py").read_bytes(), {})
+        os.environ["VIRTUAL_ENV"] = str(prefix)
     if place.prefer_installed:
         sys.path.append(place.here)
         sys.dont_write_bytecode = True  # `here` is the user's checkout
     else:
-        sys.path[:0] = dict.fromkeys([*place.import_paths, place.here])
-    if place.project or place.helpers or place.prefer_installed:
-        sys.meta_path.insert(0, _TreeFirst(place))
+        sys.path[:] = dict.fromkeys([*place.import_paths, place.here, *sys.path, *_source_folders(place)])
+    sys.meta_path.insert(0, _Finder(lambda name: [place.here] if f"{name}.py" in place.helpers else ()))
     if place.programs:
         os.environ["PATH"] = os.pathsep.join([*place.programs, *os.get_exec_path()])
-    if place.import_paths:  # for the processes that a snippet starts
+    if place.import_paths:  # for other interpreters that a benchmark starts
         inherited = filter(None, [os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join([*place.import_paths, *inherited])
 
 
-def last_resort(place: Place) -> list[str]:
-    """The project's src/, in which `run` looks for what is neither installed nor beside the suite."""
-    if place.root or place.prefer_installed:
-        return []
+def _source_folders(place: Place) -> list[str]:
+    """Return the project's src/, in which `run` looks for what is neither installed nor beside the suite."""
     tops = []
-    for start in (Path(place.here), Path(place.cwd)):
+    for start in () if place.root else (Path(place.here), Path(place.cwd)):
         projects = (top for top in (start, *start.parents) if any((top / name).exists() for name in _PROJECT_FILES))
         tops += [start, next(projects, start)]
-    return [str(top / "src") for top in dict.fromkeys(tops) if (top / "src").is_dir()]
-
-
-def shadowed_sources(place: Place) -> dict[str, str]:
-    """A note if an installed copy was measured in place of a package in src/."""
-    if not (folders := last_resort(place)):
-        return {}
-    files = module_files()
-    names = [entry.stem for folder in folders for entry in Path(folder).iterdir() if entry.stem in files]
-    others = sorted({name for name in names if not files[name].startswith((*folders, place.here + os.sep + name))})
-    message = (
-        f"the installed copy of {', '.join(others)} was measured, not the one in src/; to measure that one, install "
-        "it in editable mode, or use `perfkit ab`"
-    )
-    return {"installed-copy": message} if others else {}
+    return [str(top / "src") for top in tops if (top / "src").is_dir()]
 
 
 def enter_benchmarks(place: Place) -> None:
@@ -123,7 +95,7 @@ def enter_benchmarks(place: Place) -> None:
     sys.dont_write_bytecode |= not place.root
     if place.prefer_installed:  # pytest and benchmarks put the checkout at the front of sys.path
         own = {name.partition("/")[0].removesuffix(".py") for name in place.helpers if _is_apart(name, place)}
-        sys.meta_path.insert(sys.meta_path.index(PathFinder), _Folders(_installed, but=own))
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(lambda name: () if name in own else _installed))
 
 
 def _is_apart(helper: str, place: Place) -> bool:
@@ -147,43 +119,49 @@ def module_files() -> dict[str, str]:
     return {name: file for name, file in (files | started_with).items() if type(file) is str and os.path.isabs(file)}
 
 
-def loaded(place: Place, watch: FileWatch) -> Loaded:
-    """What came from this side's tree, and which of the project's modules came from anywhere else."""
-    modules = module_files()
-    used = watch.opened | set(modules.values())
-    used_helpers = [name for name in place.helpers if os.path.normpath(os.path.join(place.here, name)) in used]
-    extensions = {name: file for name, file in modules.items() if file.endswith(tuple(EXTENSION_SUFFIXES))}
-    libraries, checkout = libraries_of(watch, modules), (place.root or place.here) + os.sep
-    not_found = [
-        name
-        for name in sought - modules.keys()
-        if _in_project(name, place) or modules.get(name.partition(".")[0], "").startswith(checkout)
-    ]
-    if place.root is None:
-        return Loaded(helpers=used_helpers, extensions=extensions, libraries=libraries, not_found=not_found)
-    not_found += [
-        os.path.relpath(p, place.root) for p in watch.libraries if p.startswith(checkout) and not os.path.exists(p)
-    ]
-    inside = [p for p in {*watch.opened, *libraries} if p.startswith(checkout) and os.path.isfile(p)]
-    # Bytecode is left out, since it holds the tree's own path.
-    files = [os.path.relpath(path, place.root) for path in inside if not path.endswith(".pyc")]
-    helpers = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
+def loaded(place: Place, watch: FileWatch, listed: Iterable[str], starts_programs: bool) -> Loaded:
+    """Return what came from this side's tree, and which of the project's modules came from anywhere else."""
+    modules, tree = module_files(), f"{place.root or place.here}{os.sep}"
+    libraries = libraries_of(watch, modules)
+    helpers = {os.path.normpath(os.path.join(place.here, name)): name for name in place.helpers}
     foreign = tuple(root + os.sep for root in place.foreign_roots)
     # An environment may live inside the checkout.
-    prefixes = (sys.prefix + os.sep, sys.base_prefix + os.sep)
-    installed = tuple(prefix for prefix in prefixes if not any(root.startswith(prefix) for root in foreign))
+    prefixes = (os.path.dirname(os.path.dirname(place.python)) + os.sep, sys.base_prefix + os.sep)
+    installed = (*PERFKIT_FOLDERS, *(one for one in prefixes if not any(root.startswith(one) for root in foreign)))
     own, strays = [], {}
     for name, file in modules.items():
-        if file.startswith(place.root + os.sep):
-            own += [] if file in helpers else [os.path.relpath(file, place.root)]
+        if place.root and file.startswith(tree):
+            own += [] if file in helpers else [file]
             _cache_bytecode(name, file)
-        elif _in_project(name, place) and file not in helpers:
+        elif file not in helpers and _in_project(name, place):
             strays[name] = file
-        elif not file.startswith((*installed, *PERFKIT_FOLDERS)) and file not in helpers:
-            real = os.path.realpath(file)
-            if real.startswith(foreign) and "site-packages" not in real:
-                strays[name] = file
-    return Loaded(own, files, used_helpers, strays, extensions, libraries, not_found)
+        elif foreign and file not in helpers and not file.startswith(installed) and "-packages" not in file:
+            strays |= {name: file} if os.path.realpath(file).startswith(foreign) else {}
+
+    def in_tree(paths: Iterable[str]) -> list[str]:
+        # Bytecode is left out, since it holds the tree's own path.
+        return [one[len(tree) :] for one in paths if place.root and one.startswith(tree) and not one.endswith(".pyc")]
+
+    used, missing = watch.opened | set(modules.values()), sought - modules.keys()
+    return Loaded(
+        own_modules=in_tree(own),
+        own_files=[name for name in in_tree({*watch.opened, *libraries}) if os.path.isfile(tree + name)],
+        helpers=[name for path, name in helpers.items() if path in used],
+        strays=strays,
+        extensions={name: file for name, file in modules.items() if file.endswith(tuple(EXTENSION_SUFFIXES))},
+        libraries=libraries,
+        not_found=[
+            *(
+                name
+                for name in missing
+                if _in_project(name, place) or modules.get(name.split(".")[0], "").startswith(tree)
+            ),
+            *in_tree(path for path in watch.libraries if not os.path.exists(path)),
+        ],
+        packages=[name for name in {*sought, *modules} if "." not in name],
+        sought_files=in_tree({*watch.data, *listed}),
+        starts_programs=starts_programs,
+    )
 
 
 def libraries_of(watch: FileWatch, modules: dict[str, str]) -> list[str]:

@@ -15,7 +15,6 @@ from ...protocol.specs import Snippet
 from ..backends import Backend
 from ..checking.checks import Tolerance
 from ..timing.timers import Finish, Loop
-from ..tracing.imports import shadowed_sources
 from .compiling import compile_loop
 
 _DATA_MODULES = ("builtins", "collections", "datetime", "decimal", "numpy", "pandas", "scipy", "torch")
@@ -118,7 +117,6 @@ class Workload:
 
     def review(self) -> None:
         """Add notes on the calls so far."""
-        self.notes |= shadowed_sources(self.job.place)
 
 
 def loop_over(

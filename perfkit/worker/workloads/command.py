@@ -46,8 +46,6 @@ class Implementation(snippets.Implementation):
             self._command: str | list[str] = self._filled(written, quote=True)
         else:
             self._command = [self._filled(word, quote=False) for word in written]
-        if self.job.place.prefer_installed:  # so that `python` and installed scripts are this side's
-            os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
         if self.job.place.suite_name == COMMAND_SUITE:
             self._use_own_python()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the process)
@@ -61,7 +59,7 @@ class Implementation(snippets.Implementation):
             is_installed = re.match(r"python[\d.]*$", program.stem) or (program.parent.parent / "pyvenv.cfg").exists()
             # A side's copy of the project has no virtual environment in it.
             if (is_installed or not program.exists()) and program.parent.name in ("bin", "Scripts"):
-                command[0] = shutil.which(program.name, path=os.path.dirname(sys.executable)) or command[0]
+                command[0] = shutil.which(program.name, path=os.pathsep.join(place.programs)) or command[0]
 
     def _filled(self, text: str, *, quote: bool) -> str:
         """Return the text with its parameters filled in. Other braces are the program's own, as in awk."""

@@ -46,7 +46,7 @@ def _ask_new_interpreter(job: Open, task: tuple[Any, ...], environment: dict[str
 def time_in_new_interpreter(
     job: Open, names: dict[str, Any], setup: list[CodeType], run: CodeType, environment: dict[str, str]
 ) -> float:
-    task = "time_statements", [*sys.path, *imports.last_resort(job.place)], names, setup, run
+    task = "time_statements", list(sys.path), names, setup, run
     seconds, files = _ask_new_interpreter(job, task, environment)
     imports.started_with |= files
     return float(seconds)

@@ -1,0 +1,82 @@
+"""The proof for `run` and `baseline`, which measure the code where it lies: was that the checkout's code?"""
+
+import filecmp
+import functools
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from perfkit._quantities import listed
+from perfkit.protocol.specs import Place
+from perfkit.sides import contents, git, projects, trees
+from perfkit.sides.building.binaries import newer_than
+from perfkit.sides.side import Side
+
+
+class Checkout:
+    def __init__(self, folder: Path) -> None:
+        """`folder` holds the suite."""
+        top = git.top_level(folder)
+        self._root = root = top or folder.resolve()
+        self._files = {*git.list_files(root), *contents.untracked(root)} if top else set()
+        found = (one for one in projects.projects_in(root, self._files) if one.is_package)
+        own = [one for one in found if projects.is_own(one.folder) or folder.resolve().is_relative_to(one.path)]
+        unpackaged = (projects.Project(root, Path(os.path.relpath(one, root))) for one in (folder.resolve(), root))
+        tops = dict.fromkeys(root / one for project in (*own, *unpackaged) for one in project.import_folders)
+        self._tops = {name: one for one in reversed(tops) for name in trees.importable_names(one)}
+
+    def watched_in(self, place: Place) -> Place:
+        """Return the place with the names of the checkout's modules, so that workers report where those came from."""
+        return replace(place, project=tuple(sorted(self._tops)))
+
+    def check(self, side: Side) -> None:
+        """Give a finding to each row that ran another copy of the project, or a binary older than its source."""
+        differs, edited_since = functools.cache(self._differs), functools.cache(self._edited_since)
+        own_binaries = self._own_binaries(side)
+        for row in side.result.rows:
+            usage = side.usage[row.case, row.candidate]
+            if others := sorted(name for name, file in usage.strays.items() if differs(name, file)):
+                message = (
+                    f"an installed copy of {listed(others)} was measured, which differs from the checkout's; install "
+                    "the project again or in editable mode, or use `perfkit ab`"
+                )
+                row.add_note("installed-copy", message)
+            if usage.libraries & own_binaries and (edited := edited_since(frozenset(own_binaries))):
+                names = listed(sorted(Path(path).name for path in usage.libraries & own_binaries))
+                message = (
+                    f"{listed(edited)} changed after {names} was built, so this may have measured the old code; build "
+                    "the project again, or use `perfkit ab`, which builds it"
+                )
+                row.add_note("stale-binary", message)
+
+    def _differs(self, module: str, file: str) -> bool:
+        """An installed copy with the same contents is as good as the checkout, and it may have generated modules."""
+        parts = module.split(".")
+        top = self._tops.get(parts[0]) or self._tops.get(".".join(parts[:2]))
+        if not top or not file.endswith(".py") or (Path(file).is_relative_to(self._root) and "-packages" not in file):
+            return False
+        options = (top.joinpath(*parts, "__init__.py"), top.joinpath(*parts[:-1], f"{parts[-1]}.py"))
+        own = next(filter(Path.is_file, options), None)
+        if not own or (self._files and own.relative_to(self._root).as_posix() not in self._files):
+            return False
+        return not filecmp.cmp(own, file, shallow=False)
+
+    def _own_binaries(self, side: Side) -> set[str]:
+        named = {file for name, file in side.extensions.items() if name.partition(".")[0] in self._tops}
+        environment = Path(side.python).parents[1]
+        inside = (
+            one for one in map(Path, side.libraries) if one.is_relative_to(self._root) and "-packages" not in str(one)
+        )
+        is_apart = self._root.is_relative_to(environment)
+        return named | {str(path) for path in inside if is_apart or not path.is_relative_to(environment)}
+
+    def _edited_since(self, binaries: frozenset[str]) -> list[str]:
+        names = (os.path.relpath(path, self._root) for path in binaries)
+        sources = projects.compiled_sources(dict.fromkeys(self._files, ""), names)
+        # An edit may concern another binary of the package, which no row has loaded.
+        packages = {
+            next((one for one in path.parents[::-1] if (one / "__init__.py").exists()), path)
+            for path in map(Path, binaries)
+        }
+        others = (path for package in packages for path in package.rglob("*") if projects.LIBRARY.search(path.name))
+        return newer_than(self._root, sources, [*map(Path, binaries), *others])

@@ -1,0 +1,124 @@
+"""Installing one copy of a tree: first the dependencies that it needs of its own, and then its projects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from perfkit._errors import PerfkitError
+from perfkit._quantities import listed
+from perfkit.results.model import Note
+from perfkit.settings import Recipe
+from perfkit.sides import contents, trees
+from perfkit.sides.building.builder import BUILT, Builder
+from perfkit.sides.contents import Contents
+from perfkit.sides.dependencies import Installer
+from perfkit.sides.environments import Environment
+from perfkit.sides.packages import installed_in
+from perfkit.sides.projects import Project
+from perfkit.sides.requirements import Ask, Requirements, asks_of_side, parse
+from perfkit.sides.revisions import Revision
+from perfkit.sides.tools import ToolHung
+from perfkit.suite.model import Project as AsvProject
+from perfkit.suite.model import Suite
+
+
+@dataclass
+class Installation:
+    revision: Revision
+    tree: Path
+    files: Contents
+    projects: list[Project]  # the main one first
+    requirements: Requirements
+    environment: Environment
+    installer: Installer
+    # What installing brings about:
+    notes: list[Note] = field(default_factory=list)
+    dependencies: dict[str, str] = field(default_factory=dict)
+    absent_modules: dict[str, str] = field(default_factory=dict)
+    built_folders: list[Path] = field(default_factory=list)  # to import from, from the top of the tree
+    failed_sources: set[str] = field(default_factory=set)
+    is_built: bool = False  # whether its binaries are products of its own build
+
+    def provide_dependencies(self, suite: Suite, compared: Sequence[Requirements], *, is_isolated: bool) -> None:
+        """Get the side its own version of each package that the sides ask for differently, or of all that it needs."""
+        asked, users, own = self.requirements, self.installer.installed, {project.name for project in self.projects}
+        contested = asks_of_side(asked, compared)
+        needed = set(asked.required)
+        if is_isolated or contested.keys() - users.keys() - needed:
+            needed |= self.installer.used_by(suite, asked.optional)
+        # A package that is neither installed nor needed cannot be what the benchmarks load.
+        asks = {name: contested[name] for name in contested.keys() & (users.keys() | needed) - own}
+        if is_isolated:
+            needed |= {ask.name for line in suite.project.requirements if (ask := parse(line, {}))}
+            asks = {name: asks.get(name) or asked.asks_for(name)[:1] or [Ask(name)] for name in needed - own}
+        wanted = [ask for name in sorted(asks) for ask in asks[name]]
+        provided = self.installer.provide(wanted, own, asked.locked, completely=is_isolated)
+        self.environment.sites = provided.sites
+        if is_isolated:  # a .pth file would fail if the modules of its package were hidden
+            unneeded = (users[name] for name in users.keys() - provided.needed)
+            self.environment.hidden += [one for one in unneeded if ".pth," not in one.record]
+
+        apart = installed_in(provided.sites)
+        self.dependencies = {name: f"{one.version} from {one.info.parent}" for name, one in sorted(apart.items())}
+        if apart:
+            what = listed([f"{name} {one.version}" for name, one in sorted(apart.items())], 12)
+            message = f"{self.revision.label} ran with {what}, installed for it apart from your environment"
+            self.notes.append(Note("own-dependencies", message))
+        for name, reason in provided.failures.items():
+            self.dependencies[name] = f"not installed for {self.revision.label}"
+            modules = users[name].modules if name in users else {name.replace("-", "_")}
+            self._do_without(
+                modules, f"{self.revision.label} asks for a version of {name} that is not to be had", reason
+            )
+
+    def install_projects(self, recipe: Recipe, asv: AsvProject, main: Project | None, fresh: set[Path] | None) -> None:
+        """Run the builds that are needed, and write the metadata of the projects that need none."""
+        has_commands = bool(asv.build_commands or asv.install_commands)
+        compiled = [project for project in self.projects if project.is_compiled(self.files)]
+        unclear = [one for one in self.projects if not one.is_static or (one == main and has_commands)]
+        by_backend = [] if recipe.build or recipe.no_build else list(dict.fromkeys([*compiled, *unclear]))
+        if recipe.build or by_backend:
+            files = contents.of_files(self.tree, {*self.files, *contents.walk(self.tree)}, read_large=True)
+            builder = Builder(self.revision, self.tree, files, self.projects, self.environment, self.installer, fresh)
+            if recipe.build:
+                self._record(builder.run_command(recipe.build), is_built=True)
+            for project in by_backend:
+                try:
+                    facts = builder.install(project, asv if project == main else AsvProject())
+                    self._record(facts, is_built=project in compiled or facts["has_binaries"])
+                except PerfkitError as error:
+                    if isinstance(error, ToolHung) or (project == main and project in compiled):
+                        hint = "If the project is built in another way, give that command to --build"
+                        raise PerfkitError(f"{error}\n{hint}") from None
+                    self._go_on_without_build(project, error, is_compiled=project in compiled)
+        for name in {project.name for project in self.projects} - installed_in([self.tree / BUILT]).keys() - {""}:
+            users = self.installer.installed.get(name)
+            project = next(one for one in self.projects if one.name == name)
+            project.write_metadata(self.tree / BUILT, users.version if users else "0")
+
+    def _record(self, facts: dict[str, Any], *, is_built: bool) -> None:
+        self.built_folders += map(Path, facts["folders"])
+        self.failed_sources.update(facts["failed"])
+        self.is_built |= is_built
+
+    def _go_on_without_build(self, project: Project, error: PerfkitError, *, is_compiled: bool) -> None:
+        """Pure Python can run from its sources. A compiled sibling only matters to the rows that import it."""
+        self.installer.tools.workspace.require_room(error)
+        problem = f"{project.name or project.folder} could not be built on {self.revision.label}"
+        if is_compiled:
+            modules = set[str]().union(*(trees.importable_names(self.tree / one) for one in project.import_folders))
+            self._do_without({*modules, project.name.replace("-", "_")} - {"setup", "tests"}, problem, str(error))
+        else:
+            self.notes.append(Note("not-built", f"{problem}, so it ran from its sources: {_in_one_line(str(error))}"))
+
+    def _do_without(self, modules: set[str], problem: str, error: str) -> None:
+        message = f"{problem}: {_in_one_line(error)}"
+        self.installer.tools.say(f"warning: {message}")
+        self.absent_modules |= dict.fromkeys((module.partition(".")[0] for module in modules), message)
+
+
+def _in_one_line(error: str) -> str:
+    """Return the end of what a failed tool printed. The error's last line, which names the log, is left out."""
+    lines = error.splitlines()
+    return " ".join(" ".join(lines[1:-1][-6:] or lines[:1]).split())[-400:]
