@@ -77,6 +77,8 @@ _BORDERLINE = 0.2
 _QUICKER = 1.5
 # A queue is falling behind if it grows by this many items a call.
 _BACKLOG = 0.05
+# Any code grows by about this much while it warms up.
+_WARM_UP_BYTES = 16 << 10
 
 
 def _soak(arm: Arm) -> Soak:
@@ -118,13 +120,20 @@ def _note_untimed_work(run: CaseRun, arm: Arm) -> None:
             is_in_doubt = sides and all(sign(side) <= _BORDERLINE and not _is_quicker(arm, side) for side in sides)
             (faint if is_in_doubt else found).append(code)
     # A few hundred bytes a call are no leak, but they could stand for work that was only queued.
-    if "leaks" not in found and _soak(arm).kept_bytes and any(not _soak(side).kept_bytes for side in sides):
+    if "leaks" not in found and any(_keeps_more_than(arm, side) for side in sides):
         faint.append("leaks")
     for code in found:
         arm.note(code, _UNTIMED_WORK[code].format(**amounts))
     if faint and not found:
         sign_seen = _FAINT_SIGNS[faint[0]].format(**amounts)
         arm.note("may-defer-work", f"{sign_seen}, so a gain in time could be work that was put off or left out")
+
+
+def _keeps_more_than(arm: Arm, rival: Arm) -> bool:
+    """Return whether only one arm's memory grows. Memory that is freed now and then may pass for kept on either arm."""
+    own, other = _soak(arm), _soak(rival)
+    others_growth = other.grown_bytes - _WARM_UP_BYTES / max(other.calls, 1)
+    return own.kept_bytes > 0 and not other.kept_bytes and own.grown_bytes > 3 * others_growth
 
 
 def _is_quicker(arm: Arm, rival: Arm) -> bool:

@@ -15,8 +15,11 @@ SLOW_CALL = 0.005
 
 
 def least_leak(call_seconds: float) -> float:
-    """Return the bytes that a call must keep to count as a leak: 1 KiB, and half a megabyte for each second."""
-    return max(1024, 5e5 * call_seconds)
+    """Return the bytes that a call must keep to count as a leak.
+
+    Ordinary libraries such as pandas keep about a kilobyte for each millisecond of work, and free it much later.
+    """
+    return min(max(1 << 10, 5e6 * call_seconds), 256 << 10)
 
 
 # Replies.
@@ -121,7 +124,8 @@ class Soak(Message):
     slows_down: bool = False
     leaves_tasks: bool = False  # the calls keep starting tasks or processes that they do not wait for
     threads_go_on: bool = False  # other threads were still working after the last call
-    kept_bytes: float = 0.0  # what each call adds to the memory in use
+    grown_bytes: float = 0.0  # roughly what each of these calls added to the memory in use
+    kept_bytes: float = 0.0  # what each further call went on adding
     kept_items: float = 0.0  # what each call adds to a container that another thread or task can reach
 
     @property

@@ -293,10 +293,10 @@ def test_cpu_time_counts_children_and_a_librarys_own_threads_are_reported():
     rows = measure("""
         [benchmarks]
         child = { setup = "import lib; lib.prepare()", run = "lib.in_child()" }
-        thread = { setup = "import lib; lib.start()", run = "lib.in_thread()" }
+        thread = { setup = "import lib; lib.start()", run = "lib.in_thread()", threads = 1 }
     """).rows
     assert (rows["child"]["cpu"] > 0.004, rows["thread"]["cpu"] > 0.004) == (True, True)
-    assert (rows["thread"]["thread_counts"]["working"], "working" in rows["child"]["thread_counts"]) == (2, False)
+    assert [rows[name]["thread_counts"]["working"] for name in ("thread", "child")] == [2, 2]
     assert "a library worked on 1 thread of its own" in said(rows["thread"])
 
 

@@ -240,7 +240,7 @@ def test_a_growing_queue_is_no_gain_and_harmless_growth_changes_nothing():
         def for_exit(): spend(1e-4), kept.append([next(keys)])
         def record(): spend(1e-3), kept.append(bytes(300))
         @functools.lru_cache(100_000)
-        def cached(key): return bytes(5000)
+        def cached(key): return bytes(20_000)
         def filling(): spend(1e-3), cached(next(keys))
     """
     expected = {
@@ -314,8 +314,10 @@ def test_other_ways_to_look_faster_are_pointed_out(two_cpus):
         def swallows(): return 1
         def rounds(): return np.ones(3)
         def stamped(): return time.time_ns()
+        __version__ = "1.2.3"
+        def signed(): return [f"lib {__version__}", "11.2.3", "<Node at 0x7f0000000010>"]
         def no_collection(): pass
-        def unpins(): pass
+        def pins(): pass
         async def forgets(): pass
     """
     new = """
@@ -323,20 +325,22 @@ def test_other_ways_to_look_faster_are_pointed_out(two_cpus):
         def swallows(): pass
         def rounds(): return np.ones(3, "float32")
         def stamped(): return time.time_ns()
+        __version__ = "1.2.4.dev1"
+        def signed(): return [f"lib {__version__}", "11.2.3", "<Node at 0x7f0000000ab0>"]
         def no_collection(): gc.disable()
-        def unpins(): os.sched_setaffinity(0, range(os.cpu_count()))
+        def pins(): os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         async def forgets(): asyncio.create_task(asyncio.sleep(60))
     """
     expected = {
         "swallows": "outputs-differ",
         "rounds": "outputs-differ",
         "no_collection": "runtime-differs",
-        "unpins": "threads-not-as-asked",
+        "pins": "threads-not-as-asked",
         "forgets": "work-outlives-call",
     }
-    rows = two_sides(base, new, calls_to("stamped", *expected), "--blocks", 1, "--rounds", 2).rows
+    rows = two_sides(base, new, calls_to("stamped", "signed", *expected), "--blocks", 1, "--rounds", 2).rows
     assert {name: code for name, code in expected.items() if code in codes(rows[name])} == expected
-    assert "outputs-differ" not in codes(rows["stamped"])
+    assert "outputs-differ" not in codes(rows["stamped"]) + codes(rows["signed"])
 
 
 def test_an_output_whose_objects_all_refer_to_each_other_does_not_hang_the_comparison():

@@ -198,6 +198,6 @@ def test_sides_that_differ_only_in_a_temporary_path_do_not_differ():
 def test_only_the_random_part_of_a_temporary_path_is_masked():
     folder = Path(tempfile.gettempdir())
     paths = [folder / "tmpab_12xyz/a.txt", folder / "x-ab_12xyz.csv", folder / "b.txt", "tmpab_12xyz.npy", "template"]
-    assert checks.without_temporary_paths(list(map(os.fspath, paths)), [None]) == [
+    assert checks.without_incidental_text(list(map(os.fspath, paths)), [None]) == [
         "<temporary>/a.txt", "<temporary>.csv", str(folder / "b.txt"), "<temporary>.npy", "template",
     ]  # fmt: skip

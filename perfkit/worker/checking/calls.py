@@ -3,9 +3,11 @@
 The first call, the second draw and the audit all use it. They differ only in their `Rules` and `Margins`.
 """
 
+import functools
 import itertools
 import math
 import numbers
+import os
 import sys
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from ...protocol.arrays import is_portable
 from ...protocol.messages import Fault, Rules
 from ..observing.looking import look
 from ..session import Session
+from ..tracing.imports import module_files
 from ..workloads import Wrong
 from . import checks, store
 from .distances import DeviceArray, Margins
@@ -121,7 +124,15 @@ class CallChecker:
 
         value = checks.map_parts(value, kept, skips_built_ins=True)
         data = checks.plain(value, lambda part: backend.to_host(part) if next(visited) < _MOST_PARTS else None)
-        return checks.without_temporary_paths(data, [place.root, *place.foreign_roots, place.here])
+        return checks.without_incidental_text(data, [place.root, *place.foreign_roots, place.here], self._versions)
+
+    @functools.cached_property
+    def _versions(self) -> list[str]:
+        """The versions of the side's own packages. A short one such as 1.5 is left out, since it may be data too."""
+        root = self._session.place.root
+        own = [name for name, file in module_files().items() if root and file.startswith(root + os.sep)]
+        found = [getattr(sys.modules.get(name), "__dict__", {}).get("__version__") for name in own if "." not in name]
+        return [version for version in found if type(version) is str and version.count(".") > 1]
 
     def before_call(self) -> None:
         self._session.workload.remember_inputs()

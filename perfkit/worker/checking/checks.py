@@ -151,16 +151,22 @@ def _as_array(value: Any) -> Any:
     return array.astype("float32") if array.dtype.name == "bfloat16" else array
 
 
-def without_temporary_paths(value: Any, roots: Iterable[str | None]) -> Any:
-    """Return a value from `plain` with the paths that differ from run to run masked: `roots`, and tempfile's names."""
+def without_incidental_text(value: Any, roots: Iterable[str | None], versions: Sequence[str] = ()) -> Any:
+    """Return a value from `plain` with the text masked that differs between runs or sides of the same work.
+
+    That is the paths in `roots`, tempfile's names, the addresses of objects, and the project's own `versions`.
+    """
     folder = tempfile.gettempdir()
     trees = sorted({form for root in roots if root for form in (root, os.path.realpath(root))}, key=len, reverse=True)
     # tempfile puts eight random characters between any prefix and suffix, and pytest numbers its folders.
     inside = r"(?:pytest-of-[\w.-]+.pytest-\d+|[\w.-]*[a-z0-9_]{8}[\w-]*)"
     named = (re.escape(form + os.sep) + inside for form in (folder, os.path.realpath(folder)))
-    pattern = re.compile("|".join([*map(re.escape, trees), *named, r"\btmp[a-z0-9_]{8}"]))
+    whole_versions = (rf"(?<![\d.]){re.escape(version)}(?!\.?\d)" for version in sorted(versions, reverse=True))
+    others = r"\btmp[a-z0-9_]{8}", r"(?<= at )0x[0-9a-fA-F]{8,}"
+    pattern = re.compile("|".join([*map(re.escape, trees), *named, *whole_versions, *others]))
 
-    signs = [text.encode(errors="surrogatepass") for text in (*trees, folder, os.path.realpath(folder), "tmp")]
+    texts = *trees, *versions, folder, os.path.realpath(folder), "tmp", " at 0x"
+    signs = [text.encode(errors="surrogatepass") for text in texts]
 
     def masked(item: Any) -> Any:
         if type(item) in (list, tuple, dict) and is_built_in(item):

@@ -57,10 +57,10 @@ class Leftovers:
             return soak
         # Another slow call is made only for growth that is large enough to be a leak.
         least = least_leak(cost) / 5 if cost > memory.LONGEST_TRACED else _LEAST_KEPT
-        has_grown = memory.growth_since(self._held, collects_all=False) > least * soak.calls
+        grown = memory.growth_since(self._held, collects_all=False) / soak.calls
         kept_items = self._items_kept(soak.calls, repeat, batches * loops)
-        kept_bytes = _bytes_kept(repeat, batches, loops, cost) if has_grown else 0.0
-        return replace(soak, kept_items=kept_items, kept_bytes=kept_bytes)
+        kept_bytes = _bytes_kept(repeat, batches, loops, cost) if grown > least else 0.0
+        return replace(soak, kept_items=kept_items, grown_bytes=grown, kept_bytes=kept_bytes)
 
     def _leaves_tasks(self, calls: int) -> bool:
         # A single task may only be tidying up after the last call.
@@ -154,8 +154,12 @@ def _named_globals(frame: FrameType) -> list[Any]:
 def _bytes_kept(repeat: Callable[..., None], batches: int, loops: int, cost: float) -> float:
     """Return the bytes that each call goes on keeping. A cache that filled early in the soak has stopped growing."""
     calls, is_quick = batches * loops, cost < memory.LONGEST_TRACED
+    # Most growth has ended with the warm-up, which can be seen without the cost of full collections.
+    if cost < _CONFIRMING_SECONDS and not memory.kept_by(repeat, collects_all=False):
+        return 0.0
     if (kept := memory.kept_by(repeat) / calls) <= _LEAST_KEPT:
         return 0.0
+    rough = kept
     if is_quick:
         # The exact count comes second, since it would take a full cache for a leak: it sees no older entry leave.
         exact = memory.traced_kept_by(repeat) / calls
@@ -165,7 +169,7 @@ def _bytes_kept(repeat: Callable[..., None], batches: int, loops: int, cost: flo
     entries = _entries_of_bounded_caches()
     filling_calls = int(min(_FILLING_SECONDS / max(cost, 1e-9), _FILLING_CALLS, _FILLING_BYTES / kept))
     repeat(filling_calls // loops)
-    is_full = memory.kept_by(repeat) / calls <= _LEAST_KEPT
+    is_full = memory.kept_by(repeat) / calls < rough / 4
     return 0.0 if is_full or _entries_of_bounded_caches() - entries >= (filling_calls + calls) / 2 else kept
 
 

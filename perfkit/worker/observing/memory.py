@@ -194,19 +194,25 @@ def growth_since(before: tuple[int, int], *, collects_all: bool) -> int:
     return (native if native > _MALLOC_CACHES else 0) + (small if small > _PYTHON_CACHES else 0)
 
 
-def kept_by(calls: Call) -> int:
+def kept_by(calls: Call, *, collects_all: bool = True) -> int:
     """Return the bytes that are still allocated after these calls."""
-    before = held(collects_all=True)
+    before = held(collects_all=collects_all)
     calls()
-    return growth_since(before, collects_all=True)
+    return growth_since(before, collects_all=collects_all)
 
 
 def traced_kept_by(calls: Call) -> int:
-    """Return the exact bytes that these calls allocate and keep, whatever older objects they free."""
+    """Return the exact bytes that these calls keep.
+
+    tracemalloc does not see older objects leave, so a first turn replaces the objects that every call replaces.
+    """
+    totals = []
     tracemalloc.start()
     try:
-        calls()
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        for _ in range(2):
+            calls()
+            gc.collect()
+            totals.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
+    return totals[1] - totals[0]

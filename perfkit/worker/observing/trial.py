@@ -176,7 +176,7 @@ def _describe(session: Session, _: messages.Describe) -> messages.Described:
     workload.review()
     notes = workload.notes | session.backend.notes()
     if probes.affinity() != session.affinity_at_start:
-        notes["threads-not-as-asked"] = "the code moved itself to other CPUs than those that it was pinned to"
+        notes["threads-not-as-asked"] = "the code moved itself to other CPUs than those that it was given"
     runtime = session.backend.runtime() | {"garbage_collection": gc.isenabled()}
     runtime |= {"waits_for_result": True} if session.finish else {}
     runtime |= {"starts_processes": True} if workload.call_style.starts_processes else {}
