@@ -79,6 +79,8 @@ _QUICKER = 1.5
 _BACKLOG = 0.05
 # Any code grows by about this much while it warms up.
 _WARM_UP_BYTES = 16 << 10
+# The growth of two arms with the same code differs by less than this ratio.
+_FAR_MORE = 3
 
 
 def _soak(arm: Arm) -> Soak:
@@ -132,8 +134,11 @@ def _note_untimed_work(run: CaseRun, arm: Arm) -> None:
 def _keeps_more_than(arm: Arm, rival: Arm) -> bool:
     """Return whether only one arm's memory grows. Memory that is freed now and then may pass for kept on either arm."""
     own, other = _soak(arm), _soak(rival)
-    others_growth = other.grown_bytes - _WARM_UP_BYTES / max(other.calls, 1)
-    return own.kept_bytes > 0 and not other.kept_bytes and own.grown_bytes > 3 * others_growth
+    if not own.kept_bytes or other.kept_bytes:
+        return False
+    others_total = other.grown_bytes * other.calls
+    others_per_call = (others_total - _WARM_UP_BYTES) / max(other.calls, 1)
+    return own.grown_bytes * own.calls > _FAR_MORE * others_total and own.grown_bytes > _FAR_MORE * others_per_call
 
 
 def _is_quicker(arm: Arm, rival: Arm) -> bool:

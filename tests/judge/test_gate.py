@@ -66,6 +66,8 @@ CASES = {
     "inputs of other shapes": (steady(1, arrays=[ArrayShape((9,), "f8", 72)]), steady(9, arrays=[ArrayShape((8,), "f8", 64)]), "incomparable", 1),
     "quicker with a new queue": (steady(1), steady(0.1, **found("leaks")), "inconclusive", 2),
     "slower with a new queue": (steady(1), steady(2, **found("leaks")), "slower", 1),
+    "quicker with a faint sign": (steady(1), steady(0.5, **found("may-defer-work")), "inconclusive", 2),
+    "as quick with a faint sign": (steady(1), steady(1, **found("may-defer-work")), "same", 0),
     "an old leak": (steady(1, **found("leaks")), steady(1, **found("leaks")), "same", 0),
     "a leak that was mended": (steady(1, **found("leaks")), steady(1), "same", 0),
     "an unused timer on both sides": (steady(1, **found("setting-ignored")), steady(1, **found("setting-ignored")), "inconclusive", 2),
@@ -92,7 +94,8 @@ def test_the_default_gate_accounts_for_every_row(base, new, verdict, code):
     assert lenient.exit_code == (verdict in ("slower", "broken", "removed"))
 
 
-@pytest.mark.parametrize("code", FINDINGS)
+# A faint sign is a remark that gives the finding `gain-in-doubt` on a quicker row, as the table above checks.
+@pytest.mark.parametrize("code", [code for code in FINDINGS if code != "may-defer-work"])
 def test_a_findings_kind_decides_what_it_does_to_sides_and_to_candidates(code):
     kind = FINDINGS[code].kind
     for seconds, plain in ((0.5, "faster"), (1, "same")):
