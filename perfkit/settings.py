@@ -111,12 +111,16 @@ _building = functools.partial(_flag, "Building")
 @dataclass(frozen=True, slots=True)
 class Selection:
     patterns: tuple[str, ...] = _selecting(
-        "-k", "PATTERN", _TEXTS, "Cases whose name has this text, or fits this glob."
+        "-k", "PATTERN", _TEXTS, "Select the cases whose name has this text, or fits this glob."
     )
-    candidates: tuple[str, ...] = _selecting("--candidate", "NAME", NAMES, "Only these; the first is the reference.")
-    tags: tuple[str, ...] = _selecting("--tag", "NAME", NAMES, "Only benchmarks with one of these tags.")
+    candidates: tuple[str, ...] = _selecting(
+        "--candidate", "NAME", NAMES, "Select these of the implementations in a suite. The first is the reference."
+    )
+    tags: tuple[str, ...] = _selecting("--tag", "NAME", NAMES, "Select the benchmarks with one of these tags.")
     params: dict[str, list[str]] = _selecting("--param", "NAME=A,B", _PARAMS, "Use these values of a parameter.")  # noqa: RUF009
-    shard: tuple[int, int] | None = _selecting("--shard", "2/8", _SHARD, "Only this share of the cases; see `merge`.")
+    shard: tuple[int, int] | None = _selecting(
+        "--shard", "2/8", _SHARD, "Select this share of the cases, for `merge` to join."
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,22 +132,24 @@ class Settings:
     threads: int | None = _measuring(
         "--threads", "N", _count(1), "Give BLAS, OpenMP and torch this many threads, and pin them."
     )
-    warmups: int | None = _measuring("--warmups", "N", _count(0), "Warm-up samples in each process.")
-    warmup_time: float | None = _measuring("--warmup-time", "TIME", _DURATION, "Warm-up time in each process.")
-    blocks: int | None = _measuring("--blocks", "N", _count(1), "Exactly this many processes a row.")
-    rounds: int | None = _measuring("--rounds", "N", _count(1), "Samples in each process.")
-    budget: float | None = _measuring("--budget", "TIME", _LIMIT, "Add no block after this long, such as 60s.")
+    warmups: int | None = _measuring("--warmups", "N", _count(0), "Take this many untimed samples in each process.")
+    warmup_time: float | None = _measuring("--warmup-time", "TIME", _DURATION, "Warm each process up for this long.")
+    blocks: int | None = _measuring(
+        "--blocks", "N", _count(1), "Measure exactly this many blocks. A block is one new process for each version."
+    )
+    rounds: int | None = _measuring("--rounds", "N", _count(1), "Take this many samples in each process.")
+    budget: float | None = _measuring("--budget", "TIME", _LIMIT, "Stop measuring after about this long, such as 60s.")
     timeout: float | None = _measuring(
-        "--timeout", "TIME", _LIMIT, "The limit on one set-up or sample; by default 60s."
+        "--timeout", "TIME", _LIMIT, "Fail a set-up or a call that takes longer; by default 60s."
     )
     soak: float | None = _measuring(
-        "--soak", "TIME", _DURATION, "How long to watch for waits and rare costs; by default 0.2s."
+        "--soak", "TIME", _DURATION, "Watch each case this long for waits and rare costs; by default 0.2s."
     )
     jobs: int = _measuring("--jobs", "N", _count(1), "Measure this many cases at a time, on separate cores.", 1)
-    smoke: bool = _measuring("--smoke", None, SWITCH, "Run and check every row once.")
+    smoke: bool = _measuring("--smoke", None, SWITCH, "Only run and check every case once.")
     audit: bool = _measuring("--audit", None, SWITCH, "Give every call new inputs, and fail unfair code.")
     threshold: float | None = _flag(
-        "Judging", "--threshold", "PERCENT", _PERCENT, "The smallest change that matters; by default 5%."
+        "Judging", "--threshold", "PERCENT", _PERCENT, "Count a smaller change as none; by default 5%."
     )
     seed: int | None = None  # of the schedule, and of the inputs of an audit
 
@@ -152,17 +158,15 @@ class Settings:
 class Recipe:
     """How the sides are made."""
 
-    build: str | None = _building(
-        "--build", "COMMAND", _TEXT, "Build each tree in place with this, not with its backend."
-    )
+    build: str | None = _building("--build", "COMMAND", _TEXT, "Build each version in place with this shell command.")
     no_build: bool = _building("--no-build", None, SWITCH, "Use the compiled modules that are there.")
     rebuild: bool = _building("--rebuild", None, SWITCH, "Ignore cached builds.")
-    isolated: bool = _building("--isolated", None, SWITCH, "Give each side the dependencies it declares.")
+    isolated: bool = _building("--isolated", None, SWITCH, "Give each version the dependencies that it declares.")
     import_paths: Sequence[str] = _building(
-        "--import-path", "DIR", _TEXTS, "Another folder of each tree to import from."
+        "--import-path", "DIR", _TEXTS, "Import from this folder of the project too."
     )
     shared: Sequence[str] = _building(
-        "--share", "PATH", _TEXTS, "Link each side to this data of yours, instead of copying it."
+        "--share", "PATH", _TEXTS, "Link each version to this data of yours, instead of copying it."
     )
 
     def __post_init__(self) -> None:

@@ -35,7 +35,7 @@ def ab(
     recipe: Recipe,
     base: Annotated[str, typer.Argument(help="A git revision, a directory, an interpreter, or NAME==VERSION.")],
     new: Annotated[
-        str | None, typer.Argument(help="The same; by default the working tree.", show_default=False)
+        str | None, typer.Argument(help="The version to judge; by default the working tree.", show_default=False)
     ] = None,
     suite: options.SuiteOption = None,
     folder: Annotated[
@@ -49,7 +49,7 @@ def ab(
     gate: options.Gate = False,
     gate_on: options.GateOn = None,
 ) -> None:
-    """Measure two revisions in turns, and judge them."""
+    """Measure two versions in turns, and say what got slower. Your checkout is not changed."""
     failing = output.read_gate(gate, gate_on)
     loaded = output.open_suite(suite)
     contest = Contest(base, new, recipe)

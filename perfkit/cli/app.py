@@ -3,38 +3,56 @@
 import functools
 import importlib
 import io
+import os
 import sys
 import traceback
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from perfkit import __version__
 from perfkit._errors import EXIT_UNABLE, PerfkitError
-from perfkit.cli.options import Group
+from perfkit.cli import options
 from perfkit.processes.interrupts import ending_as_on_ctrl_c
 from perfkit.report.model import say
 from perfkit.results.masking import mask_message
 
+
+class Listing(NamedTuple):
+    """How the help presents a command."""
+
+    task: str
+    summary: str
+    example: str
+
+
+_JUDGE, _CAUSE, _SAVED, _MACHINE = "Judge a change", "Find the cause", "Work with saved results", "Know the machine"
 # Each is a function or a group of that name, in the file of that name.
 COMMANDS = {
-    "timeit": "Say which of several Python statements is quicker.",
-    "init": "Write a starter suite.",
-    "run": "Measure a suite.",
-    "show": "Report a saved result.",
-    "compare": "Judge two saved results.",
-    "ab": "Measure two revisions in turns, and judge them.",
-    "ci": "Judge a CI job's change, and write every report.",
-    "merge": "Join the shards of a run, or several runs of one suite.",
-    "replay": "Run the suite stored in a result again, with the same seeds and schedule.",
-    "bisect": "Find the commits that changed each case, for better or worse.",
-    "history": "Show each case's trend and steps over revisions that take turns, or over saved results.",
-    "profile": "Show the hot spots of one case and save its profile, or show which functions changed since a revision.",
-    "calibrate": "Measure this machine: noise, roofs, cost models and crossovers.",
-    "explain": "Say which backend wins at a size, and why.",
-    "doctor": "Check each backend, and list this machine's sources of noise. It changes nothing.",
-    "baseline": "Keep results under version control, one folder for each machine.",
+    "ab": Listing(_JUDGE, "Measure two versions in turns, and say what got slower.", "ab main --suite benchmarks"),
+    "timeit": Listing(
+        _JUDGE, "Say which of several Python statements is quicker.", 'timeit -s "x = 3.0" "x ** 2" "x * x"'
+    ),
+    "ci": Listing(_JUDGE, "Judge a CI job's change, and write every report.", "ci --base origin/main --gate"),
+    "init": Listing(_JUDGE, "Write a starter suite, with a benchmark for each changed function.", "init"),
+    "profile": Listing(
+        _CAUSE, "Name the function that got slower, or the hot spots.", "profile -k parse --against main"
+    ),
+    "bisect": Listing(_CAUSE, "Find the commits that changed each case.", "bisect v1.0 -k parse"),
+    "history": Listing(_CAUSE, "Show each case's trend over revisions or saved results.", "history v1.0..HEAD"),
+    "run": Listing(_SAVED, "Measure a suite, and save the result.", "run perfkit.toml -o before.json"),
+    "compare": Listing(_SAVED, "Judge two saved results.", "compare before.json after.json"),
+    "show": Listing(_SAVED, "Report a saved result.", "show before.json --details"),
+    "baseline": Listing(_SAVED, "Keep a result for each machine under version control.", "baseline update"),
+    "merge": Listing(_SAVED, "Join the shards of a run, or several runs of one suite.", "merge 1.json 2.json"),
+    "replay": Listing(_SAVED, "Run the suite that a result stores again.", "replay before.json"),
+    "doctor": Listing(_MACHINE, "Check each backend, and list the sources of noise.", "doctor"),
+    "calibrate": Listing(_MACHINE, "Measure the machine's noise, limits and cost models.", "calibrate"),
+    "explain": Listing(_MACHINE, "Say which backend wins at a size, and why.", "explain matmul --size 256"),
 }
+_EXAMPLES = ("ab main", "ab main -- python report.py", 'timeit -s "x = 3.0" "x ** 2" "x * x"')
+# A shell that asks for completions gives the command line in one of these variables.
+_COMPLETED_LINE = ("COMP_WORDS", "_TYPER_COMPLETE_ARGS")
 
 
 def _print_version(wanted: bool) -> None:
@@ -48,27 +66,28 @@ def _perfkit(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Benchmark tensor ops, solvers and GPU kernels, and learn truthfully whether they got slower."""
+    """Find out whether your Python code got slower, even on a noisy machine."""
 
 
 @functools.cache
 def command_group(*wanted: str) -> Any:
     """Return the whole command line. The commands that are not `wanted` have only their line in the help."""
     app = typer.Typer(
-        cls=Group,
+        cls=options.Group,
         callback=_perfkit,
-        add_completion=False,
+        epilog=options.examples(*_EXAMPLES),
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for name, summary in COMMANDS.items():
+    for name, (task, summary, example) in COMMANDS.items():
+        epilog = options.examples(example)
         if name not in wanted:
-            app.command(name, help=summary)(lambda: None)
+            app.command(name, help=summary, rich_help_panel=task)(lambda: None)
         elif isinstance(command := getattr(importlib.import_module(f"perfkit.cli.{name}"), name), typer.Typer):
-            app.add_typer(command, name=name, help=summary)
+            app.add_typer(command, name=name, help=summary, epilog=epilog, rich_help_panel=task)
         else:
-            app.command()(command)
+            app.command(short_help=summary, epilog=epilog, rich_help_panel=task)(command)
     return typer.main.get_command(app)
 
 
@@ -80,7 +99,8 @@ def main() -> None:
     try:
         with ending_as_on_ctrl_c():
             try:
-                command_group(*(word for word in sys.argv[1:3] if word in COMMANDS))(prog_name="perfkit")
+                words = sys.argv[1:3] or " ".join(os.environ.get(name, "") for name in _COMPLETED_LINE).split()
+                command_group(*(word for word in words if word in COMMANDS))(prog_name="perfkit")
             finally:
                 sys.stdout.flush()  # so that a report that cannot be written is an error like any other
     except (PerfkitError, OSError) as error:

@@ -34,8 +34,8 @@ baseline = typer.Typer(cls=options.Group, no_args_is_help=True)
 Folder = Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where the baselines are.")]
 
 
-@baseline.command()
-@options.with_settings
+@baseline.command(epilog=options.examples("baseline update"))
+@options.with_flags("settings", Settings, unlisted=("smoke", "shard"))
 def update(
     settings: Settings,
     suite: options.SuiteArgument = None,
@@ -57,8 +57,8 @@ def update(
     say(f"updated {own_path(loaded, folder)}")
 
 
-@baseline.command()
-@options.with_settings
+@baseline.command(epilog=options.examples("baseline check --gate"))
+@options.with_flags("settings", Settings, unlisted=("smoke", "shard"))
 def check(
     settings: Settings,
     suite: options.SuiteArgument = None,

@@ -19,18 +19,20 @@ if TYPE_CHECKING:
     Metric = StrEnum
 else:
     Metric = StrEnum("Metric", [TIME, *JUDGED])
+METRIC_NAMES = ", ".join([TIME, *JUDGED])
 
 
-@options.with_settings
+@options.with_flags("settings", Settings, unlisted=("smoke",))
 @options.with_recipe
 def bisect(
     settings: Settings,
     recipe: Recipe,
     good: Annotated[str, typer.Argument(help="A git revision from before the change.")],
-    bad: Annotated[str, typer.Argument(help="One from after it.")] = "HEAD",
+    bad: Annotated[str, typer.Argument(help="A git revision from after the change.")] = "HEAD",
     suite: options.SuiteOption = None,
     metric: Annotated[
-        Metric | None, typer.Option(help="What to follow; by default the first of these that differs.")
+        Metric | None,
+        typer.Option(metavar="NAME", help=f"Follow one of {METRIC_NAMES}; by default the first that differs."),
     ] = None,
     format: options.FormatOption = options.Format.TABLE,
     list_only: options.List = False,

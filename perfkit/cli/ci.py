@@ -41,7 +41,10 @@ def ci(
     gate: options.Gate = False,
     gate_on: options.GateOn = None,
 ) -> None:
-    """Judge a CI job's change, and write every report. Without --gate it exits 0, even if it could not."""
+    """Judge a CI job's change, and write every report.
+
+    Without --gate, the job passes even if nothing could be measured.
+    """
     if fetch_only:
         print("" if baseline else find_base(base, load_suite(suite)))
         return

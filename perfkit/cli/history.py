@@ -7,7 +7,7 @@ import typer
 
 from perfkit._errors import EXIT_INTERRUPTED, PerfkitError
 from perfkit.cli import options, output
-from perfkit.cli.bisect import Metric
+from perfkit.cli.bisect import METRIC_NAMES, Metric
 from perfkit.engine.contest import Contest
 from perfkit.report.commands import Commands, commands_for
 from perfkit.report.progress import showing_progress
@@ -17,7 +17,7 @@ from perfkit.search.saved_history import read_history
 from perfkit.settings import Recipe, Settings
 
 
-@options.with_settings
+@options.with_flags("settings", Settings, unlisted=("smoke",))
 @options.with_recipe
 def history(
     settings: Settings,
@@ -33,7 +33,7 @@ def history(
         int | None, typer.Option(min=2, metavar="N", help="How many revisions to measure; by default 12 of a range.")
     ] = None,
     suite: options.SuiteOption = None,
-    metric: Annotated[Metric | None, typer.Option(help="What to show; by default time.")] = None,
+    metric: Annotated[Metric | None, typer.Option(metavar="NAME", help=f"Show one of {METRIC_NAMES}.")] = None,
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """Show each case's trend and steps over revisions that take turns, or over saved results."""

@@ -2,8 +2,7 @@
 
 import functools
 import inspect
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -36,8 +35,13 @@ def _option(panel: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel=panel, show_default=False, **settings)
 
 
-def _as_option(flag: Flag) -> Any:
-    return _option(flag.panel, flag.name, metavar=flag.metavar, min=flag.kind.least, help=flag.help)
+def _as_option(flag: Flag, *, hidden: bool = False) -> Any:
+    return _option(flag.panel, flag.name, metavar=flag.metavar, min=flag.kind.least, help=flag.help, hidden=hidden)
+
+
+def examples(*lines: str) -> str:
+    """Return the end of a help page, which shows these arguments to perfkit."""
+    return "\n\n".join(f"Example: perfkit {line}" for line in lines)
 
 
 _selecting = functools.partial(_option, "Selecting")
@@ -56,7 +60,12 @@ def _suite_or_command(context: typer.Context, suite: str | None) -> str | None:
 
 
 SuiteArgument = Annotated[str | None, typer.Argument(help=_SUITE, show_default=False, callback=_suite_or_command)]
-FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the report.")]
+FormatOption = Annotated[
+    Format,
+    typer.Option(
+        "--format", case_sensitive=False, metavar="FORMAT", help="Print a table, markdown, json, csv or html."
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing result.")]
 Affected = Annotated[bool, typer.Option("--affected", help="Measure only the cases that the change can reach.")]
 Details = Annotated[bool, typer.Option("--details", help="Show every row and note, more figures, and tracebacks.")]
@@ -64,14 +73,14 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="Where to save; by default under perfkit-results/."),
 ]
-SuiteOption = Annotated[str | None, typer.Option("--suite", help=_SUITE, callback=_suite_or_command)]
+SuiteOption = Annotated[str | None, typer.Option("--suite", metavar="SUITE", help=_SUITE, callback=_suite_or_command)]
 Threads = Annotated[int | None, _as_option(flags_of(Settings)["threads"])]
-List = Annotated[bool, _selecting("--list", help="Print the selected rows, and measure nothing.")]
-Gate = Annotated[bool, _judging("--gate", help="Exit 1 if a row got worse, and 2 if one could not be judged.")]
+List = Annotated[bool, _selecting("--list", help="Print the selected cases, and measure nothing.")]
+Gate = Annotated[bool, _judging("--gate", help="Exit 1 if a case got worse, and 2 if one could not be judged.")]
 GateOn = Annotated[
     str | None, _judging(metavar="WORDS", help="Gate on these instead, such as slower,memory or strict.")
 ]
-Settle = Annotated[bool, _judging("--settle", help="Measure inconclusive rows again, in turns, from their commits.")]
+Settle = Annotated[bool, _judging("--settle", help="Measure inconclusive cases again, from their commits.")]
 Yes = Annotated[bool, _judging("--yes", "-y", help="Do not ask on a terminal before --settle executes code.")]
 AcrossMachines = Annotated[bool, _judging("--across-machines", help="Accept results from unlike hardware.")]
 
@@ -83,8 +92,11 @@ def parsed(flag: str, text: str | None, parse: Callable[[str], T]) -> T | None:
         raise PerfkitError(f"{flag}: {error}") from None
 
 
-def with_flags(group: str, model: type, *only: str) -> Callable[[Command], Command]:
-    """Give a command the flags of `model`, or only some of them. It receives them together as the argument `group`."""
+def with_flags(group: str, model: type, *only: str, unlisted: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the flags of `model`, or only some of them. It receives them together as the argument `group`.
+
+    The help leaves out the `unlisted` flags, which have no use on this command.
+    """
     flags = {name: flag for name, flag in flags_of(model).items() if name in only or not only}
 
     def decorate(command: Command) -> Command:
@@ -94,7 +106,7 @@ def with_flags(group: str, model: type, *only: str) -> Callable[[Command], Comma
             command(**{group: read(model, given, from_command_line=True)}, **arguments)
 
         own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != group]
-        parameters = [*own, *itertools.starmap(_as_parameter, flags.items())]
+        parameters = [*own, *(_as_parameter(name, flag, hidden=name in unlisted) for name, flag in flags.items())]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return wrapper
@@ -102,8 +114,10 @@ def with_flags(group: str, model: type, *only: str) -> Callable[[Command], Comma
     return decorate
 
 
-def _as_parameter(name: str, flag: Flag) -> inspect.Parameter:
-    annotation: Any = Annotated[bool if flag.kind is SWITCH else flag.kind.typed | None, _as_option(flag)]
+def _as_parameter(name: str, flag: Flag, *, hidden: bool) -> inspect.Parameter:
+    annotation: Any = Annotated[
+        bool if flag.kind is SWITCH else flag.kind.typed | None, _as_option(flag, hidden=hidden)
+    ]
     default = False if flag.kind is SWITCH else None
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 

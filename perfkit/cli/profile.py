@@ -17,7 +17,7 @@ from perfkit.search.profile_against import compare_profiles
 from perfkit.settings import Recipe, Settings, changed_flags
 
 
-@options.with_settings
+@options.with_flags("settings", Settings, unlisted=("smoke", "shard", "jobs"))
 @options.with_recipe
 def profile(
     settings: Settings,

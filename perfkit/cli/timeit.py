@@ -23,7 +23,7 @@ _KEY_HELP = "Any key of a benchmark in a suite, as in --key 'columns = \"p99\"'.
 _GIVEN_BY = {"setup": "-s", "params": "--param", "run": "the statements"}
 
 
-@options.with_settings
+@options.with_flags("settings", Settings, unlisted=("tags", "shard"))
 def timeit(
     context: typer.Context,
     settings: Settings,

@@ -59,7 +59,7 @@ def _typical_change(groups: list[list[Pair]]) -> Estimate:
 def _too_little(groups: list[list[Pair]]) -> Note:
     if groups and len(groups[0][0][0]) < 2:
         return Note("too-few-samples", "there is one sample from one process, and a verdict needs several processes")
-    message = "one set-up a side cannot show how far processes differ; more blocks (--budget, --blocks) would settle it"
+    message = "each side was set up only once, so there is no interval; give it more time with --budget or --blocks"
     return Note("one-process", message)
 
 

@@ -1,6 +1,6 @@
 """Figures as text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from perfkit._quantities import (
@@ -21,7 +21,7 @@ from perfkit.report.model import Cell, Tone
 from perfkit.results.model import Result, Row, Status
 from perfkit.results.summary import Summary
 
-SPREAD_LEGEND = "times are per call; p5–p95 is the spread of the samples, not a confidence interval"
+SPREAD_LEGEND = "Times are per call, and p5–p95 is the range of the middle 90% of the samples."
 UNTIMED_LEGEND = "a row that measures memory, or tracks a value of its own, shows that instead of a time"
 OTHER_SPREADS_LEGEND = "without samples there is no p5–p95: IQR is the quartiles, sd the standard deviation"
 # An interval that reaches this many times its estimate says nothing.
@@ -63,6 +63,17 @@ def spread(summary: Summary, scale: Scale) -> Cell:
     return Cell(
         f"{centre} {unit}" if summary.stdev is None else f"{centre} [sd {digits(summary.stdev / factor)}] {unit}"
     )
+
+
+def at_paired_times(base: Summary, new: Summary, judgement: Judgement, row: Row) -> tuple[Summary, Summary]:
+    """Return both summaries with the typical times that their change comes from.
+
+    Each side's own median also holds the noise that taking turns cancels, so the two medians can contradict the change.
+    """
+    is_on_totals = row.plan.totals or any(note.code == "judged-on-totals" for note in judgement.notes)
+    if not (row.is_timed and judgement.ratio and (time := base.mean if is_on_totals else base.median)):
+        return base, new
+    return base._replace(median=time), new._replace(median=time * judgement.ratio)
 
 
 def figure_cell(row: Row, summary: Summary, scale: Scale) -> Cell:
@@ -150,22 +161,29 @@ def candidate_cells(rows: list[Row]) -> list[Cell]:
     return [Cell("" if unnamed else row.candidate) for row in rows]
 
 
-def describe_machine(machine: dict[str, Any]) -> str:
+def describe_machine(machine: dict[str, Any], rows: Sequence[Row] = ()) -> str:
+    """Return the software and the hardware in words, with the numbers of threads on which `rows` worked."""
     libraries, python = machine.get("libraries") or {}, str(machine.get("python") or "")
-    parts = [
+    software = [
+        f"Python {python}" if python[:1].isdigit() else python,  # other tools give only the version
+        *(f"{name} {libraries[name]}" for name in ("numpy", "torch", "cupy") if name in libraries),
+    ]
+    hardware = [
         machine.get("cpu"),
         plural(count, "CPU") if isinstance(count := machine.get("logical_cpus"), int) else None,
         format_bytes(memory) if isinstance(memory := machine.get("memory"), int) else None,
         *dict.fromkeys(gpu.get("name") for gpu in machine.get("gpus") or ()),
-        f"Python {python}" if python[:1].isdigit() else python,  # other tools give only the version
-        *(f"{name} {libraries[name]}" for name in ("numpy", "torch", "cupy") if name in libraries),
     ]
-    return " · ".join(str(part) for part in parts if part)
+    text = " on ".join(filter(None, (", ".join(map(str, filter(None, parts))) for parts in (software, hardware))))
+    threads = _span([row.threads for row in rows if row.threads and row.processes], "thread")
+    return "; ".join(filter(None, [text, threads and f"{threads} at work"]))
 
 
 def describe_replication(result: Result) -> str | None:
-    counts = [len(row.processes) for row in result.rows if row.processes]
+    return _span([len(row.processes) for row in result.rows if row.processes], "process")
+
+
+def _span(counts: Sequence[int], noun: str) -> str | None:
     if not counts:
         return None
-    fewest, most = min(counts), max(counts)
-    return ("" if fewest == most else f"{fewest} to ") + plural(most, "process")
+    return ("" if min(counts) == max(counts) else f"{min(counts)} to ") + plural(max(counts), noun)

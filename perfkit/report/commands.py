@@ -15,9 +15,10 @@ from perfkit.settings import Recipe, Selection, Settings, as_arguments, command_
 from perfkit.suite import ad_hoc, kernelbench
 
 # More suggestions than this would push the report itself out of view.
-MOST_COMMANDS = 3
+MOST_COMMANDS = 1
 # No file holds these suites: they came from `timeit`, or from standard input.
 _UNNAMED_SUITES = (ad_hoc.NAME, "-")
+_DEFAULT_SUITE = "perfkit.toml"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def commands_for(result: Result, threshold: float | None) -> Commands:
     settings = replace(result.settings, threshold=result.settings.threshold if threshold is None else threshold)
     text = result.suite.text or ""
     solutions = text.split("\n")[1:] if text.startswith(kernelbench.PREFIX) else []
-    return Commands(result.suite.source or result.suite.name, result.recipe, settings, solutions, bool(result.affected))
+    suite = None if result.suite.source == _DEFAULT_SUITE else result.suite.source or result.suite.name
+    return Commands(suite, result.recipe, settings, solutions, bool(result.affected))
 
 
 def _commands_for(comparison: Comparison) -> Commands | None:
@@ -80,19 +82,21 @@ def reproduction(comparison: Comparison) -> str | None:
 
 
 def next_steps(comparison: Comparison, *, every_row: bool) -> list[str]:
-    """For the slowest of the `slower` rows: how to find the commit, and the function."""
+    """Return the command that finds the cause of the largest slowdown, or those for all of the `slower` rows."""
     if not (commands := _commands_for(comparison)):
         return []
     base, new, steps = comparison.base, comparison.new, []
     slower = [row.row for row in comparison.worst_first() if row.verdict is Verdict.SLOWER]
     candidates = Counter(row.case for row in new.rows)
-    for row in slower if every_row else slower[:MOST_COMMANDS]:
+    for row in slower:
         name = row.case, row.candidate if candidates[row.case] > 1 else ""
-        if base.commit and new.commit and base.commit != new.commit:
-            steps.append(commands.bisect(_base_name(base), _new_name(new), name, row.main_metric))
         if row.can_be_profiled:
             steps.append(commands.profile(_base_name(base), _new_name(new), name))
-    return list(filter(None, steps))
+        if base.commit and new.commit and base.commit != new.commit:
+            steps.append(commands.bisect(_base_name(base), _new_name(new), name, row.main_metric))
+        if any(steps) and not every_row:
+            break
+    return list(filter(None, steps))[: None if every_row else MOST_COMMANDS]
 
 
 def _short(side: str | None) -> str | None:

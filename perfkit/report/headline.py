@@ -49,8 +49,10 @@ def _words(metric: str, verdict: Verdict | None) -> str:
     return JUDGED[metric].worse if verdict is Verdict.SLOWER else JUDGED[metric].better
 
 
-def headline(comparison: Comparison) -> list[str]:
-    lines = [_counts(comparison), _resolution(comparison), _geomean(comparison), _sameness(comparison)]
+def headline(comparison: Comparison, *, details: bool = False) -> list[str]:
+    mean_is_news = comparison.mean_change.verdict in CHANGED and len(comparison.averaged) > 1
+    mean = _geomean(comparison) if details or mean_is_news else None
+    lines = [_counts(comparison), _resolution(comparison), mean, _sameness(comparison)]
     return list(filter(None, lines))
 
 
@@ -103,7 +105,7 @@ def _geomean(comparison: Comparison) -> str | None:
     if not mean.estimate:
         return None
     floors = any(row.judgement.floor_ratio for row in comparison.averaged)
-    subject = f"geometric mean{' of the floors' * floors} over {plural(count, 'row')}"
+    subject = f"geometric mean{' of the fastest samples' * floors} over {plural(count, 'row')}"
     if left_out := sum(bool(row.judgement.ratio) for row in comparison.rows) - count:
         subject += f" (without {plural(left_out, 'doubtful gain')})"
     if mean.verdict in CHANGED:

@@ -15,6 +15,8 @@ NEXT_STEPS = "To find the cause"
 MANY_LINES = 20
 _LEAST_PREFIX = 12
 _SEPARATOR = re.compile(r"::|/|\.")
+# What comes before the name of a pytest test: its file and class, or only its folder.
+_TEST_SCOPES = re.compile(r"^[^\[]*::"), re.compile(r"^[^\[]*/(?=[^\[]*::)")
 # Control codes, line separators, lone surrogates, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -23,6 +25,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 class Cell:
     text: str = ""
     tone: Tone = "plain"
+    is_minor: bool = False  # a narrow terminal leaves it out, rather than give it a second line
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,12 @@ class Table:
         lines = [replace(line, cells=[line.cells[i] for i in used]) for line in self.lines]
         return replace(self, columns=[self.columns[i] for i in used], lines=lines)
 
-    def without_common_prefix(self) -> "Table":
-        """What all names start with is said once, so that the part which tells them apart has room."""
+    def with_short_names(self) -> "Table":
+        """Return the table with names that keep only the part which tells them apart, and that -k still selects."""
+        groups = {line.group for line in self.lines}
+        for scope in _TEST_SCOPES:
+            if (names := {scope.sub("", group) for group in groups}) != groups and len(names) == len(groups):
+                return replace(self, lines=[replace(line, group=scope.sub("", line.group)) for line in self.lines])
         if not (prefix := common_prefix(line.group for line in self.lines)):
             return self
         lines = [replace(line, group="…" + line.group.removeprefix(prefix)) for line in self.lines]

@@ -60,13 +60,15 @@ def _heading(name: str, width: int) -> list[Text]:
 
 
 def _fitted(table: Table, notes: Footnotes, width: int) -> list[Text]:
-    """The first layout that fits: names are shortened, then become headings, and then columns move down."""
-    short = table.without_common_prefix()
-    layouts = (
-        _Layout(named, notes, folds, headings=headings)
+    """Return the first layout that fits: names are shortened, then become headings, and then columns move down."""
+    short = table.with_short_names()
+    in_one_line = [(named, folds, False) for folds in (0, 1) for named in (table, short)]
+    with_moves = [
+        (short, folds, headings)
         for folds in sorted({0, *(column.fold for column in table.columns)})
-        for named, headings in ((table, False), (short, False), (short, True))
-    )
+        for headings in (False, True)
+    ]
+    layouts = (_Layout(named, notes, folds, headings=headings) for named, folds, headings in in_one_line + with_moves)
     for layout in layouts:
         if layout.width <= width:
             break
@@ -80,7 +82,7 @@ class _Layout:
         self._table, self._headings = table, headings
         self._moved = [index for index, column in enumerate(table.columns) if 0 < column.fold <= folds]
         self._header = [Cell(printable(column.title), "faint") for column in table.columns]
-        self._cells = [[Cell(printable(c.text), c.tone) for c in line.cells] for line in table.lines]
+        self._cells = [[replace(cell, text=printable(cell.text)) for cell in line.cells] for line in table.lines]
         self._marks = [notes.marks(line) for line in table.lines]
         self._widths = {
             index: max(cell_len(cells[index].text) for cells in (self._header, *self._cells))
@@ -119,7 +121,7 @@ class _Layout:
         lines: list[Text] = []
         for index in self._moved:
             column, cell = self._table.columns[index], cells[index]
-            if not cell.text:
+            if cell.is_minor or not cell.text:
                 continue
             text = Text.assemble((printable(column.label or column.title), "dim"), " ", (cell.text, _STYLES[cell.tone]))
             if lines and lines[-1].cell_len + 3 + text.cell_len <= width:

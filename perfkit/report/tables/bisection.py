@@ -151,7 +151,7 @@ def _summary(bisection: Bisection) -> list[str]:
     culprits = Counter(step.commit for search in searches for step in search.steps)
     lines = [
         f"{commit[:10]} changed {plural(count, 'case')}: {bisection.ancestry.subject(commit)}"
-        for commit, count in culprits.most_common(MOST_COMMANDS)
+        for commit, count in culprits.most_common(3)
     ]
     if len(culprits) > len(lines):
         lines.append(f"and {plural(len(culprits) - len(lines), 'other commit')}")

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import replace
 
 from perfkit._quantities import Scale, format_change, format_percent, format_seconds, plural
-from perfkit.judge.comparison import ComparedRow, Comparison
+from perfkit.judge.comparison import RECORDED_APART, ComparedRow, Comparison
 from perfkit.judge.findings import shown_notes
-from perfkit.judge.verdict import Judgement, Verdict
+from perfkit.judge.verdict import CHANGED, Judgement, Verdict
 from perfkit.report import cells, changed_code, commands
 from perfkit.report.headline import headline, metrics_cell, outcome_cell
 from perfkit.report.model import Cell, Column, Line, Report, Table
@@ -16,6 +16,8 @@ from perfkit.results.summary import Summary
 from perfkit.suite import existing
 
 _MAY_VARY = Note("may-vary", "if the output is meant to vary from run to run, give the benchmark `random = true`")
+# The change in the medians tells nothing new if it is this close to the change that was judged.
+_AGREEMENT = 0.02
 
 
 def comparison_report(comparison: Comparison, *, details: bool = False, offer: str | None = None) -> Report:
@@ -28,7 +30,7 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     lines = [_line(name, row, floors=floors, details=details) for name, row in zip(names, rows, strict=True)]
     if not existing.split(comparison.new.suite.source or "")[0]:  # only a TOML suite has that key
         for row, line in zip(rows, lines, strict=True):
-            line.notes += [_MAY_VARY] * row.outputs_differ
+            line.notes += [_MAY_VARY] * (row.outputs_differ and not any("`random" in one.message for one in line.notes))
     for row, line in zip(rows, lines, strict=True):
         line.notes += changed_code.causes(row, details=details)
     tables = [
@@ -36,7 +38,8 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
         *([_statistics(names, rows), plans_table([row.row for row in rows])] if details else []),
     ]
     differences = [f"differs: {difference}" for difference in comparison.differences]
-    caveats = [note.message for note in comparison.notes]
+    has_changes = details or any(row.verdict in CHANGED for row in rows)
+    caveats = [note.message for note in comparison.notes if has_changes or note != RECORDED_APART]
     if not (comparison.base.complete and comparison.new.complete):
         caveats.append("a run was interrupted, so some rows have few blocks or none")
     if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
@@ -44,14 +47,16 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
             caveats.append(f"{plural(count, 'row')} skipped on both sides" + f": {reason}" * bool(reason))
     caveats += changed_code.unbenchmarked(comparison, details=details)
     sides = [(name, side) for row in rows for name, side in (("base", row.base), ("new", row.new)) if side and details]
+    machine = cells.describe_machine(comparison.new.machine, [*comparison.base.rows, *comparison.new.rows])
+    has_times = any(row.base_summary.p5 or row.new_summary.p5 for row in rows)
     return Report(
-        title=_title(comparison),
-        context=[*differences, *filter(None, [cells.describe_machine(comparison.new.machine)])],
+        title=_title(comparison, details=details),
+        context=[*differences, *filter(None, [machine, cells.SPREAD_LEGEND * has_times])],
         tables=[table.without_empty_columns() for table in tables if table.lines],
-        legend=_legend(rows),
+        legend=_legend(rows, details=details),
         caveats=caveats,
         excerpts={f"{name}: {side.name}": side.traceback for name, side in sides if side.traceback},
-        summary=[*headline(comparison), *filter(None, [offer])],
+        summary=[*headline(comparison, details=details), *filter(None, [offer])],
         next_steps=commands.next_steps(comparison, every_row=details),
         command=commands.reproduction(comparison),
         leads_with_summary=True,
@@ -62,58 +67,53 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
 def _columns(*, floors: bool) -> list[Column]:
     return [
         Column("candidate"),
-        Column("base median [p5–p95]", right=True, fold=2, label="base"),
-        Column("new median [p5–p95]", right=True, fold=2, label="new"),
-        Column("medians", right=True, fold=2),
-        Column("floors" if floors else "change", right=True),
-        Column("interval", right=True, fold=4),
-        Column("p5–p95", fold=3),
+        Column("base [p5–p95]", right=True, fold=3, label="base"),
+        Column("new [p5–p95]", right=True, fold=3, label="new"),
+        Column("medians", right=True, fold=1),
+        Column("fastest" if floors else "change", right=True),
+        Column("interval", right=True, fold=1),
+        Column("p5–p95", fold=4),
         Column("verdict"),
         Column("also", fold=1, prose=True),
     ]
 
 
-def _legend(rows: list[ComparedRow]) -> list[str]:
-    summaries = [summary for row in rows for summary in (row.base_summary, row.new_summary) if summary.typical]
-    legend = [cells.SPREAD_LEGEND] if summaries else []
-    if any(row.judgement.floor_ratio or row.judgement.total_ratio for row in rows):
-        legend.append("floors is the change in the fastest samples, or in what it names; its interval gave the verdict")
-    elif any(row.judgement.ratio_low for row in rows):
-        legend.append("change is new over base; its interval gave the verdict")
-    if any(summary.p5 is None for summary in summaries):
+def _legend(rows: list[ComparedRow], *, details: bool) -> list[str]:
+    legend = []
+    if any(row.judgement.floor_ratio for row in rows):
+        legend.append("fastest is the change in the fastest samples, which noise disturbs least; it gave the verdict")
+    if any(one.typical and one.p5 is None for row in rows for one in (row.base_summary, row.new_summary)):
         legend.append(cells.OTHER_SPREADS_LEGEND)
     if any(row.row.status is Status.OK and not row.row.is_timed for row in rows):
         legend.append(cells.UNTIMED_LEGEND)
-    same = [side for row in rows if row.verdict is Verdict.SAME for side in (row.base, row.new) if side]
-    if watched := min(filter(None, (side.figure("watched") for side in same)), default=None):
+    same = [row.row for row in rows if row.verdict is Verdict.SAME and (details or row.row.affected_by)]
+    if watched := min(filter(None, (row.figure("watched") for row in same)), default=None):
         legend.append(
-            f"rows that are the same were watched for {format_seconds(watched)} or more without a pause; "
-            "a cost that comes more rarely can go unseen, and --soak lengthens the watch"
+            f"same does not cover a cost that comes less often than every {format_seconds(watched)}; see --soak"
         )
     return legend
 
 
-def _title(comparison: Comparison) -> str:
+def _title(comparison: Comparison, *, details: bool) -> str:
     base, new = comparison.base, comparison.new
     thresholds = sorted({comparison.policy.threshold_for(row.row) for row in comparison.rows})
     replication = cells.describe_replication(new)
     settled = sum(row.has_note("settled") for row in comparison.rows)
     parts = [
-        new.suite.name or new.tool,
-        f"{_side_name(base)} → {_side_name(new)}" if base.label and new.label else None,
-        "paired" if comparison.paired else "recorded apart",
+        f"{_side_name(new)} (new) against {_side_name(base)} (base)" if base.label and new.label else None,
+        "measured in turns" if comparison.paired else "recorded apart",
         f"{plural(settled, 'row')} measured again in turns" if settled else None,
-        f"{replication} a side" if replication and comparison.paired and not settled else None,
+        f"{replication} a side" if replication and comparison.paired and details and not settled else None,
         f"threshold {' or '.join(map(format_percent, thresholds))}",
     ]
-    return " · ".join(filter(None, parts))
+    return f"{new.suite.name or new.tool}: {', '.join(filter(None, parts))}"
 
 
 def _side_name(result: Result) -> str:
     label = result.label or ""
     if result.commit and result.commit.startswith(label):
         return result.commit[:10]
-    return f"{label} ({result.commit[:10]})" if result.commit and result.dirty is None else label
+    return f"{label} at {result.commit[:10]}" if result.commit and result.dirty is None else label
 
 
 def _skipped_on_both_sides(row: ComparedRow) -> bool:
@@ -130,15 +130,20 @@ def _line(candidate: Cell, row: ComparedRow, *, floors: bool, details: bool) -> 
     scale, judgement = cells.time_scale(row.base_summary, row.new_summary), row.judgement
     if not row.row.is_timed and (metric := row.metrics.get(row.row.main_metric)):
         judgement = replace(judgement, ratio=metric.ratio, ratio_low=metric.ratio_low, ratio_high=metric.ratio_high)
-    also = metrics_cell(row)
+    base, new = row.base_summary, row.new_summary
+    if row.paired:
+        base, new = cells.at_paired_times(base, new, judgement, row.row)
+    outcome, metrics = outcome_cell(row), metrics_cell(row)
+    verdict, _, difference = outcome.text.partition(", ")
+    also = Cell(", ".join(filter(None, [difference, metrics.text])), "bad" if difference else metrics.tone)
     figures = [
         candidate,
-        _side(row.base, row.base_summary, scale),
-        _side(row.new, row.new_summary, scale),
+        _side(row.base, base, scale),
+        _side(row.new, new, scale),
         *(_medians_and_floors(row, judgement) if floors else (Cell(), _change(judgement.ratio))),
-        Cell(cells.change_interval(judgement)),
-        cells.overlap_cell(judgement.overlap),
-        outcome_cell(row),
+        Cell(cells.change_interval(judgement), is_minor=not details and row.verdict is not Verdict.INCONCLUSIVE),
+        cells.overlap_cell(judgement.overlap if details or not row.paired else None),
+        replace(outcome, text=verdict),
         also,
     ]
     quiet = not also.text and not row.judgement.objections
@@ -159,7 +164,8 @@ def _medians_and_floors(row: ComparedRow, judgement: Judgement) -> tuple[Cell, C
     if row.paired:
         return Cell(), _change(judgement.ratio, "paired ")
     judged = _change(judgement.total_ratio, "totals ") if judgement.total_ratio else _change(judgement.floor_ratio)
-    return _change(judgement.ratio), judged
+    agrees = abs((judgement.ratio or 1) / (judgement.estimate or 1) - 1) < _AGREEMENT
+    return replace(_change(judgement.ratio), is_minor=agrees), judged
 
 
 def _change(ratio: float | None, label: str = "") -> Cell:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from perfkit._quantities import digits, format_percent, format_seconds, plural
@@ -13,7 +14,8 @@ from perfkit.report import cells
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.report.plans import plans_table
 from perfkit.report.ranking import RankedRow, Ranking
-from perfkit.results.model import Result, Status
+from perfkit.results.model import Status
+from perfkit.results.summary import Summary
 from perfkit.tuning.roofline import Placement
 
 T = TypeVar("T")
@@ -23,14 +25,14 @@ _TIMES = {title: names for title, names in cells.metric_titles("main").items() i
 _AMOUNTS = {title: names for title, names in cells.metric_titles("main").items() if title not in _TIMES}
 _TIMINGS = [
     Column("candidate"),
-    Column("median [p5–p95]", right=True),
+    Column("time [p5–p95]", right=True),
     *(Column(title, right=True, fold=3) for title in _TIMES),
     Column("throughput", right=True, fold=2),
     Column("of roof", right=True, fold=1),
     *(Column(title, right=True, fold=2) for title in _AMOUNTS),
     Column("thread speed-up", right=True, fold=4),
     Column("efficiency", right=True, fold=4),
-    Column("ratio [interval]"),
+    Column("time ratio [interval]"),
     Column("speed-up", right=True, fold=2),
     Column("% of ref.", right=True, fold=2),
     Column("p5–p95", fold=5),
@@ -45,10 +47,11 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
     ok = [ranked for ranked in shown if ranked.row.status is Status.OK]
     timed = [ranked for ranked in ok if ranked.row.is_timed]
     report = Report(
-        title=_title(result),
-        context=list(filter(None, [cells.describe_machine(result.machine)])),
+        title=_title(ranking, details=details),
+        context=list(
+            filter(None, [cells.describe_machine(result.machine, result.rows), cells.SPREAD_LEGEND * bool(timed)])
+        ),
         tables=[_timings(shown, details=details), *_counters(ok)],
-        legend=[cells.SPREAD_LEGEND] if timed else [],
         caveats=[*omitted, *(note.message for note in result.notes)],
         summary=_headline(ranking),
         details=details,
@@ -59,11 +62,6 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
         report.legend.append(cells.UNTIMED_LEGEND)
     if any(ranked.thread_speedup for ranked in ok):
         report.legend.append("thread speed-up is over the fewest threads, by the medians; efficiency is per thread")
-    if thresholds := sorted({r.threshold for r in ok if r.judgement.verdict}):
-        report.legend.append(
-            "ratio is time over the reference's, so lower is faster; its interval gave the verdict, "
-            f"at a threshold of {' or '.join(map(format_percent, thresholds))}"
-        )
     if any("percent" in ranked.row.columns and ranked.judgement.ratio for ranked in ok):
         report.legend.append("% of ref. is speed as a percentage of the reference's")
     if any(ranked.placement.bound for ranked in ok):
@@ -99,7 +97,11 @@ def _headline(ranking: Ranking) -> list[str]:
         findings = [f"{plural(len(times), 'row')} timed at {span} a call"]
     faults = ", ".join(f"{statuses[status]} {status}" for status in (Status.FAILED, Status.WRONG) if statuses[status])
     counts = ", ".join(f"{statuses[status]} {status}" for status in Status if statuses[status]) or "no timings"
-    return ["; ".join(filter(None, [faults, *findings[:2]])), *findings[2:], counts] if findings else [counts]
+    return (
+        ["; ".join(filter(None, [faults, *findings[:2]])), *findings[2:], *[counts] * (len(statuses) > 1)]
+        if findings
+        else [counts]
+    )
 
 
 def _counted(judgements: list[Judgement]) -> str:
@@ -108,18 +110,20 @@ def _counted(judgements: list[Judgement]) -> str:
     return ", ".join(f"{count} {words}" for words, count in counts.items())
 
 
-def _title(result: Result) -> str:
+def _title(ranking: Ranking, *, details: bool) -> str:
+    result = ranking.result
     replication = cells.describe_replication(result)
     pinned = sorted({cpu for row in result.rows for cpu in row.affinity or ()})
     seconds = sum(recording.seconds or 0 for recording in result.recordings)
+    thresholds = sorted({ranked.threshold for ranked in ranking.rows if ranked.judgement.verdict})
     parts = [
-        result.suite.name or result.tool,
         result.label,
-        replication and f"{replication} a row",
-        f"on CPU {','.join(map(str, pinned))}" if 0 < len(pinned) <= 8 else None,
-        f"took {format_seconds(seconds)}" if seconds else None,
+        f"measured in {format_seconds(seconds)}" if seconds else None,
+        f"{replication} a row" if replication and details else None,
+        f"on CPU {','.join(map(str, pinned))}" if details and 0 < len(pinned) <= 8 else None,
+        f"threshold {' or '.join(map(format_percent, thresholds))}" if thresholds else None,
     ]
-    return " · ".join(filter(None, parts))
+    return ": ".join(filter(None, [result.suite.name or result.tool, ", ".join(filter(None, parts))]))
 
 
 def _set_skipped_aside(rows: list[RankedRow]) -> tuple[list[RankedRow], list[str]]:
@@ -156,12 +160,13 @@ def _timings(rows: list[RankedRow], *, details: bool) -> Table:
         by_case.setdefault(ranked.row.case, []).append(ranked)
     columns = list(_TIMINGS)
     if any(ranked.row.status is Status.OK and not ranked.row.is_timed for ranked in rows):
-        columns[1] = Column("median [p5–p95], or value", right=True)
+        columns[1] = Column("time [p5–p95], or value", right=True)
 
     def fill(ranked: RankedRow) -> list[Cell]:
         row, judgement = ranked.row, ranked.judgement
         rivals = [other.summary for other in by_case[row.case] if other.row.status is Status.OK]
-        figure = cells.figure_cell(row, ranked.summary, cells.time_scale(*rivals))
+        summary = _paired_summary(ranked, by_case[row.case])
+        figure = cells.figure_cell(row, summary, cells.time_scale(*rivals))
         if row.status is not Status.OK or not row.is_timed:
             return [figure, *[Cell()] * (len(_TIMINGS) - 2)]
         is_reference = len(rivals) > 1 and ranked.reference == row.candidate
@@ -169,7 +174,7 @@ def _timings(rows: list[RankedRow], *, details: bool) -> Table:
         return [
             figure,
             *(_main_cell(ranked, names) for names in _TIMES.values()),
-            cells.rate_cell(ranked.throughput),
+            cells.rate_cell(replace(ranked, summary=summary).throughput),
             Cell(_of_roof(ranked.placement)),
             *(_main_cell(ranked, names) for names in _AMOUNTS.values()),
             _optional(ranked.thread_speedup, lambda times: f"{digits(times)}×"),
@@ -177,7 +182,7 @@ def _timings(rows: list[RankedRow], *, details: bool) -> Table:
             Cell("reference", "faint") if is_reference else Cell(_ratio(judgement)),
             _optional(speed if "speedup" in row.columns else None, lambda times: f"{digits(times)}×"),
             _optional(speed if "percent" in row.columns else None, lambda share: f"{digits(100 * share)}%"),
-            cells.overlap_cell(judgement.overlap),
+            cells.overlap_cell(judgement.overlap if details else None),
             cells.judgement_cell(judgement),
         ]
 
@@ -185,6 +190,18 @@ def _timings(rows: list[RankedRow], *, details: bool) -> Table:
     for line, ranked in zip(lines, rows, strict=True):
         line.notes = shown_notes(ranked.judgement.notes, details=details)
     return Table(columns, lines)
+
+
+def _paired_summary(ranked: RankedRow, case: list[RankedRow]) -> Summary:
+    """Return the row's summary with the time that agrees with the ratios of its case."""
+    reference = next((other for other in case if other.row.candidate == ranked.reference), None)
+    judged = next((other for other in (ranked, *case) if other.judgement.ratio), None)
+    if not (reference and judged and (ranked is reference or ranked is judged)):
+        return ranked.summary
+    base, new = cells.at_paired_times(
+        reference.summary, judged.summary, Judgement(ratio=judged.judgement.ratio), judged.row
+    )
+    return base if ranked is reference else new
 
 
 def _main_cell(ranked: RankedRow, names: list[str]) -> Cell:
