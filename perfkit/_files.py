@@ -16,6 +16,7 @@ from perfkit._quantities import format_bytes
 
 LOCK_SUFFIX = ".perfkit-lock"
 # A folder that holds this file was made by perfkit, and never counts as part of a project.
+RESULTS_FOLDER = Path("perfkit-results")
 OWN_MARK = ".perfkit-output"
 
 
@@ -95,6 +96,8 @@ def claim_output(path: Path, *, overwrite: bool) -> None:
         if path.exists() and not overwrite:
             raise PerfkitError(f"{path}: already exists", "choose another name, or add --force to replace it")
         path.parent.mkdir(parents=True, exist_ok=True)
+        if RESULTS_FOLDER in path.parents:
+            mark_as_own(RESULTS_FOLDER)
         partial = _partial(path.resolve())
         partial.touch()
         partial.unlink()

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from perfkit._errors import PerfkitError
-from perfkit._files import file_stem
+from perfkit._files import RESULTS_FOLDER, file_stem
 from perfkit._quantities import plural
 from perfkit.cli import options, output
 from perfkit.engine.engine import Purpose, measure
@@ -19,7 +19,6 @@ from perfkit.engine.footprints import record_digests
 from perfkit.engine.one_side import only_side
 from perfkit.engine.progress import Observer
 from perfkit.engine.recording import (
-    RESULTS_FOLDER,
     blank_result,
     cases_for,
     complete_settings,

@@ -1,13 +1,12 @@
 """What `run` and `ab` do alike before they measure."""
 
-import contextlib
 import datetime
 import secrets
 from dataclasses import replace
 from pathlib import Path
 
 from perfkit import __version__
-from perfkit._files import file_stem, mark_as_own
+from perfkit._files import RESULTS_FOLDER, file_stem
 from perfkit.processes.identity import identify
 from perfkit.processes.interpreters import environment_beside_perfkit
 from perfkit.results.masking import restore
@@ -18,8 +17,6 @@ from perfkit.suite import existing, kernelbench
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Case, Suite
 from perfkit.suite.selection import case_at, select
-
-RESULTS_FOLDER = Path("perfkit-results")
 
 
 def complete_settings(settings: Settings, suite: Suite) -> Settings:
@@ -70,9 +67,6 @@ def _public_source(suite: Suite) -> str:
 
 def fresh_path(name: str, suffix: str) -> Path:
     """Return a name under perfkit-results/ that nothing has yet."""
-    with contextlib.suppress(OSError):  # claiming the path then fails, and names the cause
-        RESULTS_FOLDER.mkdir(exist_ok=True)
-        mark_as_own(RESULTS_FOLDER)
     stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
     return RESULTS_FOLDER / f"{file_stem(name)}-{stamp}-{secrets.token_hex(2)}{suffix}"
 

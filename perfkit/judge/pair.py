@@ -59,7 +59,7 @@ def _weigh_first_call(judgement: Judgement) -> None:
         judgement.verdict, judgement.decided_by = first.verdict, "cold"
         judgement.final = first.verdict is not Verdict.INCONCLUSIVE
         message = (
-            "later calls do much less than the first on both sides, so the verdict is that of the first call, which "
+            "later calls leave out work that the first call does, so the verdict is that of the first call, which "
             f"went from {format_seconds(first.base)} to {format_seconds(first.new)}"
         )
         judgement.notes.append(Note("judged-on-first-call", message))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
-from perfkit._quantities import format_change, format_percent, plural
+from perfkit._quantities import format_change, format_percent
 from perfkit.judge.blocks import log_ratios, total_log_ratio, typical_log_ratio
 from perfkit.judge.intervals import Estimate, plain_mean, trimmed_mean_of_groups
 from perfkit.judge.policy import Policy
@@ -86,9 +86,8 @@ def _decide(estimate: Estimate, count: int, threshold: float, policy: Policy) ->
         )
     else:
         message = (
-            f"after {plural(count, 'block')} the interval allows both no change and a change of "
-            f"{format_percent(threshold)}; more blocks (--budget, --blocks), a wider --threshold or a quieter machine "
-            "would settle it"
+            f"the samples fit both no change and a change of {format_percent(threshold)}; "
+            "more time (--budget, --blocks), a wider --threshold or a quieter machine would settle it"
         )
     judgement.notes.append(Note("unsettled", message))
     return judgement

@@ -186,9 +186,17 @@ def test_resume_finishes_an_interrupted_run_and_keeps_what_it_had():
         [benchmarks]
         first = { run = { a = "pass", b = "pass" } }
         fails = { run = "1 / 0" }
-        second = { setup = "import os, time\\nif not os.path.exists('stuck'): open('stuck', 'w'); time.sleep(600)", run = "pass" }
+        second = { setup = "from hangs import in_its_first_block\\nin_its_first_block()", run = "pass" }
     """
     write("s.toml", suite)
+    write("hangs.py", """
+        import os, time
+        def in_its_first_block():
+            if not os.path.exists("tried"):
+                open("tried", "w")
+            elif not os.path.exists("stuck"):
+                open("stuck", "w"), time.sleep(600)
+    """)  # fmt: skip
     process = fork_perfkit("run", "s.toml", "-o", "r.json", *BRIEFLY)
     wait_until(Path("stuck").exists)
     process.send_signal(signal.SIGINT)
