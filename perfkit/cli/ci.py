@@ -27,11 +27,15 @@ def ci(
     settings: Settings,
     recipe: Recipe,
     suite: options.SuiteOption = None,
-    base: Annotated[str | None, typer.Option(metavar="REVISION", help="By default that of the job's change.")] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(metavar="REVISION", help="Compare with this revision; by default the base of the job's change."),
+    ] = None,
     baseline: Annotated[bool, typer.Option("--baseline", help="Compare with this machine's baseline instead.")] = False,
     baselines_folder: Folder = DEFAULT_FOLDER,
     folder: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="For results and reports, which replace earlier ones.")
+        Path,
+        typer.Option("--output", "-o", metavar="DIR", help="Write results and reports here, in place of earlier ones."),
     ] = Path("perfkit-results/ci"),
     force: Annotated[bool, typer.Option("--force", help="Replace files there that no earlier job wrote.")] = False,
     fetch_only: Annotated[

@@ -14,8 +14,10 @@ from perfkit.tuning.router import calibration_or_reason
 
 def explain(
     op: Annotated[str, typer.Argument(help="A calibrated operation, such as matmul.")],
-    size: Annotated[int | None, typer.Option(min=0, metavar="N", help="As the benchmark's `size` counts it.")] = None,
-    shape: Annotated[str | None, typer.Option(metavar="1024x128", help="The input's shape instead.")] = None,
+    size: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="The size, as the benchmark's `size` counts it.")
+    ] = None,
+    shape: Annotated[str | None, typer.Option(metavar="1024x128", help="The input's shape, instead of a size.")] = None,
     upload: Annotated[bool, typer.Option("--upload", help="Count moving the inputs from the host.")] = False,
     threads: options.Threads = None,
     format: options.FormatOption = options.Format.TABLE,

@@ -20,7 +20,8 @@ from perfkit.results.model import Result
 def merge(
     parts: Annotated[list[Path], typer.Argument(help="Results of `run`, or folders written by `ab`.")],
     path: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="PATH", help="By default under perfkit-results/.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="PATH", help="Where to save; by default under perfkit-results/."),
     ] = None,
     force: options.Force = False,
     format: options.FormatOption = options.Format.TABLE,

@@ -33,8 +33,12 @@ def timeit(
     setup: Annotated[
         list[str] | None, typer.Option("--setup", "-s", metavar="CODE", help="Run this first, untimed; repeatable.")
     ] = None,
-    number: Annotated[int | None, typer.Option("--number", "-n", min=1, metavar="N", help="Calls a sample.")] = None,
-    repeat: Annotated[int | None, typer.Option("--repeat", "-r", min=1, metavar="N", help="As --blocks.")] = None,
+    number: Annotated[
+        int | None, typer.Option("--number", "-n", min=1, metavar="N", help="Make N calls in each sample.")
+    ] = None,
+    repeat: Annotated[
+        int | None, typer.Option("--repeat", "-r", min=1, metavar="N", help="The same as --blocks.")
+    ] = None,
     key: Annotated[list[str] | None, typer.Option(metavar="TOML", help=_KEY_HELP)] = None,
     path: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the result.")] = None,
     force: options.Force = False,

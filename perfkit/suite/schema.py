@@ -1,4 +1,4 @@
-"""The keys of a suite, and the values that each takes."""
+"""The keys of a suite, and the values that each takes. The reference in `docs/suites.md` is made from this file."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -87,44 +87,80 @@ class Table(BaseModel):
 
 class _SharedKeys(Table):
     params: Annotated[list[dict[str, list[Any]]], BeforeValidator(_as_grids)] = [{}]
+    """A table of lists (every combination), or a list of tables (just those). Each becomes a variable."""
     skip: Expression | None = None
+    """An expression over the parameters, `candidate`, `backend` and `device`. If it is true, the row is skipped."""
     inputs: dict[str, Expression] = {}
+    """A table of names and expressions, which make the data that every candidate gets."""
     setup: PerCandidate = {}
+    """Statements that run once in each process, untimed."""
     before: PerCandidate = {}
+    """Statements that run before every call, untimed. Each call is then timed alone."""
     run: PerCandidate = {}
+    """The timed statements. If the last is an expression, its value is the result."""
     command: Annotated[dict[str, Command], BeforeValidator(_as_table)] = {}
+    """A program to time, instead of `run`."""
     fresh: bool = False
+    """Every sample is the first call in a new interpreter."""
     result: PerCandidate = {}
+    """An expression that gives the result instead, for side effects such as gradients."""
     expect: Expression | None = None
+    """An expression for the right result, computed on the host inputs with floats widened to float64."""
     check: PerCandidate = {}
+    """Statements that raise if `result`, as NumPy, is wrong. They see the host inputs."""
     rtol: Tolerances = {}
+    """The relative error that a result may have."""
     atol: Tolerances = {}
+    """The absolute error that a result may have."""
     counters: PerCandidate = {}
+    """An expression that gives a dict of figures, such as iterations. It sees what `run` and `check` assigned."""
     flops: Expression | None = None
+    """An expression for the operations in one call. It sees the parameters, host inputs and counters."""
     bytes: Expression | None = None
+    """The same for the bytes that a call moves."""
     items: Expression | None = None
+    """The same for the items that a call handles."""
     size: Expression | None = None
+    """An expression for the size that scaling curves and crossovers use."""
     candidates: Annotated[Names, Field(min_length=1)] | None = None
+    """Names, with the reference first. By default the keys of `run`, or else those under `[candidates]`."""
     stateful: bool = False
+    """Calls are meant to change their inputs or results, so only the first after a set-up is checked."""
     random: bool = False
+    """Results differ by design, so outputs are not compared."""
     audit: bool = False
+    """As `--audit`: every call gets new inputs, and unfair code is `wrong`."""
     fixed: Names = []
+    """Inputs, such as weights, that are never drawn again."""
     transfer: Expression | None = None
+    """`true`, or an expression like that of `skip`. Every call then also times the upload of the inputs."""
     columns: Annotated[list[ColumnName], BeforeValidator(_as_list)] = []
+    """More columns: `speedup`, `percent` of the reference's speed, `memory`, `error`, and `p99` with its verdict."""
     requires: Modules = []
+    """Modules without which the benchmark is skipped."""
     timer: Literal["wall", "device"] = "wall"
+    """`wall`, or `device` for a GPU's events."""
     cache: Literal["warm", "cold"] = "warm"
+    """`warm`, or `cold` to empty a GPU's cache before each call."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """The seed of `rng`, torch, CuPy, `random` and `np.random`; by default 0."""
     timeout: Limit | None = None
+    """The limit on one set-up or one sample; by default 60 s."""
     tags: Names = []
+    """Names for `--tag`."""
     warmups: Annotated[int, Field(ge=0)] | None = None
+    """Untimed samples in each process; by default 1, and none for slow calls."""
     warmup_time: Annotated[float, BeforeValidator(parse_duration)] | None = None
+    """The least time of those samples; by default 5 ms."""
     soak: Annotated[float, BeforeValidator(parse_duration)] | None = None
+    """How long each arm is watched for waits and rare costs; by default 0.2 s."""
     threshold: Annotated[float, BeforeValidator(parse_percent)] | None = None
+    """The smallest change that matters; by default 5%."""
 
 
 class WrittenTable(_SharedKeys):
     threads: Annotated[int | list[int] | None, PlainValidator(_thread_counts)] = None
+    """Threads for BLAS, OpenMP and torch; by default as outside perfkit. A list gives a case for each count."""
 
 
 class BenchmarkTable(_SharedKeys):
@@ -135,18 +171,31 @@ class BenchmarkTable(_SharedKeys):
 
 class CandidateTable(Table):
     backend: BackendName | None = None
+    """`numpy` (the default), `torch`, `cupy` or `jax`."""
     device: Annotated[str, _matching(_is_device, "a device that can be timed: cpu, cuda or cuda:N")] | None = None
+    """`cpu`, `cuda` or `cuda:N`."""
     extends: str | None = None
+    """A candidate whose keys and snippets this one inherits. Both set-ups run, the parent's first."""
     setup: str | None = None
+    """Statements that run before the benchmark's own."""
     requires: Modules = []
+    """Modules without which the candidate's rows are skipped."""
     env: dict[str, Annotated[str, BeforeValidator(_as_variable)]] = {}
+    """Environment variables, which are set before the interpreter starts."""
     tf32: bool | None = None
+    """Allow TF32 in float32 products; off by default."""
 
 
 class SuiteTable(Table):
     name: str | None = None
+    """The suite's name; by default the file's stem."""
     helpers: Names = []
+    """Files, folders or globs that belong to the benchmarks, and not to the code under test."""
     budget: Limit | None = None
+    """The default for `--budget`."""
     defaults: WrittenTable = WrittenTable()
+    """Benchmark keys for all benchmarks. A benchmark's own value replaces the default."""
     benchmarks: dict[str, WrittenTable] = {}
+    """A table for each benchmark."""
     candidates: dict[str, CandidateTable] = {}
+    """A table for each implementation that needs keys of its own."""
