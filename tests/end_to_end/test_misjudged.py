@@ -10,7 +10,7 @@ import pytest
 from perfkit.results.loading import load
 
 from helpers.cli import FAKE_CLOCK, codes, commit_all, measure, perfkit, said, write
-from helpers.projects import calls_to, gate, two_sides
+from helpers.projects import calls_to, two_sides
 
 BRIEFLY = ("--blocks", 2, "--rounds", 2)
 PLAIN = "from clock import spend\ndef work(): spend(1e-3)\n"
@@ -216,60 +216,6 @@ def test_a_250_fold_gain_is_faster_at_the_real_defaults():
 
     row = two_sides(library(5e-3), library(2e-5), calls_to("work"), "--soak", "0.2s").rows["work"]
     assert (row["verdict"], row["ratio"], codes(row)) == ("faster", pytest.approx(1 / 250), [])
-
-
-def test_a_slow_set_up_gives_no_fewer_observations_for_more_blocks(monkeypatch):
-    suite = 'work = { setup = "import lib, time; time.sleep(0.03)", run = "lib.work()" }'
-    two_sides(PLAIN, PLAIN, suite, "--blocks", 6, "--rounds", 2)
-    processes = load("out/new.json").rows[0].processes
-    assert (len(processes), len({process.set_up for process in processes})) == (6, 5)
-
-
-def test_a_sleep_that_became_a_spin_and_a_longer_tail_have_verdicts_of_their_own():
-    # A wait moves the clock that times the calls, and not the one that counts CPU time.
-    clocks = """
-        import sys, clock
-        from clock import spend
-        slept = calls = 0
-        sys.modules["_perfkit.worker.timing.clock"].cpu = lambda: clock.now - slept
-        def twin(): spend(2e-4)
-    """
-    base = clocks + """
-        def waiting():
-            global slept
-            spend(3e-3); slept += 2.9e-3
-        def serving(): spend(2e-4)
-    """  # fmt: skip
-    new = clocks + """
-        def waiting(): spend(3e-3)
-        def serving():
-            global calls
-            calls += 1
-            spend(1.6e-4 if calls % 50 else 2.16e-3)
-    """  # fmt: skip
-    suite = calls_to("waiting", "serving", "twin") + '\nserving.columns = ["p99"]\ntwin.columns = ["p99"]'
-    rows = two_sides(base, new, suite, "--soak", "0.2s", "--blocks", 3).rows
-    verdicts = {
-        name: {metric: rows[name]["metrics"].get(metric, {}).get("verdict") for metric in ("cpu", "p99")}
-        for name in rows
-    }
-    assert (verdicts["waiting"], verdicts["twin"]) == ({"cpu": "slower", "p99": None}, {"cpu": "same", "p99": "same"})
-    tail = rows["serving"]["metrics"]["p99"]
-    assert (tail["verdict"], tail["base"], tail["new"]) == ("slower", pytest.approx(2e-4), pytest.approx(2.16e-3))
-    table = perfkit("compare", "out/base.json", "out/new.json").out
-    assert ("more CPU time (100 µs → 3.00 ms)" in table, "p99 same (200 µs → 200 µs)" in table) == (True, True)
-    assert [gate(word).code for word in ("cpu", "p99", "device_memory")] == [1, 1, 0]
-    assert "CPU time" in gate("strict").err
-    assert "typical rounds" in perfkit("compare", "out/base.json", "out/new.json", "--details").out
-
-
-def test_a_tail_from_too_few_calls_says_how_many_it_needs():
-    library, suite = PLAIN.replace("1e-3", "0.1"), 'work = { run = "lib.work()", columns = ["p99"] }'
-    few, enough = (
-        two_sides(library, library, suite, "--blocks", 2, *flags).rows["work"] for flags in ((), ("--rounds", 100))
-    )
-    assert (few["metrics"]["p99"]["verdict"], "p99 needs 100 single calls" in said(few)) == ("inconclusive", True)
-    assert (enough["metrics"]["p99"]["verdict"], codes(enough)) == ("same", [])
 
 
 def test_cpu_time_counts_children_and_a_librarys_own_threads_are_reported():

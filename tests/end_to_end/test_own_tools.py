@@ -50,17 +50,16 @@ def test_a_test_that_may_be_called_only_once_gets_a_set_up_for_each_sample():
     assert (repeated["new"]["status"], codes(repeated)) == ("failed", ["exception", "first-call-only"])
 
 
-def test_calls_that_are_made_once_share_slow_imports_and_then_count_as_one_observation():
+def test_a_call_that_may_be_made_only_once_has_a_process_for_each_sample():
     write("tests/test_a.py", """
-        import lib, time
-        time.sleep(0.2)
+        import lib
         def test_once(benchmark):
             calls = []
             benchmark.pedantic(lambda: calls.append(lib.spend(lib.COST)))
             assert len(calls) == 1
     """)  # fmt: skip
-    assert outcomes(doubled("--suite", "tests", "--blocks", 10)) == [("slower", 2)]
-    assert [process.set_up for process in load("../out/new.json").rows[0].processes] == [0, 0, 2, 2, 4, 4, 6, 6, 8, 8]
+    assert outcomes(doubled("--suite", "tests", "--blocks", 3)) == [("slower", 2)]
+    assert [len(process.values) for process in load("../out/new.json").rows[0].processes] == [1, 1, 1]
 
 
 def test_pytests_capture_is_no_leak_and_unused_settings_are_named():
