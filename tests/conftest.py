@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from perfkit.processes import standby
-
 from helpers.cli import ALL_CPUS, FAKE_CLOCK, write
 from helpers.fake_worker import FakeMachine
 from helpers.interpreters import SharedInterpreters
@@ -45,9 +43,7 @@ def folder(tmp_path, monkeypatch, interpreters):
         monkeypatch.delenv(name, raising=False)
     number = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
     os.sched_setaffinity(0, [ALL_CPUS[number % len(ALL_CPUS)]])
-    yield work
-    while standby._kept:  # the idle interpreters that `timeit` leaves would look like a later test's
-        standby._kept.pop().close()
+    return work
 
 
 @pytest.fixture

@@ -12,11 +12,14 @@ from perfkit.cli import options, output
 from perfkit.cli.run import run_suite
 from perfkit.engine.engine import Purpose
 from perfkit.engine.progress import Observer
-from perfkit.processes.standby import lasting_workspace
+from perfkit.processes.platforms import abilities
+from perfkit.processes.snapshot import take_snapshot
+from perfkit.processes.workers import CannotFork
 from perfkit.processes.workspace import Workspace
 from perfkit.report.model import say
 from perfkit.results.model import Result
 from perfkit.settings import Settings
+from perfkit.suite import sending
 from perfkit.suite.ad_hoc import Question, suite_for
 
 _KEY_HELP = "Any key of a benchmark in a suite, as in --key 'columns = \"p99\"'."
@@ -105,12 +108,34 @@ def time_candidates(
     overwrite: bool = False,
     number: int | None = None,
 ) -> Result:
-    """`number` is the calls in each sample, where the plan is not to choose it."""
-    preload = () if question.variables is None else ("cloudpickle",)
-    purpose = Purpose(loops=number, is_for_later=output is not None, preload=preload)
-    # A shell asks only once, so nothing is kept for it.
-    with Workspace() if question.variables is None else lasting_workspace() as workspace:
-        suite = suite_for(question, workspace.data / "objects")
-        for warning in suite.warnings:
-            observer.say(f"warning: {warning}")
-        return run_suite(suite, settings, observer, output, overwrite=overwrite, purpose=purpose, workspace=workspace)
+    """Measure the candidates in forks of the caller, or else in new interpreters. `number` fixes a sample's calls."""
+    purpose = Purpose(loops=number, is_for_later=output is not None)
+    has_set_threads = bool(settings.threads or question.keys.get("threads"))
+
+    def measure(*, forks_caller: bool, overwrite: bool) -> Result:
+        with Workspace() as workspace:
+            suite, parcels = suite_for(question, workspace.data / "objects")
+            for warning in suite.warnings:
+                observer.say(f"warning: {warning}")
+            if forks_caller:
+                workspace.snapshot = take_snapshot(
+                    workspace,
+                    {path: parcel.objects for path, parcel in parcels.items()},
+                    question.variables or {},
+                    lambda: {name for parcel in parcels.values() for name in parcel.reach().libraries},
+                )
+            elif question.variables is not None:
+                for path, parcel in parcels.items():
+                    sending.pack(parcel.objects, parcel.reach(), Path(path), with_threads=not has_set_threads)
+            return run_suite(
+                suite, settings, observer, output, overwrite=overwrite, purpose=purpose, workspace=workspace
+            )
+
+    if question.variables is not None and abilities().fork and not question.keys.get("fresh"):
+        is_new = output is not None and not output.exists()
+        try:
+            return measure(forks_caller=True, overwrite=overwrite)
+        except CannotFork as reason:
+            observer.say(f"{reason}, so new interpreters get copies of your objects and of your own modules")
+            overwrite |= is_new  # The first attempt may have made the file.
+    return measure(forks_caller=False, overwrite=overwrite)

@@ -47,7 +47,6 @@ class Purpose:
     always_waits: bool = False  # a slow machine makes the run go on, even beyond a fixed number of blocks
     unaffected: Collection[tuple[str, str]] = ()  # the case and candidate of each row that is left out
     reaches: Reaches | None = None  # tells the rows that the change between the sides cannot reach
-    preload: tuple[str, ...] = ()  # further modules for each interpreter to import
     trials_only: bool = False  # nothing is timed
     profile: Profile | None = None  # the samples are taken under this profiler
 
@@ -113,9 +112,7 @@ def _adapted(state: CaseState, purpose: Purpose) -> CaseState:
     blocks = tuple(earlier.blocks.get(name, ())) if earlier else ()
     for arm in run.live:
         own, row = arm.state, rows.get(arm.state.description.key)
-        arm.update(
-            fixed_loops=purpose.loops, launch=replace(own.launch, preload=(*purpose.preload, *own.launch.preload))
-        )
+        arm.update(fixed_loops=purpose.loops)
         if (name, own.description.candidate) in purpose.unaffected:
             arm.update(ending=Ending(Status.SKIPPED))
             arm.describe(unaffected=True)

@@ -13,8 +13,7 @@ from perfkit.engine.state import CaseState
 from perfkit.engine.trial import Reaches, Trials
 from perfkit.judge.policy import Policy
 from perfkit.processes.interrupts import shielded
-from perfkit.processes.pool import Launch
-from perfkit.processes.standby import pools_for
+from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Profile, TimeControls
@@ -34,7 +33,7 @@ class Job:
     ) -> None:
         """Without `cpus`, each case keeps those that were planned for it."""
         self._cpus, self._profile, self._is_controlled = cpus, profile, is_controlled
-        self._pool, self._control_pool = pools_for(workspace)
+        self._pool, self._control_pool = Pool(workspace), Pool(workspace)
         self._trials = Trials(suite, self._pool, nvml, reaches)
         self._controls: dict[tuple[int, ...], Worker] = {}
         self._has_timed = False

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import threading
 import time
 
 from perfkit.processes.workers import RowEnded, Worker, kill_descendants, new_log
@@ -19,8 +20,13 @@ class Forker:
         self.began = time.perf_counter()
         self.children: dict[int, Worker] = {}
         self.broken = False
+        self._turn = threading.RLock()  # All jobs share the caller's snapshot.
 
     def fork(self) -> Worker:
+        with self._turn:
+            return self._fork()
+
+    def _fork(self) -> Worker:
         (ours, theirs), log = socket.socketpair(), new_log(self._workspace.folder)
         with theirs, open(log, "ab") as stderr:
             pid = self._ask(Fork(), [theirs.fileno(), stderr.fileno()])
@@ -29,7 +35,7 @@ class Forker:
             raise RowEnded(Status.FAILED, "crash", "the interpreter that starts this row's processes died")
         self._workspace.adopt(pid)
         self.children[pid] = child = Worker(pid, ours, log, lambda: self._reap(pid))
-        child.timeout = self.worker.timeout
+        child.timeout, child.lacks_threads = self.worker.timeout, self.worker.lacks_threads
         return child
 
     def _ask(self, request: Request[R], descriptors: list[int] | None = None) -> R | None:
@@ -45,10 +51,11 @@ class Forker:
 
     def _reap(self, pid: int) -> int | None:
         self._workspace.release(pid)
-        del self.children[pid]
-        # A daemon that a benchmark started may belong to any row that is still running.
-        rows_left = any(not child.is_idle for child in self.children.values())
-        return self._ask(Reap(pid, None if rows_left else list(self.children)))
+        with self._turn:
+            del self.children[pid]
+            # A daemon that a benchmark started may belong to any row that is still running.
+            rows_left = any(not child.is_idle for child in self.children.values())
+            return self._ask(Reap(pid, None if rows_left else list(self.children)))
 
     def close(self) -> None:
         if self.children:

@@ -20,8 +20,6 @@ from enum import IntEnum
 from importlib import import_module
 from typing import Any, NamedTuple
 
-import psutil
-
 from perfkit.processes.forking import Forker
 from perfkit.processes.platforms import abilities
 from perfkit.processes.workers import RowEnded, Worker, new_log
@@ -29,7 +27,7 @@ from perfkit.processes.workspace import Workspace
 from perfkit.protocol import BOOT_SCRIPT, messages, specs
 
 # Importing torch from a cold network disk can take minutes.
-_START_TIMEOUT = 180.0
+START_TIMEOUT = 180.0
 # Each may hold hundreds of megabytes of imports, so idle ones are ended beyond this number.
 _MAX_SERVERS = _MAX_TEMPLATES = 6
 # An interpreter that may be kept is replaced once it has lived this many times as long as it took to start.
@@ -95,14 +93,6 @@ class Pool:
         self._sharing: dict[object, _Sharing] = {}
         self._spares: dict[object, Worker] = {}
 
-    def begin_run(self) -> None:
-        """Take the interpreters of an earlier run as new ones, unless they have died since."""
-        self._sharing.clear()
-        for launch, server in list(self._servers.items()):
-            server.began = time.perf_counter()
-            if psutil.Process(server.worker.pid).status() == psutil.STATUS_ZOMBIE:
-                self._servers.pop(launch).close()
-
     def begin_sweep(
         self, programs: Sequence[specs.Program], must_be_new: Callable[[Launch], bool], *, has_new_seed: bool
     ) -> None:
@@ -142,7 +132,8 @@ class Pool:
 
     def keep_for_next_case(self, worker: Worker, start: Start) -> None:
         """Let the next case with the same launch use this process, since a GPU context is slow to start."""
-        if (key := _spare_key(start)) not in self._spares:
+        # A fork of the caller has only one copy of the caller's objects, which this case may have changed.
+        if (key := _spare_key(start)) not in self._spares and not self.workspace.snapshot:
             with contextlib.suppress(RowEnded):
                 worker.ask(messages.Reset())
                 worker.freeze()
@@ -262,22 +253,17 @@ class Pool:
         self.start_up_seconds += seconds
 
     def _spawn(self, launch: Launch, *, fork: bool) -> Worker:
-        ours, theirs = socket.socketpair()
-        settings = {
-            "cpus": launch.cpus,
-            "pins_late": launch.pins_late,
-            "preload": launch.preload,
-            "kind": launch.kind,
-            "fork": fork,
-            "keeps_hash_seed": "PYTHONHASHSEED" in (*os.environ, *dict(launch.env)),
-            "socket": theirs.fileno(),
-            "parent_packages": {name: _origin(name) for name in ("pyperf", "threadpoolctl", "asv_runner", "pympler")},
-        }
         threads = dict.fromkeys(_THREAD_VARIABLES, str(launch.threads)) if launch.threads else {}
+        if snapshot := self.workspace.snapshot:
+            worker, cpus = snapshot.fork(), () if launch.pins_late else launch.cpus
+            environment = _DEFAULTS | os.environ | threads | dict(launch.env)
+            worker.send(messages.Boot(cpus, launch.threads, launch.preload, environment))
+            return worker
+        ours, theirs = socket.socketpair()
         log = new_log(self.workspace.folder)
         with theirs, open(log, "ab") as stderr:
             process = subprocess.Popen(
-                [launch.own_python or launch.python, BOOT_SCRIPT, json.dumps(settings)],
+                [launch.own_python or launch.python, BOOT_SCRIPT, json.dumps(boot_settings(launch, theirs, fork=fork))],
                 env=_DEFAULTS | {"PYTHONHASHSEED": str(self._hash_seed)} | os.environ | threads | dict(launch.env),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -292,7 +278,7 @@ class Pool:
             return process.wait()
 
         worker = Worker(process.pid, ours, log, reap)
-        worker.timeout = _START_TIMEOUT
+        worker.timeout = START_TIMEOUT
         return worker
 
     def _greet(self, worker: Worker, launch: Launch) -> messages.Started:
@@ -302,6 +288,20 @@ class Pool:
         if sys.platform == "win32":  # a virtual environment's python.exe only launches the real one
             worker.pid = greeting.pid
         return greeting
+
+
+def boot_settings(launch: Launch, connection: socket.socket, *, fork: bool) -> dict[str, Any]:
+    """Return what the worker's script is started with."""
+    return {
+        "cpus": launch.cpus,
+        "pins_late": launch.pins_late,
+        "preload": launch.preload,
+        "kind": launch.kind,
+        "fork": fork,
+        "keeps_hash_seed": "PYTHONHASHSEED" in (*os.environ, *dict(launch.env)),
+        "socket": connection.fileno(),
+        "parent_packages": {name: _origin(name) for name in ("pyperf", "threadpoolctl", "asv_runner", "pympler")},
+    }
 
 
 def _new_hash_seed() -> int:

@@ -43,6 +43,10 @@ class RowEnded(Exception):
         self.remedy: Note | None = None
 
 
+class CannotFork(Exception):
+    """A fork of the caller does not run the code as the caller would. The message says why."""
+
+
 class Worker:
     def __init__(self, pid: int, connection: socket.socket, log: Path, reap: Callable[[], int | None]) -> None:
         """`reap` waits for the killed process, and gives its exit code."""
@@ -51,6 +55,7 @@ class Worker:
         self.may_freeze = True
         self.shared_seconds = 0.0  # what its template took to import and set up
         self.is_idle = False  # a template, or a process that waits for its next case
+        self.lacks_threads = False  # it descends from a fork of the caller, which may have had other threads
         self._log, self._reap = log, reap
         self._by_signal = abilities().signal_groups
         self._closed = self._is_set_up = False
@@ -84,12 +89,17 @@ class Worker:
         # Counted in slices, so that time during which this process was itself suspended does not count.
         waited, step = 0.0, min(_POLL_SECONDS, self.timeout)
         self.channel.connection.settimeout(step)
+        waits = None
         while True:
             try:
                 reply = self.channel.receive()
             except TimeoutError:
                 interrupts.check()
                 waited += step
+                earlier, waits = waits, self.lacks_threads and _endless_waits(self.pid)
+                if waits and waits == earlier:
+                    self.close()
+                    raise CannotFork("the code waits for a thread that a fork lacks") from None
                 if waited >= self.timeout + extra_seconds:
                     self.close()
                     message = f"timed out after {self.timeout:g} s in {doing}; raise `timeout` or --timeout"
@@ -161,6 +171,20 @@ class Worker:
         self.channel.connection.close()
         with contextlib.suppress(OSError):
             self._log.unlink()
+
+
+def _endless_waits(pid: int) -> list[str]:
+    """Return each thread's time on a CPU if all wait for a lock with no timeout, and no child could release it."""
+    with contextlib.suppress(OSError, IndexError):
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+        if all(
+            "futex" in (thread / "wchan").read_text()
+            and (thread / "syscall").read_text().split()[4] == "0x0"
+            and not (thread / "children").read_text()
+            for thread in threads
+        ):
+            return [(thread / "schedstat").read_text() for thread in threads]
+    return []
 
 
 def new_log(folder: Path) -> Path:

@@ -6,13 +6,16 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import psutil
 
 from perfkit._errors import PerfkitError
 from perfkit._files import mark_as_own
 from perfkit.processes.interrupts import postponing_handlers
+
+if TYPE_CHECKING:
+    from perfkit.processes.forking import Forker
 
 _ROOM = 1 << 20
 _CLEANUP_SECONDS = 5
@@ -23,6 +26,8 @@ class DiskFull(PerfkitError):
 
 
 class Workspace:
+    snapshot: "Forker | None" = None  # a fork of the caller, whose own forks stand in for new interpreters
+
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="perfkit-")).resolve()
         with contextlib.suppress(OSError):  # a full disk is reported once there is something to blame on it
@@ -64,14 +69,13 @@ class Workspace:
         is_cause = type(error) is PerfkitError or isinstance(error, OSError)
         full = self._if_full(error) if is_cause else None
         with self._handlers:
-            self.after_run(error)
+            self.close()
         if full:
             raise full from None
 
-    def after_run(self, error: BaseException | None) -> None:
-        self.close()
-
     def close(self) -> None:
+        if self.snapshot:
+            self.snapshot.close()
         assert self._reaper.stdin
         self._reaper.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):  # the report need not wait for huge trees to go

@@ -289,6 +289,15 @@ class Fork(Request[int]):
     doing = "forking"
 
 
+class Boot(Request[Started]):
+    """Turn a fork of the caller's snapshot into what a new interpreter with these settings would be."""
+
+    cpus: Sequence[int]  # to pin it to, if any
+    threads: int | None
+    preload: Sequence[str]
+    environment: dict[str, str]
+
+
 class Reap(Request[int | None]):
     """Wait for a child that was killed, and give its exit code."""
 

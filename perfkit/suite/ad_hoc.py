@@ -9,16 +9,16 @@ import sys
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 
 from perfkit._errors import PerfkitError
 from perfkit.protocol.specs import INPUT_OBJECTS_FILE, PROVIDED_NAMES
 from perfkit.results.masking import mask_name
-from perfkit.suite import sending
 from perfkit.suite.loading import read_suite
 from perfkit.suite.model import Suite
+from perfkit.suite.reach import Reach, names_read
 from perfkit.suite.source import Key, Source
 
 NAME = "timeit"
@@ -43,6 +43,16 @@ class Question:
     variables: Mapping[str, Any] | None = None  # what statements may read; None if the caller is a shell
 
 
+class Parcel(NamedTuple):
+    """Some snippets, and the caller's objects that they read."""
+
+    snippets: list[str]
+    objects: dict[str, Any]
+
+    def reach(self) -> Reach:
+        return Reach(self.objects.values(), self.snippets)
+
+
 class _Unwritten(Source):
     """Nobody has seen this text, so a message gives the place in the statement and not in the text."""
 
@@ -52,8 +62,8 @@ class _Unwritten(Source):
         return key[2:3] or key[-1:]
 
 
-def suite_for(question: Question, folder: Path) -> Suite:
-    """The objects that the candidates need are packed into `folder`."""
+def suite_for(question: Question, folder: Path) -> tuple[Suite, dict[str, Parcel]]:
+    """Return the suite, and the parcels that its workers need. Each has a path in `folder`, by which they know it."""
     keys = {key: _plain(value) for key, value in question.keys.items() if value is not None}
     grids = keys.get("params", [])
     params = [
@@ -93,31 +103,46 @@ def suite_for(question: Question, folder: Path) -> Suite:
     if size := next((name for name in params if _is_size(grids, name)), None):
         keys.setdefault("size", size)
 
-    def used_by(snippets: Iterable[str]) -> dict[str, Any]:
-        return {name: variables[name] for name in sending.names_read(snippets) if name in variables}
+    def parcel_for(*snippets: str) -> Parcel:
+        return Parcel([*snippets], {name: variables[name] for name in names_read(snippets) if name in variables})
 
     # Apart from the rest, since inputs are made many times and need no model for that.
-    for_inputs = used_by([*_snippets(keys, "inputs", ""), *_snippets(keys, "expect", "")])
-    sending.pack(for_inputs, folder / INPUT_OBJECTS_FILE)
-    declared, packed = {}, {}
-    for index, name in enumerate(candidates):
+    for_inputs = parcel_for(*_snippets(keys, "inputs", ""), *_snippets(keys, "expect", ""))
+    paths = {name: str(folder / f"{index}.pickle") for index, name in enumerate(candidates)}
+    parcels, declared, packages = {str(folder / INPUT_OBJECTS_FILE): for_inputs}, {}, set[str]()
+    for name, path in paths.items():
         steps, checks = ([text for key in group for text in _snippets(keys, key, name)] for group in _SNIPPET_KEYS)
-        objects = used_by([*steps, "result = None", *checks])
-        packed[name] = sent = sending.pack(objects, folder / f"{index}.pickle")
+        parcels[path] = parcel = parcel_for(*steps, "result = None", *checks)
+        reach = Reach(parcel.objects.values())
+        packages |= reach.packages
         # The outlines enter the definition hash, so that results on data of other sizes are not compared.
-        notes = [f"# {variable}: {text}" for variable in objects if (text := sending.outline(objects[variable]))]
-        setup = "\n".join([*(f"import {package} as _package" for package in sent.packages), *notes])
-        declared[name] = {"backend": sent.backend, "device": sent.device, "setup": setup}
+        notes = [f"# {variable}: {text}" for variable, value in parcel.objects.items() if (text := _outline(value))]
+        setup = "\n".join(
+            [*(f"import {package} as _package" for package in sorted(reach.packages - {"numpy"})), *notes]
+        )
+        device, backend = next(iter(reach.gpus.items()), ("cpu", "torch" if "torch" in reach.packages else "numpy"))
+        declared[name] = {"backend": backend, "device": device, "setup": setup}
     suite = read_suite(_Unwritten(NAME, _as_toml(declared, keys)), Path.cwd(), NAME)
     (benchmark,) = suite.benchmarks
     tuples = _given_as_tuples(question.keys.get("params") or {})
-    entries = tuple(one.with_spec(parcel=packed[one.candidate.name].path, tuples=tuples) for one in benchmark.entries)
+    entries = tuple(one.with_spec(parcel=paths[one.candidate.name], tuples=tuples) for one in benchmark.entries)
     suite = replace(suite, collect=lambda *_: (replace(benchmark, entries=entries),))
     if question.variables is None:
-        return suite
+        return suite, parcels
     # The caller's objects can be unpacked only by the same Python, and with the same modules in reach.
-    folders = _import_paths(package for sent in packed.values() for package in sent.packages)
-    return replace(suite, places=(replace(suite.place, python=sys.executable, import_paths=folders),))
+    place = replace(suite.place, python=sys.executable, import_paths=_import_paths(packages))
+    return replace(suite, places=(place,)), parcels
+
+
+def _outline(value: Any) -> str | None:
+    """Return the kind and size of a piece of data. Code has none, since two results are meant to differ in it."""
+    if isinstance(value, int | float):
+        return repr(value)
+    with contextlib.suppress(Exception):
+        if not callable(value):
+            size = tuple(value.shape) if hasattr(value, "shape") else len(value)
+            return f"{type(value).__name__} {size} {getattr(value, 'dtype', '')}".strip()
+    return None
 
 
 def _import_paths(packages: Iterable[str]) -> tuple[str, ...]:

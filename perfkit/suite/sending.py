@@ -1,86 +1,110 @@
-"""Choosing which of a caller's objects a candidate needs, packing them, and saying which one cannot be packed."""
+"""Packing a caller's objects, modules and modes for new interpreters, where the caller cannot be forked."""
 
-import ast
 import contextlib
-import dis
-import functools
+import decimal
+import gc
 import inspect
 import os
 import sys
-import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from types import CodeType
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any
+
+import numpy as np
 
 from perfkit._errors import PerfkitError
+from perfkit.protocol import objects as transport
+from perfkit.suite.reach import Reach, is_own
 
 # The search for what cannot be packed stops at this depth, since objects may refer to each other.
 _DEEPEST_SEARCH = 6
 
 
-class PackedObjects(NamedTuple):
-    path: str
-    backend: str = "numpy"
-    device: str = "cpu"
-    packages: tuple[str, ...] = ()  # those that it needs, and that are slow to import
+def pack(objects: Mapping[str, Any], reach: Reach, path: Path, *, with_threads: bool) -> None:
+    """Write the file that `protocol.objects.unpack` reads, or name the object that cannot go into it."""
+    own = [module for name, module in reach.modules.items() if is_own(module) and name != "__main__"]
+    variables = _module_variables(reach)
 
-
-def names_read(snippets: Iterable[str]) -> list[str]:
-    """The names that the snippets read before they have assigned them."""
-    assigned, read = set[str](), list[str]()
-
-    def scan(code: CodeType) -> None:
-        for instruction in dis.get_instructions(code):
-            if instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL") and instruction.argval not in assigned:
-                read.append(instruction.argval)
-            elif instruction.opname == "STORE_NAME" and code.co_name == "<module>":
-                assigned.add(instruction.argval)
-            elif isinstance(instruction.argval, CodeType):
-                scan(instruction.argval)
-
-    for text in snippets:
-        with contextlib.suppress(SyntaxError, ValueError):  # the suite's own check reports it
-            scan(compile(textwrap.dedent(text), "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT))
-    return list(dict.fromkeys(read))
-
-
-def pack(objects: Mapping[str, Any], path: Path) -> PackedObjects:
-    if not objects:
-        return PackedObjects(str(path))
-    from perfkit.protocol.objects import Packer
+    def dump(value: Any, target: str | Path = os.devnull) -> None:
+        with open(target, "wb") as file:
+            transport.Packer(file, str(path.parent), own).dump(value)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "wb") as file:
-        packer = Packer(file, str(path.parent))
-        try:
-            packer.dump(dict(objects))
-        except OSError:
-            raise
-        except Exception as error:  # pickling runs the objects' own methods
-            name = _culprit(objects.items(), path.parent) or ", ".join(objects)
-            raise PerfkitError(
-                f"`{name}` cannot be sent to the processes that time the code ({error})",
-                "make it in `setup` instead, which runs in each of them, and use it by name in a statement",
-            ) from None
-    on_cpu = "cpu", "torch" if "torch" in packer.packages else "numpy"
-    device, backend = next(iter(packer.gpus.items()), on_cpu)
-    modules = (sys.modules.get(name) for name in packer.packages - {"__main__", "numpy", "perfkit", "cloudpickle"})
-    packages = {module.__name__ for module in modules if getattr(module, "__spec__", None) and module}
-    return PackedObjects(str(path), backend, device, tuple(sorted(packages - sys.stdlib_module_names)))
+    try:
+        dump((list(map(transport.Call, _modes(reach.packages, with_threads))), variables, dict(objects)), path)
+    except OSError:
+        raise
+    except Exception as error:  # pickling runs the objects' own methods
+        in_modules = [(f"{module}.{name}", value) for module, one in variables.items() for name, value in one.items()]
+        name = _culprit([*objects.items(), *in_modules], dump) or ", ".join(objects)
+        raise PerfkitError(
+            f"`{name}` cannot be sent to the processes that time the code ({error})",
+            "make it in `setup` instead, which runs in each of them, and use it by name in a statement",
+        ) from None
 
 
-def _culprit(parts: Iterable[tuple[str, Any]], folder: Path, depth: int = 0) -> str:
-    """The name of the innermost part that cannot be packed, or nothing if each of them can."""
-    from perfkit.protocol.objects import Packer
+def _module_variables(reach: Reach) -> dict[str, dict[str, Any]]:
+    """Return, by module, the variables that may differ from what an import would make."""
+    found: dict[str, dict[str, Any]] = {}
+    packages = {name.partition(".")[0] for name in reach.modules} - {"__main__", "sys", "builtins"}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] not in packages or not inspect.ismodule(module):
+            continue
+        is_users, is_reached = is_own(module), name in reach.modules
+        for key, value in list(vars(module).items()):
+            if is_users:
+                is_wanted = is_reached and (key in reach.names or type(value) in (bool, int, float, str))
+            else:
+                is_wanted = _is_patch(value) or (is_reached and key.isupper() and type(value) in (bool, int, float))
+            if is_wanted and not key.startswith("__"):
+                found.setdefault(name, {})[key] = value
+    return found
 
+
+def _is_patch(value: Any) -> bool:
+    """Return whether a variable of a library holds a mock or a function of the user's."""
+    if type(value) is not FunctionType:
+        return type(value).__module__ == "unittest.mock" and type(value).__name__.endswith("Mock")
+    home = value.__globals__.get("__name__", "")
+    return home == "__main__" or is_own(sys.modules.get(home))
+
+
+def _modes(packages: set[str], with_threads: bool) -> list[Callable[[], object]]:
+    """Return the calls that put Python and its numerical libraries into the modes that they have here."""
+    calls: list[Callable[[], object]] = [
+        gc.enable if gc.isenabled() else gc.disable,
+        partial(sys.setrecursionlimit, sys.getrecursionlimit()),
+        partial(decimal.setcontext, decimal.getcontext()),
+        partial(np.seterr, **np.geterr()),
+    ]
+    if "jax" in packages:
+        calls.append(partial(transport.configure_jax, sys.modules["jax"].config.values))
+    if "torch" in packages:
+        torch = sys.modules["torch"]
+        calls += [partial(torch.set_num_threads, torch.get_num_threads())] * with_threads
+        calls += [partial(transport.enter, torch.inference_mode)] * torch.is_inference_mode_enabled()
+        calls += [
+            partial(torch.set_grad_enabled, torch.is_grad_enabled()),
+            partial(torch.set_default_dtype, torch.get_default_dtype()),
+            partial(transport.configure_cudnn, torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic),
+        ]
+        with contextlib.suppress(RuntimeError):  # It cannot be read once torch's newer switches have been set.
+            calls.append(partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()))
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            calls.append(partial(transport.enter, torch.autocast, kind, torch.get_autocast_dtype(kind)))
+    return calls
+
+
+def _culprit(parts: Iterable[tuple[str, Any]], dump: Callable[[Any], None], depth: int = 0) -> str:
+    """Return the name of the innermost part that cannot be packed, or nothing if each of them can."""
     for name, value in parts if depth < _DEEPEST_SEARCH else ():
         try:
-            with open(os.devnull, "wb") as nowhere:
-                Packer(nowhere, str(folder)).dump(value)
+            dump(value)
         except Exception:
             with contextlib.suppress(Exception):
-                return _culprit(_parts_of(name, value), folder, depth + 1) or name
+                return _culprit(_parts_of(name, value), dump, depth + 1) or name
             return name
     return ""
 
@@ -93,24 +117,13 @@ def _parts_of(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((inner, part) for inner, part in {**used.globals, **used.nonlocals}.items() if part is not value)
     elif inspect.ismethod(value):
         yield from [(type(value.__self__).__name__, value.__self__), (name, value.__func__)]
-    elif isinstance(value, functools.partial):
+    elif isinstance(value, partial):
         yield from [(name, value.func), (f"{name}.args", value.args), (f"{name}.keywords", value.keywords)]
     elif isinstance(value, dict | list | tuple):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         yield from ((f"{name}[{key!r}]", part) for key, part in items)
     elif isinstance(value, type):
         yield from ((f"{name}.{key}", part) for key, part in vars(value).items() if key[:2] != "__" or callable(part))
-    else:
+    elif type(value).__module__.partition(".")[0] not in sys.stdlib_module_names:
         yield type(value).__name__, type(value)
         yield from ((f"{name}.{key}", part) for key, part in vars(value).items())
-
-
-def outline(value: Any) -> str | None:
-    """The kind and size of a piece of data. Code has none, since it is what two results are meant to differ in."""
-    if isinstance(value, int | float):
-        return repr(value)
-    with contextlib.suppress(Exception):
-        if not callable(value):
-            size = tuple(value.shape) if hasattr(value, "shape") else len(value)
-            return f"{type(value).__name__} {size} {getattr(value, 'dtype', '')}".strip()
-    return None

@@ -11,6 +11,7 @@ import importlib
 import json
 import os
 import types
+from typing import Any
 
 
 def main() -> None:
@@ -25,6 +26,10 @@ def main() -> None:
     elif is_pinned and sys.platform == "win32":
         mask = ctypes.c_size_t(sum(1 << cpu for cpu in launch["cpus"]))
         ctypes.windll.kernel32.SetProcessAffinityMask(ctypes.c_void_p(-1), mask)
+    serve(launch)
+
+
+def serve(launch: dict[str, Any]) -> None:
     # Under its own name the package would shadow a perfkit that is itself under test.
     package = sys.modules["_perfkit"] = types.ModuleType("_perfkit")
     package.__path__ = [os.path.dirname(os.path.dirname(__file__))]

@@ -12,15 +12,16 @@ import socket
 import sys
 import time
 import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ..protocol.channel import Channel
-from ..protocol.messages import Fork, Reap, Share, Shared, Started
-from . import listing, parent_packages  # noqa: F401  (they register their handlers)
+from ..protocol.messages import Boot, Fork, Reap, Share, Shared, Started
+from . import listing, parent_packages, snapshot  # noqa: F401  (they register their handlers)
 from .checking import draws  # noqa: F401  (they register their handlers)
 from .observing import trial  # noqa: F401  (they register their handlers)
-from .observing.probes import anonymous_memory, children, open_files, prctl
+from .observing.probes import affinity, anonymous_memory, children, open_files, prctl
 from .session import Session, answers
 from .timing import clock, controls, sampling  # noqa: F401  (they register their handlers)
 from .timing.pyperf_runner import Sampler
@@ -31,30 +32,66 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve(launch: dict[str, Any]) -> NoReturn:
+    if caller := launch.get("caller"):
+        snapshot.parcels.update(caller["parcels"])
+        snapshot.variables.update(caller["variables"])
+        snapshot.detach(launch["socket"], caller["log"], caller["scratch"])
     channel = Channel(socket.socket(fileno=launch["socket"]), takes_descriptors=launch["fork"])
     channel.connection.set_inheritable(False)
     parent_packages.offer(launch["parent_packages"])
-    gc.disable()  # imports make no garbage, and scanning for it is a fifth of their time
-    import_bytes = {}
-    for name in launch["preload"]:
-        before = anonymous_memory()
-        # The row that needs the module imports it again, and reports the reason.
+    with _loading():
+        import_bytes = dict(_preload(launch["preload"]))
         with contextlib.suppress(Exception):
-            importlib.import_module(name)
-        import_bytes[name] = anonymous_memory() - before
-    with contextlib.suppress(Exception):
-        module_of(launch["kind"])
-    clock.cpu_step()  # once, and not in every fork
-    session = Session(channel, Sampler(), import_bytes)
-    gc.freeze()  # a collection in a child would copy every page of these objects
-    gc.enable()
+            module_of(launch["kind"])
+        clock.cpu_step()  # once, and not in every fork
+        session = Session(channel, Sampler(), import_bytes)
     faulthandler.enable()
     if hasattr(os, "register_at_fork"):
         # No fork, ours or a benchmark's, may answer for its parent or hide its death.
         os.register_at_fork(after_in_child=lambda: session.channel.connection.close())
-    channel.send(Started(os.getpid(), sorted({name.partition(".")[0] for name in sys.modules})))
+    channel.send(_greeting())
     # If the parent is killed, its reaper finds the daemons that rows started through this process, and then ends it.
     _serve_until_killed(session, linger=5)
+
+
+@contextlib.contextmanager
+def _loading() -> Iterator[None]:
+    collects = gc.isenabled()
+    gc.disable()  # imports make no garbage, and scanning for it is a fifth of their time
+    yield
+    gc.freeze()  # a collection in a child would copy every page of these objects
+    if collects:
+        gc.enable()
+
+
+def _preload(modules: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """Import each module, and yield its name with the memory that it took."""
+    for name in modules:
+        before = anonymous_memory()
+        # The row that needs the module imports it again, and reports the reason.
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+        yield name, anonymous_memory() - before
+
+
+def _greeting() -> Started:
+    return Started(os.getpid(), sorted({name.partition(".")[0] for name in sys.modules}))
+
+
+@answers(Boot)
+def _boot(session: Session, request: Boot) -> Started:
+    os.environ.update(request.environment)
+    if request.cpus:
+        os.sched_setaffinity(0, request.cpus)
+    session.affinity_at_start = affinity()
+    if request.threads:  # The libraries that the caller has loaded no longer read the environment.
+        with parent_packages.parents_copy("threadpoolctl") as threadpoolctl:
+            threadpoolctl.threadpool_limits(request.threads)
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(request.threads)
+    with _loading():
+        session.import_bytes = dict(_preload(request.preload))
+    return _greeting()
 
 
 def _serve_until_killed(session: Session, linger: float = 0) -> NoReturn:
@@ -124,6 +161,7 @@ def _fork(session: Session, _: Fork) -> int:
     if (pid := _fork_quietly()) == 0:
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         random.setstate(random_state)
+        snapshot.separate_file_positions()
         os.dup2(log, 2)
         os.close(log)
         os.set_inheritable(connection, False)

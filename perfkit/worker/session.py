@@ -1,6 +1,7 @@
 """A row's process: what it holds, and the loop that answers the parent's requests."""
 
 import contextlib
+import errno
 import functools
 import inspect
 import os
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..protocol.channel import Channel
 from ..protocol.messages import OWN_WRITE_FAILED, Failure, Loaded, Open, R, Request, Reset, SetUp, TearDown
 from ..protocol.specs import Place
-from . import tracebacks
+from . import snapshot, tracebacks
 from .backends import Absent, Backend, devices_in_use, open_backend, set_extension_folder, waiter_for
 from .observing import probes
 from .observing.first_call import FirstCall
@@ -80,6 +81,8 @@ class Session:
         else:
             cause = error.__cause__ if isinstance(error, Wrong) else None
             message, traceback = tracebacks.describe(cause or error, self.place.suite_name)
+        if snapshot.parcels and isinstance(error, OSError) and error.errno in (errno.EBADF, errno.ENOTSOCK):
+            message += f"; {snapshot.LOST_DESCRIPTOR}, so open it in `setup`"
         code = error.code if isinstance(error, Absent) else None
         if isinstance(error, CannotWrite):
             code, message = OWN_WRITE_FAILED, str(error)
@@ -159,7 +162,8 @@ def _open(session: Session, job: Open) -> None:
         session.padding += heap.shift(job.heap_seed)
     set_extension_folder(os.path.dirname(job.folder), job.place.root or job.place.here)
     if job.place != session.place:  # a template, or an earlier case, may have done this already
-        imports.enter(job.place)
+        if not snapshot.parcels:  # the caller's folder and import path stay as they are
+            imports.enter(job.place)
         if job.heap_seed is None:
             session.environment = imports.EnvironmentWatch()
             session.tracer.start()

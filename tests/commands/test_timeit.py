@@ -1,15 +1,17 @@
 """The command and the function. The magic and the recipes are in end_to_end/test_notebooks.py."""
 
 import asyncio
+import contextlib
 import json
-import os
+import queue
+import sqlite3
 import subprocess
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-import psutil
 import pytest
 
 import perfkit as api
@@ -58,8 +60,13 @@ def test_a_mistake_is_placed_in_what_was_typed(arguments, code, message):
     assert (outcome.code, message in outcome.err) == (code, True)
 
 
-def test_the_function_explains_bad_arguments():
-    lock = threading.Lock()
+@pytest.fixture
+def no_fork(monkeypatch):
+    monkeypatch.setenv("PERFKIT_PLATFORM", "darwin")
+
+
+def test_the_function_explains_bad_arguments(no_fork):
+    database = sqlite3.connect(":memory:")
 
     class Service:
         def __init__(self):
@@ -68,11 +75,12 @@ def test_the_function_explains_bad_arguments():
         def handle(self):
             pass
 
-    with open(__file__) as log:
+    with open(__file__) as log, contextlib.closing(database), mock.patch("shlex.quote", lambda _: log):
         for candidates, keywords, message in [
-            ([lambda: lock.locked()], {}, "`lock` cannot be sent.*make it in `setup`"),
+            ([lambda: database.commit()], {}, "`database` cannot be sent.*make it in `setup`"),
             ([Service().handle], {}, r"`Service.options\['rows'\]` cannot be sent"),
             ([lambda source: source.read()], {"args": (log,)}, "`source` cannot be sent.*open file"),
+            (["shlex.join('a')"], {"setup": "import shlex"}, "`log` cannot be sent"),
             ([sum([1])], {}, "without calling it"),
             ([], {}, "nothing to time"),
             ([len], {"args": np.ones(2)}, "must be a tuple"),
@@ -84,6 +92,96 @@ def test_the_function_explains_bad_arguments():
                 api.timeit(*candidates, **keywords)
 
 
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_code_has_the_callers_variables_patches_and_modes_though_its_file_has_changed(platform, monkeypatch):
+    monkeypatch.setenv("PERFKIT_PLATFORM", platform)
+    write("package/__init__.py", "")
+    write("package/options.py", "LEVEL = 1")
+    write("package/lib.py", """
+        import threading
+        PASSES, _lock = 1, threading.Lock()
+        def helper(): return "original"
+        class Job:
+            def run(self): return "as loaded"
+        def state():
+            from . import options
+            with _lock:
+                return PASSES, options.LEVEL, helper(), Job().run()
+    """)  # fmt: skip
+    (row,) = run_script("""
+        import decimal, json, os, pathlib, shlex, numpy, perfkit
+        from unittest import mock
+        from package import lib, options
+
+        def check():
+            assert lib.state() == (17, 2, "patched", "as loaded"), lib.state()
+            assert (decimal.getcontext().prec, numpy.geterr()["divide"], os.environ["MODE"]) == (5, "raise", "new")
+            assert shlex.join("ab") == "A B"
+
+        lib.PASSES, options.LEVEL, os.environ["MODE"] = 16, 2, "new"
+        file = pathlib.Path(lib.__file__)
+        file.write_text(file.read_text().replace("as loaded", "edited since"))
+        with (
+            mock.patch.object(lib, "helper", lambda: "patched"),
+            mock.patch("shlex.quote", lambda text: text.upper()),
+            decimal.localcontext(prec=5),
+            numpy.errstate(all="raise"),
+        ):
+            result = perfkit.timeit(check, setup="lib.PASSES += 1", globals=globals(), smoke=True)
+        assert lib.PASSES == 16
+        print(json.dumps(result.rows))
+    """)
+    assert row["status"] == "ok", said(row)
+
+
+def test_a_fork_has_what_cannot_be_pickled_and_leaves_the_callers_files_sockets_and_handlers_alone():
+    write("lines.txt", "first\nsecond\n")
+    rows = run_script("""
+        import atexit, contextvars, functools, gc, json, signal, socket, sqlite3, sys, tempfile, os, numpy, perfkit
+        from concurrent.futures import ThreadPoolExecutor
+
+        atexit.register(lambda: print("exit", file=open("exits.txt", "a"), flush=True))
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        (user := contextvars.ContextVar("user")).set("me")
+        (cached := functools.cache(abs))(-1)
+        (pool := ThreadPoolExecutor(1)).submit(int).result()
+        (database := sqlite3.connect("data.db")).executescript("create table t(a); insert into t values (7)")
+        lines, log, (ours, theirs) = open("lines.txt", "rb", 0), open("log.txt", "w"), socket.socketpair()
+        mapped, path, limit = numpy.memmap("mapped", "u1", "w+", shape=4), [*sys.path], 3
+        gc.disable()
+        garbage = [tempfile.TemporaryDirectory()]
+        garbage.append(garbage)
+        folder = garbage[0].name
+        del garbage
+        lines.readline(), log.write("buffered"), print("[", end="")
+
+        setup = r'''
+            assert (user.get(), cached.cache_info().currsize, sys.path, gc.isenabled()) == ("me", 1, path, False)
+            assert pool.submit(int, "4").result() == 4 and lines.readline() == b"second\\n" and eval("limit") == 3
+            assert database.execute("select a from t").fetchall() == [(7,)] and not mapped.any()
+            mapped[:] = 1
+            print("more", file=log, flush=True), print("noise", flush=True), sys.__stdout__.flush(), gc.collect()
+        '''
+        statements = "1", "2 - 1", "ours.send(b'x')", "database.execute('delete from t')"
+        rows = perfkit.timeit(*statements, setup=setup, globals=globals(), smoke=True).rows
+        ours.send(b"y"), log.close()
+        assert (lines.read(), theirs.recv(9), mapped.any(), os.path.exists(folder)) == (b"second\\n", b"y", False, True)
+        assert database.execute("select a from t").fetchall() == [(7,)]
+        print(json.dumps(rows)[1:])
+    """)
+    assert [row["status"] for row in rows] == ["ok", "ok", "failed", "failed"], list(map(said, rows))
+    assert "open it in `setup`" in said(rows[2])
+    assert (Path("log.txt").read_text(), Path("exits.txt").read_text()) == ("buffered", "exit\n")
+
+
+def test_code_that_waits_for_a_thread_of_the_caller_is_refused_by_name():
+    jobs = queue.SimpleQueue()
+    threading.Thread(target=lambda: jobs.get().set(), daemon=True).start()
+    with pytest.raises(api.PerfkitError, match="`jobs` cannot be sent"):
+        api.timeit(lambda: jobs.put(done := threading.Event()) or done.wait(), smoke=True)
+    jobs.put(threading.Event())
+
+
 def test_data_that_the_first_call_uses_up_is_noted():
     numbers = np.random.default_rng(0).random(5000).tolist()
     sent = {"pairs": zip(range(9), range(9), strict=True), "endless": iter(int, 1)}
@@ -92,7 +190,7 @@ def test_data_that_the_first_call_uses_up_is_noted():
     assert ["first-call-only" in codes(row) for row in rows] == [True, True, False]
 
 
-def test_tuples_names_and_modules_arrive_as_the_caller_has_them(monkeypatch):
+def test_tuples_names_and_modules_arrive_as_the_caller_has_them(monkeypatch, no_fork):
     write("../elsewhere/left_behind.py", "def f(): pass")
     with monkeypatch.context() as earlier:
         earlier.syspath_prepend("../elsewhere")
@@ -128,10 +226,10 @@ def test_functions_are_checked_and_work_on_copies():
     assert result.to_pandas()["candidate"].tolist() == list(found)
 
 
-def test_views_keep_their_strides_and_only_large_arrays_are_mapped():
+def test_views_keep_their_strides_and_only_large_arrays_are_mapped(no_fork):
     large, small = np.ones(2**22), np.ones((8, 8))
     check = "assert type(large.base).__name__ == 'mmap' and small.base is None and view.base is small and view.strides == (64, 16)"
-    names = {"large": large, "small": small, "view": small[:, ::2], "unused": threading.Lock()}
+    names = {"large": large, "small": small, "view": small[:, ::2], "unused": (row for row in ())}
     (row,) = api.timeit("large[0] = 5", setup=check, globals=names, smoke=True).rows
     assert (row["status"], large[0]) == ("ok", 1), said(row)
 
@@ -143,21 +241,10 @@ def test_results_on_data_of_another_size_are_not_compared():
     assert all("incomparable" in text for text in (str(comparison), comparison._repr_html_()))
 
 
-def test_an_idle_interpreter_that_died_is_replaced(new_interpreters):
-    before = set(psutil.Process().children())
-    api.timeit("1", smoke=True)
-    (interpreter,) = [child for child in set(psutil.Process().children()) - before if "boot.py" in child.cmdline()[1]]
-    interpreter.kill()
-    os.waitid(os.P_PID, interpreter.pid, os.WEXITED | os.WNOWAIT)
-    assert api.timeit("1", smoke=True).rows[0]["status"] == "ok"
-
-
-def test_a_script_with_no_guard_sends_torch_modules_and_its_workers_import_torch_once(monkeypatch):
-    write("../hooks/sitecustomize.py", "import sys\nsys.addaudithook(lambda event, args: event == 'exec' and getattr(args[0], 'co_filename', '').endswith('site-packages/torch/__init__.py') and print(1, file=open(__file__ + '.log', 'a'), flush=True))")  # fmt: skip
-    monkeypatch.setenv("PYTHONPATH", str(Path("../hooks").resolve()))
+def test_torch_keeps_its_modes_and_used_threads_in_a_fork_and_beside_jax_which_cannot_be_forked(two_cpus):
     write("beside.py", "def twice(x): return 2 * x")
     rows = run_script("""
-        import functools, json, torch, perfkit, beside
+        import functools, json, os, torch, perfkit, beside
 
         class Net(torch.nn.Linear):
             def forward(self, x):
@@ -167,22 +254,26 @@ def test_a_script_with_no_guard_sends_torch_modules_and_its_workers_import_torch
         def fibonacci(n):
             return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
-        net, x, brief = Net(4, 2), torch.ones(3, 4), {"blocks": 1, "rounds": 2, "soak": 0}
-        column, large, array = x[:, 1], torch.ones(2**23), x.numpy()
+        torch.set_num_threads(3)
+        net, x, large = Net(4, 2), torch.ones(3, 4), torch.ones(2**23) + 1
+        column = x[:, 1]
         check = '''
-            assert column.stride() == (4,) and column.data_ptr() == x.data_ptr() + 4 and type(array) is np.ndarray
-            assert large.data_ptr() % 4096 == 0 and large[-1] == 1
+            assert (torch.get_num_threads(), torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")) == (3, False, True)
+            assert column.stride() == (4,) and column.data_ptr() == x.data_ptr() + 4 and (large + 1)[-1] == 3
+            assert hasattr(os, "mark") == (jax is None)
         '''
-        results = [
-            perfkit.timeit("torch.ones(1)", "np.ones(1)", setup={"torch.ones(1)": "import torch"}, **brief | {"blocks": 2}),
-            perfkit.timeit(net, net.forward, args=(x,), expect=str(net(x).tolist()), **brief),
-            perfkit.timeit(net, args=lambda n: torch.ones(n, 4), params={"n": range(1, 3)}, **brief),
-            perfkit.timeit("x + 1", setup=check, globals=globals(), **brief),
-        ]
-        print(json.dumps([row for result in results for row in result.rows]))
+        jax, os.mark = None, "only a fork has this"
+        rows = perfkit.timeit(net, args=lambda n: torch.ones(n, 4), params={"n": range(1, 3)}, threads=1, smoke=True).rows
+        with torch.no_grad(), torch.autocast("cpu"):
+            rows += perfkit.timeit("net(x)", setup=check, globals=globals(), smoke=True).rows
+            import jax
+            jax.config.update("jax_enable_x64", True)
+            doubles = jax.numpy.ones(4) + 1
+            rows += perfkit.timeit("net(x); assert (doubles + 1).dtype == float", setup=check, globals=globals(), smoke=True).rows
+        print(json.dumps(rows))
     """)
-    assert [row["status"] for row in rows] == ["ok"] * 7, list(map(said, rows))
-    assert len(Path("../hooks/sitecustomize.py.log").read_text().split()) == 2  # the script's own, and one more
+    assert [row["status"] for row in rows] == ["ok"] * 4, list(map(said, rows))
+    assert [row["thread_counts"]["torch"] for row in rows] == [1, 1, 3, 3]
 
 
 def test_an_array_on_a_gpu_has_its_candidate_waited_for(simulated_gpu):

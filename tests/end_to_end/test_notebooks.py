@@ -1,4 +1,4 @@
-"""The example notebook in a real kernel, and the recipes of docs/timeit.md."""
+"""The example notebook in a real kernel, and the other examples of docs/timeit.md."""
 
 import json
 import re
@@ -25,7 +25,8 @@ AFTERWARDS = [
     "psutil.Process().children(recursive=True)",
     "%%perfkit --smoke --format json -s 'rng = len({3, 4, 5} | set())'\nx[0] + rng; x[1]\nfor _ in x:\n    pass",
     "%%perfkit --smokes\nx",
-    "%%perfkit\nkernel\nget_ipython",
+    "import logging; logging.basicConfig(); logging.warning('once')",
+    "%%perfkit --smoke\nprint(get_ipython().execution_count); logging.warning('again')",
 ]
 
 
@@ -38,7 +39,7 @@ def test_the_example_notebook_runs_and_its_kernel_survives_an_interrupt():
         1
     ]
     client.execute()
-    _, magic, function, frame, interrupted, children, flags, typo, unsent = (
+    _, magic, function, frame, interrupted, children, flags, typo, _, printing = (
         cell.outputs for cell in notebook.cells if cell.cell_type == "code"
     )
     assert "np.sum(x) against sum(x)" in magic[-1].data["text/plain"]
@@ -51,7 +52,8 @@ def test_the_example_notebook_runs_and_its_kernel_survives_an_interrupt():
     rows = json.loads("".join(output.text for output in flags if output.get("name") == "stdout"))["rows"]
     assert [(row["candidate"], row["status"]) for row in rows] == [("x[0] + rng; x[1]", "ok"), ("for _ in x:; pass", "ok")]  # fmt: skip
     assert "--smokes" in typo[-1].text
-    assert "cannot be sent" in unsent[-1].text
+    assert [output.output_type for output in printing] == ["display_data", "execute_result"]
+    assert "failed" not in printing[-1].data["text/plain"]
 
 
 def test_the_shell_examples_run():
@@ -62,12 +64,13 @@ def test_the_shell_examples_run():
 @pytest.mark.slow
 def test_the_recipes_run():
     """Each row is run and checked once. torch traces the model, but is spared half a minute of compiling C++."""
-    page = PAGE.replace("torch.compile(model)", "torch.compile(model, backend='eager')")
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    recipes = (REPOSITORY / "docs/examples/timeit_recipes.py").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    blocks.append(recipes.replace("torch.compile(model)", "torch.compile(model, backend='eager')"))
     script = [
         "import functools, json, perfkit",
         "perfkit.timeit, rows = functools.partial(perfkit.timeit, smoke=True), []",
-        *(f"{block}\nrows += result.rows" for block in blocks),
+        *(block.replace("print(result)", "rows += result.rows") for block in blocks),
         "json.dump(rows, open('rows.json', 'w'))",
     ]
     ended = subprocess.run([sys.executable, write("recipes.py", "\n".join(script))], capture_output=True, text=True)

@@ -131,7 +131,8 @@ def _with_captured(variables: dict[str, Any]) -> dict[str, Any]:
     """Return the variables, with the data that any function among them brings from a script or a notebook."""
     captured: dict[str, Any] = {}
     for function in (value for value in variables.values() if type(value) is types.FunctionType):
-        if getattr(sys.modules.get(function.__module__), function.__qualname__, None) is not function:
+        home = None if function.__module__ == "__main__" else sys.modules.get(function.__module__)
+        if getattr(home, function.__qualname__, None) is not function:
             used = inspect.getclosurevars(function)
             captured |= {**used.globals, **used.nonlocals}
     return captured | variables

@@ -12,6 +12,7 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from ...protocol.messages import Soak, least_leak
+from .. import snapshot
 from ..session import Session
 from ..timing import clock, timers
 from . import memory, probes
@@ -176,7 +177,7 @@ def _bytes_kept(repeat: Callable[..., None], batches: int, loops: int, cost: flo
 def _entries_of_bounded_caches() -> int:
     """Return the number of entries in the containers that declare a limit, which may take too long to reach."""
     entries = 0
-    for found in gc.get_objects():
+    for found in snapshot.instances_of(deque, functools._lru_cache_wrapper):
         if type(found) is deque and found.maxlen:
             entries += len(found)
         elif type(found) is functools._lru_cache_wrapper and (cache := found.cache_info()).maxsize:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...protocol.messages import Draw, Inputs
 from ...protocol.specs import INPUT_OBJECTS_FILE, Place, Snippets, names_in
+from .. import snapshot
 from ..backends import Absent, Backend
 from ..backends.host import parts_of
 from ..checking import checks, store
@@ -52,8 +53,8 @@ def _digest(value: Any) -> str | None:
 
 
 def _unpacked(file: str | Path | None) -> dict[str, Any]:
-    if not (file and Path(file).exists()):  # there was nothing to send
-        return {}
+    if not (file and Path(file).exists()):
+        return snapshot.parcels.get(str(file), {})
     from ...protocol.objects import unpack  # only the interpreter of a `timeit` call is sure to have cloudpickle
 
     return unpack(file)
@@ -115,7 +116,7 @@ class CaseData:
             np.random.seed(seed % 2**32)
         random.seed(seed)
         tuples = {name: _as_tuple(value) for name, value in spec.params.items() if name in spec.tuples}
-        return namespace | helper_modules(self._place, self.names) | spec.params | tuples
+        return snapshot.variables | namespace | helper_modules(self._place, self.names) | spec.params | tuples
 
     def prepare(self) -> Inputs:
         """Evaluate the inputs and `expect`, store them, and describe the inputs."""

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import marshal
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,9 @@ from ..tracebacks import filename_for
 from . import Workload, Wrong, compiling, scalar, seed_generators
 from .inputs import CaseData, Host
 from .refilling import refilled
+
+# Of a longer list of objects, only so many are watched for changes, spread evenly over it.
+_MOST_WATCHED_ITEMS = 10_000
 
 
 class Implementation(Workload):
@@ -170,8 +174,15 @@ class Implementation(Workload):
         checksums = {}
         for name in watched:
             with checking(f"`{name}` was not watched for changes", self.notes):
-                checksums[name] = store.checksum(self._plain(self._namespace[name]))
+                checksums[name] = self._checksum(self._namespace[name])
         return checksums
+
+    def _checksum(self, value: Any) -> int:
+        if checks.is_built_in(value):  # Version 2 writes equal values alike, however their parts are shared.
+            return store.checksum(marshal.dumps(value, 2))
+        if type(value) is list and len(value) > _MOST_WATCHED_ITEMS:
+            value = [len(value), *value[:: len(value) // _MOST_WATCHED_ITEMS + 1]]
+        return store.checksum(self._plain(value))
 
     def variables(self) -> dict[str, Any]:
         return {name: self._namespace[name] for name in sorted(self._spec.run.names() & self._namespace.keys())}
