@@ -49,6 +49,7 @@ class Purpose:
     reaches: Reaches | None = None  # tells the rows that the change between the sides cannot reach
     trials_only: bool = False  # nothing is timed
     profile: Profile | None = None  # the samples are taken under this profiler
+    is_enough: Callable[[CaseState], bool] | None = None  # tells after each block that a case needs no further one
 
 
 class Stopped(KeyboardInterrupt):
@@ -217,6 +218,8 @@ class _Loop:
 
     def _progress_of(self, state: CaseState) -> Progress:
         if self._purpose.trials_only and state.effort.trial_seconds is not None:
+            return Progress(Need.NOTHING, state.effort)
+        if self._purpose.is_enough and state.blocks and self._purpose.is_enough(state):
             return Progress(Need.NOTHING, state.effort)
         least_blocks = _BLOCKS_WHILE_WAITING if self._waits_for_usual_speed(state) else self._least_blocks
         return Progress(schedule.need_of(state, self._policy, least_blocks=least_blocks), state.effort)

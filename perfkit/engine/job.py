@@ -34,7 +34,7 @@ class Job:
         """Without `cpus`, each case keeps those that were planned for it."""
         self._cpus, self._profile, self._is_controlled = cpus, profile, is_controlled
         self._pool, self._control_pool = Pool(workspace), Pool(workspace)
-        self._trials = Trials(suite, self._pool, nvml, reaches)
+        self._trials = Trials(suite, self._pool, nvml, reaches, is_for_profile=bool(profile))
         self._controls: dict[tuple[int, ...], Worker] = {}
         self._has_timed = False
         self._cases = 1  # of this sweep
@@ -86,7 +86,7 @@ class Job:
         controls = self._controls_for(run) if self._is_controlled else None
         blocks, rounds = schedule.size_of_visit(run.state, policy)
         template = len(run.state.blocks) if blocks > 1 and not run.plan.blocks_are_independent else None
-        for _ in range(blocks):
+        for _ in range(1 if self._profile else blocks):
             if run.live:
                 start = time.perf_counter() + clock_offset
                 run_block(run, self._pool, rounds, start, template, controls, self._profile)

@@ -110,7 +110,12 @@ class Narrator:
         cost = max((arm.seen.calls.cost for arm in state.live), default=0)
         if before.effort.trial_seconds is None and cost >= _SLOW_CALL and not state.settings.smoke:
             self._observer.say(f"{name} takes {format_seconds(cost)} a call; --budget limits the time that it gets")
-        if is_done and state.blocks and state.arms[0].side.result.side in ("base", "new"):
+        if (
+            is_done
+            and state.blocks
+            and not state.arms[0].profiles
+            and state.arms[0].side.result.side in ("base", "new")
+        ):
             for base, new in schedule.contest_rows(state):
                 if (judgement := judge_pair(base, new, policy)).verdict in CHANGED and not judgement.decided_by:
                     change = format_change(judgement.ratio or 1)

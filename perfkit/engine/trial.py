@@ -36,13 +36,18 @@ from perfkit.suite.model import Suite, definition_hash
 _FAILS_WHEN_REPEATED = f"the first call worked and a later one failed, so a call may use something up; {REMEDY}"
 # A figure that is read once, such as the memory, is read this many times more before it may count as changed.
 _REPEATED_READINGS = 2
+# A call that takes more seconds is made only once in the trial and once in each block of a profile.
+_SLOW_FOR_PROFILE = 0.1
 
 # Tells whether the change between the sides can reach an arm, going by the footprint of its first call.
 Reaches = Callable[[CaseState, int, Footprint], bool]
 
 
 class Trials:
-    def __init__(self, suite: Suite, pool: Pool, nvml: Any, reaches: Reaches | None = None) -> None:
+    def __init__(
+        self, suite: Suite, pool: Pool, nvml: Any, reaches: Reaches | None = None, *, is_for_profile: bool = False
+    ) -> None:
+        self._is_for_profile = is_for_profile
         self._suite, self._pool, self._nvml, self._reaches = suite, pool, nvml, reaches
         self._probed: dict[object, messages.Device | RowEnded] = {}
         self._preloads: dict[object, tuple[str, ...]] = {}
@@ -121,7 +126,7 @@ class Trials:
                     changes[name].verdict in CHANGED for name in changes.keys() & {"memory", "device_memory", "tracked"}
                 ):
                     doubted |= {base.index, arm.index}
-        if not doubted or run.settings.smoke:
+        if not doubted or run.settings.smoke or self._is_for_profile:
             return
         runs = [run, *(self._observe_again(run, doubted, 0) for _ in range(_REPEATED_READINGS))]
         for index in doubted:
@@ -258,6 +263,9 @@ class Trials:
         seen = replace(seen, traits=arm.seen.traits, check_seconds=time.perf_counter() - start)
         arm.describe(**vars(first.description))
         calls, figures = messages.Calls(cost=max(first.seconds, 1e-9), wants_cpus=True), first.figures or {}
+        is_slow = seen.call_style.starts_processes or first.seconds > _SLOW_FOR_PROFILE
+        if self._is_for_profile and is_slow and not run.settings.rounds:
+            run.update(settings=replace(run.settings, smoke=True))
         seen = audit.refill(run, arm, worker, seen)
         if first.figures is not None:  # it has no time, so this is all that there is to measure
             arm.update(ending=Ending(Status.OK))

@@ -90,7 +90,7 @@ def next_steps(comparison: Comparison, *, every_row: bool) -> list[str]:
     candidates = Counter(row.case for row in new.rows)
     for row in slower:
         name = row.case, row.candidate if candidates[row.case] > 1 else ""
-        if row.can_be_profiled:
+        if row.is_timed:
             steps.append(commands.profile(_base_name(base), _new_name(new), name))
         if base.commit and new.commit and base.commit != new.commit:
             steps.append(commands.bisect(_base_name(base), _new_name(new), name, row.main_metric))

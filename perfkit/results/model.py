@@ -149,11 +149,6 @@ class Row:
         return bool(self.processes or self.reported)
 
     @property
-    def can_be_profiled(self) -> bool:
-        """No profiler sees calls that run in other processes."""
-        return self.is_timed and not self.runtime.get("starts_processes")
-
-    @property
     def thread_setting(self) -> int | None:
         """The threads that it was given. Code that chose its own counts as one, since its choice is part of it."""
         return self.threads if self.threads_were_set else 1

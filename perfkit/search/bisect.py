@@ -35,7 +35,6 @@ _KEPT_NOTES = ("outputs-differ", "unsettled", "lazy-result", "work-outlives-call
 class Finding:
     name: RowName
     metric: str = TIME
-    can_be_profiled: bool = True
     verdict: Verdict = Verdict.INCONCLUSIVE  # between the ends
     whole: Interval | None = None
     search: Search | None = None  # if the ends differ
@@ -112,7 +111,6 @@ def _judge_ends(
     set_ups = {process.set_up for process in row.row.processes}
     threshold, needed = commits.threshold_for(row.row), math.ceil(_BLOCKS_SHARE * len(set_ups))
     finding.blocks = commits.settings.blocks or max(_FEWEST_BLOCKS, needed)
-    finding.can_be_profiled = row.row.can_be_profiled
     finding.needs_soak = bool(row.row.plan.totals)
     differing = [name for name in changes if verdicts[name] in CHANGED]
     if row.judgement.decided_by in differing:  # The verdict on the time is then borrowed from that metric.

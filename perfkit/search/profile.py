@@ -14,7 +14,13 @@ from perfkit.engine.recording import blank_result, cases_for, new_recording
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import FunctionTime, Profile
 from perfkit.results.privacy import Scrubber
-from perfkit.search.profiling import LEAST_OPERATION, find_py_spy, note_missing_symbols, profile_row, without_harness
+from perfkit.search.profiling import (
+    LEAST_OPERATION,
+    find_py_spy,
+    note_missing_symbols,
+    profile_row,
+    without_harness,
+)
 from perfkit.search.pstats_export import to_pstats
 from perfkit.settings import Settings
 from perfkit.suite.model import Case, Suite
@@ -61,7 +67,7 @@ def find_hot_spots(
         output.write_bytes(to_pstats(functions, row_calls))
         shown = sorted(functions.values(), key=lambda function: -function.seconds)[:_SHOWN]
         stepped: Sequence[FunctionTime] = ()
-        if not native:
+        if not (native or arm.seen.call_style.starts_processes):
             request = Profile(seconds * _STEPPING, functions=[function.short_name for function in shown])
             stepped = profile_row(suite, case, sides, once, workspace, observer, request)[0].profiles[0][0].profile
     for note in note_missing_symbols((function.file, function.function) for function in shown[:_MAIN]):

@@ -13,6 +13,8 @@ K = TypeVar("K", bound=Hashable)
 _ALPHA = 0.04
 # A smaller share of the whole call is not worth naming, even if it is certain.
 _LEAST_SHARE = 0.002
+# A change needs no interval if it is this share of the whole call, and every block shows this factor.
+_LARGE_SHARE, _LARGE_FACTOR = 0.05, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,38 +51,48 @@ def levels(rounds: Sequence[Mapping[K, tuple[float, float]]]) -> dict[K, Level]:
     return found
 
 
-def _total(block: Mapping[K, Level]) -> float:
+def total_of(block: Mapping[K, Level]) -> float:
     return sum(level.typical for level in block.values())
 
 
 def _weights(base: Blocks[K], new: Blocks[K]) -> list[float]:
     """Return the factor that brings each block to the machine's usual speed. It is the same for both sides."""
-    both = [_total(old) + _total(now) for old, now in zip(base, new, strict=True)]
+    both = [total_of(old) + total_of(now) for old, now in zip(base, new, strict=True)]
     return [median(both) / total if total else 1 for total in both]
 
 
 def totals(base: Blocks[K], new: Blocks[K]) -> tuple[float, float]:
     """Return the time of a whole call on each side."""
     weights = _weights(base, new)
-    old, now = (median(_total(block) * w for block, w in zip(side, weights, strict=True)) for side in (base, new))
+    old, now = (median(total_of(block) * w for block, w in zip(side, weights, strict=True)) for side in (base, new))
     return old, now
 
 
-def unexplained(base: Blocks[K], new: Blocks[K], found: Sequence[Difference[K]], threshold: float) -> float:
-    """Return the part of the whole call's change that `found` leaves over, or 0 if it is too small to matter."""
-    old, now = totals(base, new)
-    rest = now - old - sum(difference.change for difference in found)
-    return rest if abs(rest) > max(threshold * min(old, now), abs(now - old) / 4) else 0
+def always_differ(base: Sequence[float], new: Sequence[float], factor: float) -> bool:
+    """Return whether the same side took `factor` times as long as the other in every pair of times."""
+    pairs = list(zip(base, new, strict=True))
+    return all(now > factor * old for old, now in pairs) or all(old > factor * now for old, now in pairs)
 
 
-def differences(base: Blocks[K], new: Blocks[K], threshold: float) -> list[Difference[K]]:
+def _centre(values: Sequence[float]) -> float:
+    return trimmed_mean(values).centre if len(values) > 1 else values[0]
+
+
+def _is_beyond_noise(changes: Sequence[float], functions: int) -> bool:
+    interval = trimmed_mean(changes).interval(_ALPHA / (2 * functions)) if len(changes) > 1 else None
+    return bool(interval and abs(interval.centre) > interval.margin)
+
+
+def differences(
+    base: Blocks[K], new: Blocks[K], threshold: float, own: tuple[Blocks[K], Blocks[K]] | None = None
+) -> list[Difference[K]]:
     """Return the differences that are certain and beyond the threshold, largest first.
 
     Each block has processes of its own, so the speed that a process happens to have is part of the interval.
+    If the times include those of callees, `own` has the times that add up to the whole call.
     """
-    if len(base) < 2:
-        return []
-    least, weights = _LEAST_SHARE * min(totals(base, new)), _weights(base, new)
+    whole, weights = totals(*own or (base, new)), _weights(*own or (base, new))
+    least = _LEAST_SHARE * min(whole)
     keys = {key for block in (*base, *new) for key, level in block.items() if level.mean > least}
     found = []
     for key in keys:
@@ -92,10 +104,10 @@ def differences(base: Blocks[K], new: Blocks[K], threshold: float) -> list[Diffe
                 for side in (old, now)
             )
             changes = [b - a for a, b in zip(before, after, strict=True)]
-            interval = trimmed_mean(changes).interval(_ALPHA / (2 * len(keys)))
-            change, margin = interval.centre, interval.margin
-            smaller = trimmed_mean(before if change > 0 else after).centre
-            if abs(change) > max(margin, least, threshold * smaller):
+            change = _centre(changes)
+            smaller = _centre(before if change > 0 else after)
+            is_large = abs(change) > _LARGE_SHARE * max(whole) and always_differ(before, after, _LARGE_FACTOR)
+            if abs(change) > max(least, threshold * smaller) and (is_large or _is_beyond_noise(changes, len(keys))):
                 # The larger figure follows from the paired change, which has none of the drift.
                 figures = (smaller, smaller + change) if change > 0 else (smaller - change, smaller)
                 found.append(Difference(key, *figures, *calls))

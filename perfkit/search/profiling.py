@@ -5,14 +5,14 @@ import os
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
 from perfkit.engine.engine import Purpose, measure
 from perfkit.engine.progress import Observer
-from perfkit.engine.state import ArmState
+from perfkit.engine.state import ArmState, CaseState
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol import PERFKIT_FOLDERS
 from perfkit.protocol.messages import FunctionTime, Profile
@@ -35,9 +35,11 @@ def profile_row(
     workspace: Workspace,
     observer: Observer,
     profile: Profile,
+    is_enough: Callable[[CaseState], bool] | None = None,
 ) -> tuple[ArmState, ...]:
     """Measure the first candidate that no side skips under the profiler, and return its arm on each side."""
-    settings, purpose = replace(settings, soak=settings.soak or 0), Purpose(is_for_later=False, profile=profile)
+    settings = replace(settings, soak=settings.soak or 0)
+    purpose = Purpose(is_for_later=False, profile=profile, is_enough=is_enough)
     for entry in case.entries:
         (state,) = measure(suite, [replace(case, entries=(entry,))], sides, settings, workspace, observer, purpose)
         if not any(arm.ending and arm.ending.status is Status.SKIPPED for arm in state.arms):
@@ -48,8 +50,6 @@ def profile_row(
             raise PerfkitError(f"{name} measures no time, so it has no profile")
         if arm.ending:
             raise PerfkitError(f"{name}: {arm.ending.status}: {arm.ending.notes[0].message}")
-        if arm.seen.call_style.starts_processes:
-            raise PerfkitError(f"{arm.description.name} starts a new process for each call, which cannot be profiled")
     return state.arms
 
 

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def restart_profile() -> None:
+    """Leave the set-up out of the profile, if this interpreter is being profiled."""
+    if profiler := sys.modules.get("_perfkit_profiler"):
+        profiler.start()
+
+
 def time_with_inputs(pickled_job: bytes) -> "Any":
     """Return the seconds of a first call whose set-up needs the worker's own code."""
     import importlib
@@ -31,6 +37,7 @@ def time_statements(path: list[str], names: "dict[str, Any]", setup: "list[Any]"
     sys.path[:] = path
     for code in setup:
         exec(code, names)
+    restart_profile()
     start = time.perf_counter()
     exec(run, names)
     seconds = time.perf_counter() - start
@@ -43,6 +50,8 @@ if __name__ == "__main__":
     reply_file = sys.argv.pop()
     task, *arguments = marshal.loads(sys.stdin.buffer.read())
     reply = globals()[task](*arguments)
+    if profiler := sys.modules.get("_perfkit_profiler"):
+        profiler.save()
     with open(reply_file, "wb") as file:
         marshal.dump(reply, file)
     # Threads that the benchmark left behind must not keep this process alive.

@@ -1,10 +1,13 @@
 """`profile --against`, and the operations of `profile`."""
 
+import itertools
 import random
 
 import pytest
 
-from perfkit.search.profiles import Level, differences
+from perfkit.search.calls import Function
+from perfkit.search.culprit import choose_culprit, path_of_change
+from perfkit.search.profiles import Difference, Level, differences
 
 from helpers.cli import commit_all, perfkit, write
 
@@ -41,7 +44,9 @@ def against(*flags):
 def test_planted_operations_are_ranked_and_named_under_their_functions():
     project()
     library(f37="x += 5e-3", f12="np.add(x, 2e-3, out=x)", f5="f6(x)", f20="unused = 1")
-    functions = against("--format", "json").rows["work"]["functions"]
+    row = against("--format", "json").rows["work"]
+    functions = row["functions"]
+    assert (row["culprit"]["name"], row["path"]) == ("f37", [])
     figures = [(f["name"], f["within"], round(f["base"], 6), round(f["new"], 6), f["calls_base"], f["calls_new"], f["touched"]) for f in functions]  # fmt: skip
     assert figures == [
         ("f37", None, 0.001, 0.006, 1, 1, True),
@@ -74,6 +79,67 @@ def test_a_plain_profile_names_the_operators_that_cprofile_cannot_see():
     (top,) = (row for row in rows if row["function"] == "top")
     assert [part["name"] for part in top["operations"]] == ["add (+=)", "subtract (-=)"]
     assert [part["share"] / top["share"] for part in top["operations"]] == pytest.approx([0.75, 0.25])
+
+
+def test_a_command_blames_the_edited_function_and_shows_the_path_into_the_library():
+    script = "import threading\ndef load(): pass\ndef render():\n    {}\ndef main():\n    load()\n    render()\nmain()"
+    write("job.py", script.format("pass"))
+    commit_all()
+    write("job.py", script.format("threading.Event().wait(0.5)"))
+    row = perfkit("profile", "--against", "HEAD", "--format", "json", "--", "python", "job.py").json["rows"][0]
+    assert [row["culprit"][key] for key in ("name", "file", "line", "touched")] == ["render", "job.py", 3, True]
+    assert [(step["name"], step["file"]) for step in row["path"]] == [
+        ("Event.wait", "threading.py"),
+        ("Condition.wait", "threading.py"),
+    ]
+    spots = perfkit("profile", "--budget", "1ms", "--format", "json", "--", "python", "-m", "job").json["rows"]
+    assert {spot["function"]: spot["calls"] for spot in spots}["wait"] == 1
+    assert "no Python that could be profiled" in perfkit("profile", "--", "true").err
+
+
+def test_an_import_blames_the_edited_module_and_leaves_the_set_up_out():
+    write("perfkit.toml", '[benchmarks.start]\nfresh = true\nsetup = "import early"\nrun = "import app"')
+    write("app/__init__.py", "from . import words")
+    write("app/words.py", "")
+    write("early.py", "")
+    write("tables.py", "import time\ntime.sleep(0.3)")
+    commit_all()
+    write("app/words.py", "import tables")
+    write("early.py", "import time\ntime.sleep(0.1)")
+    report = perfkit("profile", "--against", "HEAD").out
+    assert report.startswith("culprit: top level of app/words.py takes")
+    assert ("down in top level of tables.py" in report, "early.py" in report) == (True, False)
+
+
+def culprit_of(base, new, touched=""):
+    """Each side is given as stacks with their seconds. Names in capitals are a library's."""
+    sides = []
+    for stacks in (base, new):
+        times, callees = {}, {}
+        for stack, seconds in stacks.items():
+            functions = [Function("", name) for name in stack.split()]
+            times |= {one: times.get(one, 0) + seconds for one in functions}
+            for caller, callee in set(itertools.pairwise(functions)):
+                inner = callees.setdefault(caller, {})
+                inner[callee] = inner.get(callee, 0) + seconds
+        sides.append((times, callees))
+    (old, old_callees), (now, new_callees) = sides
+    functions = {one: Difference(one, old.get(one, 0), now.get(one, 0), 1, 1) for one in old | now}
+    path = path_of_change(sum(new.values()) - sum(base.values()), functions, functions, old_callees, new_callees)
+    is_touched, is_own = (lambda one: one.name in touched.split()), (lambda one: one.name.islower())
+    return choose_culprit(path, is_touched, is_own, lambda one: one in old and one in now).name
+
+
+def test_the_culprit_is_found_past_decorators_renames_helpers_and_shared_library_code():
+    wrapped = {"main WRAP a": 1, "main WRAP a WRAP b LIB": 1, "main WRAP c": 3}
+    assert culprit_of(wrapped, wrapped | {"main WRAP a WRAP b LIB": 5}) == "b"
+    assert culprit_of(wrapped | {"main WRAP a WRAP b LIB": 5}, wrapped) == "b"
+    assert culprit_of(wrapped, wrapped | {"main WRAP a WRAP b LIB": 5}, touched="a c") == "a"
+    renamed = {"main a load": 4, "main b": 1}, {"main a read": 4, "main b": 3}
+    assert culprit_of(*renamed, touched="a load read") == "b"
+    assert culprit_of({"main a": 1}, {"main a": 1, "main a helper": 4}, touched="a helper") == "a"
+    spread = {f"main {name} LIB": 1 for name in "abc"}
+    assert culprit_of(spread, dict.fromkeys(spread, 3)) == "main"
 
 
 def test_drift_and_a_process_of_its_own_speed_are_blamed_on_no_function():

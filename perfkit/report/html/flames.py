@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from perfkit._quantities import format_seconds
 from perfkit.report.model import printable
-from perfkit.search.profile_against import ROOT, Calls, Function, ProfileComparison
+from perfkit.search.calls import ROOT, Calls, Function
+from perfkit.search.profile_against import ProfileComparison
 
 _WIDTH, _LANE, _LETTER = 1200, 18, 7
 _DEEPEST = 60

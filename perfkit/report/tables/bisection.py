@@ -129,7 +129,7 @@ def _report(bisection: Bisection, commands: Commands) -> Report:
     profiles = [
         commands.profile(search.steps[0].before, search.steps[0].commit, finding.name)
         for finding, search in searches
-        if search.steps and finding.metric == TIME and finding.can_be_profiled
+        if search.steps and finding.metric == TIME
     ]
     good, bad = bisection.line[0], bisection.line[-1]
     return Report(

@@ -8,22 +8,21 @@ from perfkit.report.html.figures import Card, Section
 from perfkit.report.html.flames import flame_graph
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.report.pages import Page
-from perfkit.report.steps import shorten
 from perfkit.results.model import Note
-from perfkit.search.profile_against import ROOT, Function, ProfileComparison
+from perfkit.search.calls import ROOT, Function
+from perfkit.search.profile_against import ProfileComparison
 from perfkit.search.profiles import Difference
 
-_SHOWN, _CALLER_WIDTH = 20, 20
-_LEGEND = [
-    "times are a function's own, for each call of the case, under a profiler that slows short Python calls most",
-    "└ is an operator or a native call, and a part of the function above",
-]
+# The table of own times has this many lines below a culprit, and without one. A longer path loses its middle.
+_SHOWN_BELOW_CULPRIT, _SHOWN, _LONGEST_PATH = 5, 15, 8
 
 
 def profiles_page(comparison: ProfileComparison) -> Page:
     def document() -> dict[str, Any]:
         totals = {"base": comparison.base.total, "new": comparison.new.total}
-        row = {"case": comparison.case, "candidate": comparison.candidate, **totals, "functions": _entries(comparison)}
+        steps = [_entry(comparison, step) for step in comparison.path]
+        found = {"culprit": steps[0] if steps else None, "path": steps[1:], "functions": _entries(comparison)}
+        row = {"case": comparison.case, "candidate": comparison.candidate, **totals, **found}
         return {"notes": notes_to_dicts(_notes(comparison)), "rows": [row]}
 
     def sections() -> list[Section]:
@@ -36,11 +35,9 @@ def profiles_page(comparison: ProfileComparison) -> Page:
 
 
 def _notes(comparison: ProfileComparison) -> list[Note]:
-    message = (
-        f"{_signed(comparison.unexplained)} a call belongs to no listed function: it is spread thinly or lost in "
-        "the noise, which more --blocks would reduce"
-    )
-    return [*comparison.notes, *([Note("unplaced", message)] if comparison.unexplained else [])]
+    message = "no single function carries the change: it is noise or is spread thinly, and more --blocks may tell"
+    is_unplaced = comparison.differs and not comparison.path
+    return [*comparison.notes, *([Note("unplaced", message)] if is_unplaced else [])]
 
 
 def _callers(comparison: ProfileComparison) -> dict[Function, Function]:
@@ -55,49 +52,69 @@ def _figures(difference: Difference[Any]) -> dict[str, float]:
     return {name: getattr(difference, name) for name in ("base", "new", "calls_base", "calls_new")}
 
 
+def _entry(comparison: ProfileComparison, difference: Difference[Function]) -> dict[str, Any]:
+    function = difference.key
+    line = None if function == ROOT else comparison.new.lines.get(function) or comparison.base.lines.get(function)
+    place = {"name": function.name, "file": function.file, "line": line or None}
+    return {**place, "touched": function in comparison.touched, **_figures(difference)}
+
+
 def _entries(comparison: ProfileComparison) -> list[dict[str, Any]]:
+    """Return the functions whose own time changed, each followed by its operations."""
     entries, callers = [], _callers(comparison)
     for difference in comparison.changed:
-        function = difference.key
-        line = None if function == ROOT else (comparison.base.lines | comparison.new.lines)[function] or None
-        shared = {"file": function.file, "line": line, "touched": function in comparison.touched}
-        caller = callers[function].name if function in callers else None
-        entries.append({"name": function.name, **shared, **_figures(difference), "caller": caller, "within": None})
+        function, entry = difference.key, _entry(comparison, difference)
+        entries.append(entry | {"caller": callers[function].name if function in callers else None, "within": None})
         entries += [
-            {"name": part.key, **shared, **_figures(part), "caller": None, "within": function.name}
+            entry | {"name": part.key, **_figures(part), "caller": None, "within": function.name}
             for part in comparison.operations.get(function, ())
         ]
     return entries
 
 
-def _signed(seconds: float) -> str:
-    return ("+" if seconds > 0 else "-") + format_seconds(abs(seconds))
+def _name(entry: dict[str, Any]) -> str:
+    if entry["name"] == "<module>":
+        return f"top level of {'/'.join(entry['file'].split('/')[-2:])}"
+    is_library = entry["name"] == f"<{entry['file'].rpartition('/')[2]}>"
+    return str(entry["name"]) if is_library else ".".join(entry["name"].replace(".<locals>", "").split(".")[-2:])
+
+
+def _place(entry: dict[str, Any]) -> str:
+    return "/".join(entry["file"].split("/")[-2:]) + (f":{entry['line']}" if entry["line"] else "")
 
 
 def _line(entry: dict[str, Any]) -> Line:
-    change, is_part = entry["new"] - entry["base"], bool(entry["within"])
+    change, is_part = entry["new"] - entry["base"], bool(entry.get("within"))
     calls = (f"{n:.0f}" if n == round(n) else digits(n) for n in (entry["calls_base"], entry["calls_new"]))
+    signed = ("+" if change > 0 else "-") + format_seconds(abs(change))
     cells = [
-        Cell(_signed(change), "faint" if is_part else "bad" if change > 0 else "good"),
+        Cell(signed, "faint" if is_part else "bad" if change > 0 else "good"),
         *(Cell(format_seconds(entry[side]) if entry[side] else "") for side in ("base", "new")),
         Cell(" → ".join(dict.fromkeys(calls)) if entry["calls_base"] or entry["calls_new"] else ""),
         Cell("touched" if entry["touched"] and not is_part else "", "doubt"),
-        Cell("" if is_part else entry["file"].rpartition("/")[2] + (f":{entry['line']}" if entry["line"] else "")),
-        Cell(shorten((entry["caller"] or "").rpartition(".")[2], _CALLER_WIDTH), "faint"),
+        Cell("" if is_part else _place(entry)),
     ]
-    is_library = entry["name"] == f"<{entry['file'].rpartition('/')[2]}>"
-    name = entry["name"] if is_library else ".".join(entry["name"].replace(".<locals>", "").split(".")[-2:])
-    return Line(f"└ {entry['name']}" if is_part else name, cells)
+    return Line(f"└ {entry['name']}" if is_part else _name(entry), cells)
+
+
+def _table(title: str, lines: list[Line]) -> Table:
+    columns = [Column(name, right=True) for name in ("change", "base", "new", "calls")]
+    return Table([*columns, Column("diff"), Column("place", fold=1)], lines, "function", title).without_empty_columns()
+
+
+def _summary(path: list[dict[str, Any]]) -> list[str]:
+    culprit, change = path[0], path[0]["new"] - path[0]["base"]
+    name = _name(culprit) + ("" if culprit["name"] == "<module>" else f" ({_place(culprit)})")
+    lines = [f"culprit: {name} takes {format_seconds(abs(change))} {'more' if change > 0 else 'less'}"]
+    edited = "Its code differs between the sides. " if culprit["touched"] else ""
+    where = (
+        f"down in {_name(path[-1])} ({_place(path[-1])})" if path[1:] else "in its own lines, or spread over its calls"
+    )
+    return [*lines, f"{edited}Most of the change is {where}."]
 
 
 def _report(comparison: ProfileComparison) -> Report:
     base, new, entries = comparison.base, comparison.new, _entries(comparison)
-    columns = [
-        *(Column(title, right=True) for title in ("change", "base", "new", "calls")),
-        Column("diff"),
-        Column("place", fold=2),
-        Column("called by", fold=1),
-    ]
     context = [
         ("" if comparison.is_sampled else "under the profiler ")
         + f"a call took {format_seconds(base.total)} at {base.label} and {format_seconds(new.total)} "
@@ -105,15 +122,23 @@ def _report(comparison: ProfileComparison) -> Report:
     ]
     caveats = [note.message for note in _notes(comparison)]
     report = Report(f"profile of {comparison.case} against {base.label}", context, caveats=caveats)
-    if not entries:
+    if path := [_entry(comparison, step) for step in comparison.path]:
+        report.summary, lines = _summary(path), list(map(_line, path))
+        if len(lines) > _LONGEST_PATH:
+            half = _LONGEST_PATH // 2
+            lines[half : 1 - half] = [Line(f"({len(lines) - 2 * half + 1} more)", [Cell()] * len(lines[0].cells))]
+        report.tables.append(_table("From the culprit down, each function with all that it calls", lines))
+    elif entries:
+        report.summary = ["no culprit: time moved between functions, but none carries a change of the whole call"]
+    else:
         report.summary = ["no function's time changed beyond the noise and the threshold"]
-        return report
-    first = comparison.changed[0]
-    report.summary = [f"{first.key.name} changed most: {_signed(first.change)} a call"]
-    report.tables = [Table(columns, list(map(_line, entries[:_SHOWN])), "function").without_empty_columns()]
-    report.legend = _LEGEND[: 1 + any(entry["within"] for entry in entries[:_SHOWN])]
-    if comparison.is_sampled:
-        report.legend = ["times are a function's own, for each call of the case, from its share of the samples"]
-    if len(entries) > _SHOWN:
-        report.caveats.append(f"{plural(len(entries) - _SHOWN, 'smaller change')} can be seen with --format json")
+    shown, on_path = entries[: _SHOWN_BELOW_CULPRIT if path else _SHOWN], [(one["name"], one["file"]) for one in path]
+    if any((entry["name"], entry["file"]) not in on_path for entry in shown):
+        report.tables.append(_table("The largest changes in a function's own time", list(map(_line, shown))))
+        if any(entry["within"] for entry in shown):
+            report.legend.append("└ is an operator or a native call, and a part of the function above")
+    if report.tables and not comparison.is_sampled:
+        report.legend.append("the profiler slows short Python calls most, so take the size of a change from `ab`")
+    if len(entries) > len(shown):
+        report.legend.append(f"--format json lists {plural(len(entries) - len(shown), 'smaller change')}")
     return report

@@ -69,7 +69,7 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
     _repeat(session, request.loops, request.skipped_samples, request.warmup_seconds)
     plain_loop, counters, taken, turns = timer.loop, _Counters(session), Taken(session, [], []), 0
     lost = 0.0
-    profiler = request.profile and Profiler(request.profile, repeats=not workload.call_style.calls_once)
+    profiler = request.profile and Profiler(request.profile, workload.call_style)
 
     def sample(loops: int) -> Sample:
         nonlocal turns, lost
@@ -97,7 +97,7 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
     if timer.times_calls_alone and median(run.values) < _TIMER_BOUND:
         workload.notes["timer-bound"] = "calls under 1 µs are timed one by one here, so much of this is the clock"
     workload.review()
-    if request.checks_again and workload.checks_repeat:
+    if request.checks_again and workload.checks_repeat and not profiler:
         workload.verify(session.result(session.call(is_checked=True)[0]))
     return Sampled(
         run.values,

@@ -6,20 +6,21 @@ bytecode of a few chosen functions.
 
 import cProfile
 import dis
+import functools
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from statistics import median
 from types import CodeType, FrameType
 from typing import Any
 
-from ...protocol.messages import FunctionTime, Profile, Sample
+from ...protocol.messages import CallStyle, FunctionTime, Profile, Sample
 from ..timing import clock
 from ..timing.timers import WallTimer
-from . import stacks
+from . import children, stacks
 
 _SHORT_SHARE = 0.2  # of the time for which stacks are sampled
 # Stepping is slow, so a function that runs more instructions than this is left to cProfile.
@@ -49,11 +50,17 @@ class _PythonOnly(cProfile.Profile):
 class Profiler:
     """Takes samples with a profiler on during the timed loop, so that `before` and the fences stay out."""
 
-    def __init__(self, asked: Profile, *, repeats: bool) -> None:
-        self._asked, self._repeats = asked, repeats
+    def __init__(self, asked: Profile, call_style: CallStyle) -> None:
+        self._asked, self._repeats, self._is_elsewhere = asked, not call_style.calls_once, call_style.starts_processes
 
     def sample(self, timer: WallTimer, loops: int) -> Sample:
         asked = self._asked
+        if self._is_elsewhere:
+            if asked.py_spy:
+                raise RuntimeError("it starts a new process for each call, which --native cannot sample")
+            with children.profiling() as profiles:
+                seconds, calls = self._run(timer, loops, nullcontext())
+            return Sample(seconds, _by_function(profiles, calls), calls)
         if asked.py_spy:
             # The sampler holds the process up, so it gives only each function's share.
             seconds, _ = self._run(timer, loops, nullcontext(), _SHORT_SHARE)
@@ -65,9 +72,11 @@ class Profiler:
         if asked.functions is not None:
             seconds, calls = self._run(timer, loops, stepper := _Stepper(set(asked.functions)))
             return Sample(seconds, _by_operation(stepper, calls), calls)
-        profiler = cProfile.Profile() if asked.lists_built_ins else _PythonOnly(clock.now)
+        # cProfile's own timer is the same clock, unless that was replaced, and takes far less time to read.
+        timers: list[Any] = [] if isinstance(clock.now, functools.partial) else [clock.now]
+        profiler = cProfile.Profile() if asked.lists_built_ins else _PythonOnly(*timers)
         seconds, calls = self._run(timer, loops, profiler)
-        return Sample(seconds, _by_function(profiler, calls), calls)
+        return Sample(seconds, _by_function([profiler.getstats()], calls), calls)
 
     def _run(
         self, timer: WallTimer, loops: int, watcher: AbstractContextManager[Any], share: float = 1
@@ -88,23 +97,16 @@ class Profiler:
         return seconds / calls, calls
 
 
-def _by_function(profiler: cProfile.Profile, calls: int) -> list[FunctionTime]:
-    entries: list[Any] = profiler.getstats()
-    places = {id(entry.code): place for place, entry in enumerate(entries)}
-    return [
-        FunctionTime(
-            *_identity(entry.code),
-            entry.callcount / calls,
-            entry.inlinetime / calls,
-            entry.totaltime / calls,
-            [
-                (places[id(callee.code)], callee.totaltime / calls, callee.callcount / calls, callee.inlinetime / calls)
-                for callee in entry.calls or ()
-            ],
-            entry.reccallcount / calls,
-        )
-        for entry in entries
-    ]
+def _by_function(profiles: Sequence[Sequence[Any]], calls: int) -> list[FunctionTime]:
+    """Return the entries of cProfile's profiles as one profile, with the figures for each of the row's calls."""
+    functions: list[FunctionTime] = []
+    for entries in profiles:
+        places = {id(entry[0]): place for place, entry in enumerate(entries, start=len(functions))}
+        for code, count, recursive, total, own, inner in entries:
+            callees = [(places[id(one[0])], one[3] / calls, one[1] / calls, one[4] / calls) for one in inner or ()]
+            figures = count / calls, own / calls, total / calls
+            functions.append(FunctionTime(*_identity(code), *figures, callees, recursive / calls))
+    return functions
 
 
 def _by_operation(stepper: "_Stepper", calls: int) -> list[FunctionTime]:

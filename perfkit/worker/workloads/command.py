@@ -16,6 +16,7 @@ from ...protocol.messages import CallStyle
 from ...protocol.specs import COMMAND_SUITE
 from ..backends import Backend
 from ..timing.timers import Finish, Loop
+from ..tracing import children
 from . import loop_over, snippets
 
 _SHOWN_ERRORS = 300
@@ -78,9 +79,9 @@ class Implementation(snippets.Implementation):
         return re.sub(r"(?<!\$)\{(\w+)\}", fill, text)
 
     def _execute(self, output: int) -> bytes | None:
-        command, errors = self._command, self._errors
+        command, errors, env = self._command, self._errors, children.environment_for(os.environ)
         try:
-            done = subprocess.run(command, shell=isinstance(command, str), stdout=output, stderr=errors)
+            done = subprocess.run(command, shell=isinstance(command, str), stdout=output, stderr=errors, env=env)
         except OSError as error:
             if isinstance(command, str):
                 raise

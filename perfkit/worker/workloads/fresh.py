@@ -18,9 +18,10 @@ from typing import Any
 from ...protocol.messages import CallStyle, Open
 from ...protocol.specs import PROVIDED_NAMES, names_in
 from ..backends import Backend, open_backend, waiter_for
+from ..fresh_sample import restart_profile
 from ..timing import clock
 from ..timing.timers import Finish, Loop, run_to_end
-from ..tracing import imports
+from ..tracing import children, imports
 from . import compiling, snippets
 
 _SCRIPT = Path(__file__).parents[1] / "fresh_sample.py"
@@ -32,6 +33,14 @@ def _ask_new_interpreter(job: Open, task: tuple[Any, ...], environment: dict[str
     if not job.place.root:
         environment["PYTHONPYCACHEPREFIX"] = os.path.join(os.path.dirname(job.folder), "bytecode")
     os.makedirs(job.folder, exist_ok=True)
+    profiled, warmed = children.environment_for(environment), Path(job.folder, f"compiled-{job.arm}")
+    if profiled and not warmed.exists():  # a profile may rest on one sample, which must not be the one that compiles
+        _run_task(job, task, environment)
+        warmed.touch()
+    return _run_task(job, task, profiled or environment)
+
+
+def _run_task(job: Open, task: tuple[Any, ...], environment: dict[str, str]) -> Any:
     with tempfile.TemporaryDirectory(dir=job.folder) as folder, tempfile.TemporaryFile(dir=folder) as errors:
         reply = Path(folder, "reply")
         command = [sys.executable, str(_SCRIPT), str(reply)]
@@ -62,6 +71,7 @@ def time_first_call(pickled_job: bytes) -> float:
     if workload.before:
         workload.before()
     backend.synchronise()
+    restart_profile()
     start = clock.now()
     value = workload.call()
     finish = run_to_end if hasattr(value, "__await__") else waiter_for(value)
