@@ -14,6 +14,9 @@ from perfkit.sides.contents import is_left_out
 from perfkit.sides.packages import Package, installed_in
 from perfkit.sides.trees import within
 
+# A folder in each environment, which the first import of one of its own modules removes.
+UNUSED_MARK = "unused"
+
 _PROGRAM = """import sys
 from {module} import {owner}
 if __name__ == "__main__":
@@ -79,9 +82,9 @@ class Environment:
             "searched": _prefixes([*self.base.folders, *self.checkouts, *self.folders]),
             "homes": {name: _prefixes(own) for name, own in homes.items() if name not in sys.stdlib_module_names},
             "hidden_metadata": {str(package.info) for package in hidden},
-            "unused_mark": str(self.prefix / "unused"),
+            "unused_mark": str(self.prefix / UNUSED_MARK),
         }
-        (self.prefix / "unused").mkdir(exist_ok=True)  # the first import of one of its own modules removes this
+        (self.prefix / UNUSED_MARK).mkdir(exist_ok=True)
         script = self.prefix / "enter.py"
         script.write_bytes(Path(__file__).with_name("startup.py").read_bytes() + f"\nenter({settings!a})\n".encode())
         line = f"import sys; file = open({str(script)!a}, 'rb'); code = file.read(); file.close(); exec(code, {{}})\n"

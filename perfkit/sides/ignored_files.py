@@ -68,7 +68,7 @@ class IgnoredFiles:
         changed = {name for files in self._sides for name, _ in files.items() ^ working.items()} - helpers
         sources = (name for name in working.keys() - helpers if name.endswith(".py"))
         texts = {n: projects.text_of(self._root / n) for n in sources if n in changed or not projects.is_aside(n)}
-        # A module that makes a file whenever it is missing may make it from any other code.
+        # A module that makes data whenever it is missing may make that from any other code.
         makers = {
             name: text
             for name, text in texts.items()
@@ -79,7 +79,8 @@ class IgnoredFiles:
         for name in candidates:
             path = Path(name)
             origins = [source for source, text in makers.items() if path.name in text and _writes(text, path.name)]
-            if path.suffix == ".py":  # such as record_pb2.py from record.proto
+            if path.suffix == ".py":  # a module is made ahead of time, such as record_pb2.py from record.proto
+                origins = [source for source in origins if source in changed]
                 header = projects.text_of(self._root / name)[:2000]
                 origins += [one for one in other_sources if Path(one).name in header or _share_a_stem(one, name)]
             found |= {name: min(origins)} if origins else {}

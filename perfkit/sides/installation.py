@@ -69,7 +69,7 @@ class Installation:
             self.dependencies[name] = f"not installed for {self.revision.label}"
             modules = users[name].modules if name in users else {name.replace("-", "_")}
             self._do_without(
-                modules, f"{self.revision.label} asks for a version of {name} that is not to be had", reason
+                modules, f"{self.revision.label} asks for a version of {name} that could not be installed", reason
             )
 
     def install_projects(self, recipe: Recipe, asv: AsvProject, main: Project | None, fresh: set[Path] | None) -> None:

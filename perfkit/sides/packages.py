@@ -41,7 +41,7 @@ class Package:
             parts = file.split("/")
             depth = next((n for n in range(1, len(parts)) if "/".join([*parts[:n], "__init__"]) in files), len(parts))
             names.add(".".join(parts[:depth]))
-        return names or set((self.distribution.read_text("top_level.txt") or "").split())
+        return names or set((self.distribution.read_text("top_level.txt") or self.info.stem.partition("-")[0]).split())
 
     @cached_property
     def source_folder(self) -> Path | None:

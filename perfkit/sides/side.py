@@ -13,6 +13,7 @@ from perfkit.results import masking
 from perfkit.results.model import Result, Row
 from perfkit.results.privacy import Scrubber
 from perfkit.sides.contents import Contents
+from perfkit.sides.environments import UNUSED_MARK
 from perfkit.sides.trees import within
 
 _MAX_LISTED = 5
@@ -91,10 +92,12 @@ class Side:
 
     @property
     def was_imported(self) -> bool:
-        """Whether a row imported any of its tree, be it only in a Python that the row started."""
-        unused = Path(self.place.own_python or "").parent.with_name("unused") if self.place.own_python else None
-        in_a_child = any(one.starts_programs for one in self.usage.values()) and unused and not unused.exists()
-        return bool(self.own_modules or self.surveyed_modules or in_a_child)
+        """Whether a row imported any of its tree or of its own dependencies, be it only in a Python that it started."""
+        if self.own_modules or self.surveyed_modules or any(one.absent_modules for one in self.usage.values()):
+            return True
+        goes_unlisted = self.dependencies or any(one.starts_programs for one in self.usage.values())
+        python = self.place.own_python
+        return bool(goes_unlisted and python and not (Path(python).parents[1] / UNUSED_MARK).exists())
 
     @property
     def how_to_build(self) -> str:

@@ -1,8 +1,15 @@
 """A small project in git, for `ab`."""
 
+import contextlib
 import sysconfig
 import venv
 from pathlib import Path
+
+from perfkit.processes.workspace import Workspace
+from perfkit.settings import Recipe
+from perfkit.sides.revisions import resolve
+from perfkit.sides.staging import stage
+from perfkit.suite.loading import load_suite
 
 from helpers.cli import FAKE_CLOCK, commit_all, perfkit, write
 
@@ -25,6 +32,13 @@ def project(package="lib", suite=SUITE, code="COST = 0.010"):
 
 def ab(*arguments):
     return perfkit("ab", *arguments, "--format", "json", "-o", "../out", "--force", "--blocks", 2, "--rounds", 2)
+
+
+@contextlib.contextmanager
+def sides_of(*names, say=print, **recipe):
+    """Make sides, and measure nothing."""
+    with Workspace() as workspace:
+        yield stage(load_suite(None), list(map(resolve, names)), Recipe(**recipe), workspace, say)
 
 
 def two_sides(base, new, benchmarks, *flags):
@@ -69,15 +83,22 @@ PyMODINIT_FUNC PyInit_fast(void) {
 WITH_FALLBACK = "try:\n    from .fast import COST\nexcept ImportError:\n    COST = 0.5\n"
 
 
-def compiled_project(package="lib", options=""):
-    """A setuptools project whose cost is in a header, with a slow fallback in Python."""
+SMALL_BACKEND = """
+build-system = { requires = [], build-backend = "small_backend", backend-path = ["."] }
+project = { name = "lib", dynamic = ["version"] }
+"""
+
+
+def use_small_backend(folder="."):
+    write(f"{folder}/pyproject.toml", SMALL_BACKEND)
+    write(f"{folder}/small_backend.py", Path(__file__).with_name("small_backend.py").read_text())
+
+
+def compiled_project(package="lib"):
+    """A project whose cost is in a header, with a slow fallback in Python."""
     write(f"{package}/fast.c", EXTENSION)
     write(f"{package}/cost.h", "#define COST 0.010")
-    write("setup.py", f"""
-        from setuptools import Extension, setup
-        setup(name="lib", packages=["lib"], package_dir={{"": "{Path(package).parent}"}},
-              ext_modules=[Extension("lib.fast", ["{package}/fast.c"], {options})])
-    """)  # fmt: skip
+    use_small_backend()
     project(package, code=WITH_FALLBACK)
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from helpers.cli import codes, commit_all, needs_compiler, perfkit, said, write
+from perfkit.sides.trees import Copier
+
+from helpers.cli import codes, commit_all, git, needs_compiler, perfkit, said, write
 from helpers.projects import (
     EXTENSION,
     SUITE,
@@ -19,7 +21,9 @@ from helpers.projects import (
     compiled_project,
     environment,
     project,
+    sides_of,
     snapshot,
+    use_small_backend,
 )
 
 pytestmark = needs_compiler
@@ -60,18 +64,39 @@ def test_each_side_is_built_with_no_flag_and_only_what_changed_is_built_again(co
     write("src/lib/__init__.py", WITH_FALLBACK + "from .added import FACTOR\nCOST *= FACTOR")
     write("src/lib/added.py", "FACTOR = 2"), write("README.md", "text"), write("tests/test_lib.py", "")
     assert (ratio("main"), compiled()) == (6, [])
-    damaged = next(Path("../cache/perfkit-store").glob("wheel-*/src/lib/*.so"))
-    damaged.write_bytes(b"")
+    for damaged in Path("../cache/perfkit-store").glob("wheel-*/src/lib/*.so"):
+        damaged.write_bytes(b"")
     assert (ratio("main"), compiled()) == (6, [])
 
 
-def test_a_python_file_that_the_build_reads_is_one_of_its_sources():
-    write("lib/tuning.py", "SCALE = '1'")
-    compiled_project(options="define_macros=[('SCALE', open('lib/tuning.py').read().split(chr(39))[1])]")
-    write("lib/cost.h", "#define COST (0.010 * SCALE)")
-    commit_all()
-    write("lib/tuning.py", "SCALE = '4'")
-    assert ratio("main") == 4
+def test_whatever_setuptools_reads_is_a_source_of_its_build(monkeypatch):
+    monkeypatch.setenv("PATH", os.environ["PATH"] + os.fsdecode(b":/caf\xe9"))
+    write("lib/tuning.py", "1"), write("docs/scale.md", "1")
+    write("lib/fast.c", EXTENSION), write("lib/cost.h", '#include "made.h"\n#define COST (0.010 * TUNING * SCALE)')
+    write("setup.py", """
+        from setuptools import Extension, setup
+        open("lib/made.h", "w").write("#define SCALE " + open("docs/scale.md").read())
+        fast = Extension("lib.fast", ["lib/fast.c"], define_macros=[("TUNING", open("lib/tuning.py").read())])
+        setup(name="lib", packages=["lib"], ext_modules=[fast])
+    """)  # fmt: skip
+    project(code=WITH_FALLBACK)
+    write("lib/tuning.py", "2"), write("docs/scale.md", "3")
+    assert ratio("main") == 6
+
+
+def test_a_file_that_is_saved_during_the_copy_is_cached_as_it_was_built(monkeypatch):
+    compiled_project()
+
+    def built_cost():
+        with sides_of(None) as staged:
+            return subprocess.check_output([staged.sides[0].place.own_python, "-c", "import lib; print(lib.COST)"])
+
+    with monkeypatch.context() as patch:
+        copy = Copier.copy
+        patch.setattr(Copier, "copy", lambda *arguments: (write("lib/cost.h", "#define COST 3.0"), copy(*arguments)))
+        assert built_cost() == b"3.0\n"
+    write("lib/cost.h", "#define COST 0.010")
+    assert built_cost() == b"0.01\n"
 
 
 def test_a_backend_that_keeps_a_build_folder_compiles_only_the_edited_file(compiled):
@@ -100,34 +125,64 @@ def test_a_failed_build_shows_the_compilers_error_and_its_log(monkeypatch):
     outcome = ab("main")
     assert (outcome.code, bool(re.search(r"(?m)^  main, \d+ s: ", outcome.err))) == (2, True)
     assert re.search(r"the build exited with status 1 on main:\n.*error: .undeclared_name", outcome.err)
-    assert "running build_ext" in Path(re.search("The whole log is (.*)", outcome.err)[1]).read_text()
+    assert "the small backend gives up" in Path(re.search("The whole log is (.*)", outcome.err)[1]).read_text()
 
 
-def test_a_module_that_one_sides_build_skipped_stops_the_run():
-    compiled_project(options="optional=True")
-    write("lib/cost.h", "#define COST undeclared_name")
+def test_an_optional_module_that_did_not_compile_stops_the_run_and_is_not_cached():
+    write("optional", "")
+    compiled_project()
+    write("lib/cost.h", f'#include "{os.path.abspath("../sometimes.h")}"')
     outcome = ab("main")
-    assert outcome.code == 2
+    assert (outcome.code, "lib.fast ran as compiled code on the base side (main), but not on" in outcome.err) == (
+        2,
+        True,
+    )
     assert "change-not-run" in codes(perfkit("compare", "../out/base.json", "../out/new.json", "--format", "json").json)
-    assert "lib.fast ran as compiled code on the base side (main), but not on the new side" in outcome.err
+    write("../sometimes.h", "#define COST 0.030")
+    assert ratio("main") == 3
 
 
-def test_asvs_build_command_builds_the_project_in_its_subfolder_of_another_repository(monkeypatch):
+def test_a_change_to_a_module_that_compiles_on_neither_side_stops_the_run_whatever_else_is_loaded():
+    write("optional", ""), write("lib/other.c", "#error")
+    compiled_project()
+    write("perfkit.toml", SUITE + '[benchmarks.program]\ncommand = ["true"]'), write("lib/other.c", "#error again")
+    refused = perfkit("ab", "main", "--smoke")
+    assert (refused.code, "lib/other.c did not compile on the base side" in refused.err) == (2, True)
+
+
+def test_asvs_commands_and_variables_build_the_project_in_its_subfolder_of_another_repository(monkeypatch):
     (inner := Path("package")).mkdir()
     commit_all()
     monkeypatch.chdir(inner)
     write("lib/fast.c", EXTENSION), write("lib/cost.h", ""), write("lib/__init__.py", WITH_FALLBACK)
-    write("setup.py", "from setuptools import *\nsetup(name='lib', packages=['lib'], ext_modules=[Extension('lib.fast', ['lib/fast.c'])])")  # fmt: skip
+    use_small_backend()
     monkeypatch.chdir("..")
     commit_all()
     Path("../benchmarks").mkdir()
     monkeypatch.chdir("../benchmarks")
-    command = "CFLAGS=-DCOST=7 python -m build -wnx -o {build_cache_dir} {build_dir}"
-    write("asv.conf.json", json.dumps({"repo": "../work", "repo_subdir": "package", "build_command": [command]}))
-    write("benchmarks/__init__.py", ""), write("benchmarks/b.py", "import lib\ndef time_it(): assert lib.COST == 7")
+    write("install.py", """
+        import site, sys, zipfile
+        zipfile.ZipFile(sys.argv[1]).extractall(folder := site.getsitepackages()[0])
+        open(f"{folder}/lib/installed.py", "w").write(f"TYPE = {sys.argv[2]!r}")
+    """)  # fmt: skip
+    config = {
+        "repo": "../work",
+        "repo_subdir": "package",
+        "matrix": {"env": {"CFLAGS": ["-DCOST=7"]}},
+        "build_command": [
+            "in-dir={build_dir} python -c 'import small_backend; small_backend.build_wheel(\"{build_cache_dir}\")'"
+        ],
+        "install_command": ["python {conf_dir}/install.py {wheel_file} {env_type}"],
+    }
+    write("asv.conf.json", json.dumps(config)), write("benchmarks/__init__.py", "")
+    write(
+        "benchmarks/b.py",
+        "import lib.installed\ndef time_it(): assert (lib.COST, lib.installed.TYPE) == (7, 'virtualenv')",
+    )
     commit_all()
     outcome = perfkit("ab", "main", "--smoke", "--format", "json")
     assert [outcome.rows["b.time_it"][side]["status"] for side in ("base", "new")] == ["ok", "ok"]
+    assert "both ends are the same commit" in perfkit("bisect", "main", git("rev-parse", "main", cwd="../work")).err
 
 
 def test_without_a_build_a_binary_serves_both_sides_only_while_its_sources_are_the_same():
@@ -183,9 +238,14 @@ def test_a_library_from_the_checkout_cannot_stand_in_for_each_sides_own():
     assert (refused.code, "cost.so from outside its own tree" in refused.err) == (2, True)
 
 
-def test_a_build_that_changes_the_environment_stops_the_run(monkeypatch):
+def test_a_build_installs_into_its_side_and_one_that_changes_the_users_environment_stops_the_run(monkeypatch):
     project()
     monkeypatch.setenv("PERFKIT_PYTHON", environment("../own"))
+    install = "echo COST = 5 > $(python -c 'import site; print(site.getsitepackages()[0])')/lib.py"
+    with sides_of("main", build=install) as staged:
+        assert (
+            subprocess.check_output([staged.sides[0].place.own_python, "-Ic", "import lib; print(lib.COST)"]) == b"5\n"
+        )
     refused = ab("main", "--build", f"cp -r lib {next(Path('../own').resolve().glob('lib/*/site-packages'))}")
     assert (refused.code, "changed your environment: lib;" in refused.err) == (2, True)
 
@@ -199,8 +259,8 @@ def test_an_environment_that_lacks_the_project_is_not_compared_by_the_checkouts_
     assert (refused.code, "install the project in that environment" in refused.err) == (2, True)
 
 
-def test_c_files_that_a_pure_project_never_compiles_cause_no_build_and_no_refusal():
-    write("setup.py", "raise SystemExit('not to be run')"), write("tests/data.c", "")
+def test_c_files_that_a_pure_project_never_compiles_cause_no_refusal():
+    write("setup.py", "raise SystemExit('it cannot be built')"), write("tests/data.c", "")
     project()
     write("tests/data.c", "int changed;"), write("lib/__init__.py", "COST = 0.020")
     assert ratio("main") == 2

@@ -1,4 +1,4 @@
-"""Isolated sides and releases, made by the real uv from a folder of wheels."""
+"""Dependencies and releases, installed by the real uv from a folder of wheels."""
 
 import shutil
 import subprocess
@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers.cli import commit_all, perfkit, write
-from helpers.projects import ab, environment, project
+from helpers.cli import codes, commit_all, perfkit, said, write
+from helpers.projects import SUITE, ab, environment, project, sides_of
 
 
 @pytest.fixture
@@ -17,10 +17,11 @@ def release(monkeypatch):
     index.mkdir()
     monkeypatch.setenv("UV_CONFIG_FILE", str(write(index / "uv.toml", f"no-index = true\nfind-links = ['{index}']")))
 
-    def publish(name, version, code):
+    def publish(name, version, code, requires=None):
         files = {
             f"{name}/__init__.py": code,
-            f"{name}-{version}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+            f"{name}-{version}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            + (f"Requires-Dist: {requires}\n" if requires else ""),
             f"{name}-{version}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         }
         record = f"{name}-{version}.dist-info/RECORD"
@@ -43,6 +44,47 @@ def test_a_changed_pin_is_measured_and_a_damaged_package_is_installed_again(rele
     next(Path("../cache/perfkit-store").glob("packages-*/site-packages/engine/__init__.py")).unlink()
     second = ab("main")
     assert (second.rows["work"]["ratio"], second.err.count("installing engine")) == (pytest.approx(3), 1)
+
+
+def test_only_what_differs_is_installed_and_a_row_that_needs_what_is_not_to_be_had_fails_the_gate(release, monkeypatch):
+    release("engine", "2", "from part import COST", requires="part"), release("part", "1", "COST = 0.030")
+    release("part", "2", "COST = 1")
+    monkeypatch.setenv("PERFKIT_PYTHON", environment("../users", engine="COST = 0.010"))
+    write(
+        next(Path("../users").glob("lib/*/site-packages")) / "engine-1.dist-info/METADATA", "Name: engine\nVersion: 1"
+    )
+
+    def lock(**versions):
+        write(
+            "uv.lock", "".join(f'[[package]]\nname = "{name}"\nversion = "{one}"\n' for name, one in versions.items())
+        )
+
+    lock(engine=1, unused=1)
+    project(code="from engine import COST", suite=SUITE + '[benchmarks.other]\nrun = "clock.spend(0.01)"')
+    lock(engine=2, part=1, unused=2)
+    outcome = ab("main")
+    assert outcome.rows["work"]["ratio"] == pytest.approx(3)
+    assert said(outcome.json) == "working tree ran with engine 2, part 1, installed for it apart from your environment"
+    lock(engine=3)
+    outcome = ab("main", "--gate")
+    assert (outcome.code, outcome.rows["work"]["verdict"]) == (2, "inconclusive")
+    assert ["requirements-differ" in codes(outcome.rows[name]) for name in ("work", "other")] == [True, False]
+
+
+def test_an_isolated_side_has_only_what_it_declares_and_no_release_stands_in_for_a_member(release):
+    release("engine", "1", "", requires='part; extra == "fast"'), release("part", "1", ""), release("member", "1", "")
+    write("pyproject.toml", """
+        project = { name = "lib", version = "1", dependencies = ["engine[fast]", "member"] }
+        tool.uv = { required-version = "==0.1", sources.member.path = "examples/member" }
+    """)  # fmt: skip
+    write("examples/member/pyproject.toml", 'project = { name = "member", version = "2" }')
+    write("examples/member/member.py", "OWN = True")
+    project()
+    question = (
+        "import importlib.util as u, member; print(member.OWN, *(bool(u.find_spec(n)) for n in ('part', 'rich')))"
+    )
+    with sides_of(None, isolated=True) as staged:
+        assert subprocess.check_output([staged.sides[0].place.own_python, "-c", question]) == b"True True False\n"
 
 
 def test_a_release_is_compared_with_the_working_tree_or_another_release(release):

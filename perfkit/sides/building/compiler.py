@@ -50,8 +50,9 @@ def _kept_object(folder: str, command: list[str]) -> str | None:
     done = subprocess.run(preprocessing, capture_output=True)
     if done.returncode or not done.stdout or b".incbin" in done.stdout:
         return None
-    digest = hashlib.sha256(ascii([os.getcwd(), command]).encode() + done.stdout).hexdigest()
-    return os.path.join(folder, "objects", digest)
+    # Some backends build in a new temporary folder each time, whose name changes no code.
+    compilation = (os.fsencode("\0".join(preprocessing)) + done.stdout).replace(os.getcwdb(), b".")
+    return os.path.join(folder, "objects", hashlib.sha256(compilation).hexdigest())
 
 
 if __name__ == "__main__":
