@@ -193,10 +193,18 @@ class Change:
             name = row.case, row.candidate
             row.doubt = self._doubts.get(name)
             if name in self._footprints and (self._causes[name] or not self._footprints[name].doubts):
-                row.affected_by = _named(set(filter(self._was_edited, self._causes[name])))
+                edited, footprint = set(filter(self._was_edited, self._causes[name])), self._footprints[name]
+                # A function that was only named is a poor suspect beside one that ran.
+                row.affected_by = _named({one for one in edited if not self._never_ran(one, footprint)} or edited)
         if any(not footprint.doubts for footprint in self._footprints.values()):
             for side in self._sides:
                 side.result.unbenchmarked = sorted(self._unbenchmarked(), key=lambda one: (one.file, one.name))
+
+    def _never_ran(self, cause: tuple[str, str], footprint: Footprint) -> bool:
+        file, name = cause
+        outlines = [version.outline(file) for version in self._versions] if file.endswith(".py") else []
+        is_function = any(outline and name in outline.functions for outline in outlines)
+        return is_function and f"{file}::{name}" not in footprint.functions
 
     def _was_edited(self, cause: tuple[str, str]) -> bool:
         """An edit may also lead to code that is itself as it was."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from perfkit.engine.arms import Arm, CaseRun
 from perfkit.protocol.messages import Soak, least_leak
-from perfkit.protocol.specs import Discovered
 
 REMEDY = "undo that in `before` (in asv and pedantic, `setup`), or set `fresh = true` to time a first call"
 _UNTIMED_WORK = {
@@ -38,10 +37,6 @@ _SETUP_REUSED = (
 def record_findings(run: CaseRun) -> None:
     for arm in run.live:
         _note_untimed_work(run, arm)
-        spec = arm.entry.program.spec
-        if isinstance(spec, Discovered) and spec.found.ignored:
-            names = " or ".join(spec.found.ignored)
-            arm.note("setting-ignored", f"perfkit does not use {names}, so its own tool may report other figures")
         if run.plan.totals:
             reason = _TOTALS[run.plan.totals]
             arm.note(

@@ -261,7 +261,7 @@ class Trials:
             self._place_on(arm, first.adopted)
             arm.describe(device=first.adopted.name)
         seen = replace(seen, traits=arm.seen.traits, check_seconds=time.perf_counter() - start)
-        arm.describe(**vars(first.description))
+        arm.describe(**vars(first.description), timer=seen.call_style.timer or arm.entry.program.timer)
         calls, figures = messages.Calls(cost=max(first.seconds, 1e-9), wants_cpus=True), first.figures or {}
         is_slow = seen.call_style.starts_processes or first.seconds > _SLOW_FOR_PROFILE
         if self._is_for_profile and is_slow and not run.settings.rounds:

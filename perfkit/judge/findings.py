@@ -59,7 +59,7 @@ FINDINGS = {
     "leaks": _unseen("Memory grows with every call, as it does when work is only queued.", "base"),
     "unfenced": _unseen("The call starts work on a device that the timer does not wait for.", "base"),
     "shared-files": _unseen("One side read a file that the other side wrote."),
-    "setting-ignored": _unseen("The benchmark asks for a timer or another setting that perfkit could not use."),
+    "setting-ignored": _unseen("The benchmark's timer is too coarse, or the build lacked a value of asv's matrix."),
     "not-audited": _unseen("An audit was asked for, but the row cannot be audited."),
     "gain-in-doubt": _unseen("The row seems `faster`, but only the new side has `may-defer-work`."),
     # A change that was not in what was timed.

@@ -112,6 +112,7 @@ class CallStyle(Message):
     reuses_set_up: bool | None = None  # None if it has no set-up that its own tool would repeat
     calls_once: bool = False
     may_call_once: bool = False  # its own tool does not repeat the call for as long as it likes
+    timer: str | None = None  # the name of its own timer, if that is no wall clock
 
 
 class Soak(Message):

@@ -98,7 +98,6 @@ class Found(Message):
     title: str | None = None
     tags: Sequence[str] = ()
     error: str | None = None
-    ignored: Sequence[str] = ()  # settings that change what its own tool reports, and that perfkit does not use
     portable_version: str = ""  # like `version`, but the same under every Python
     needs_hash_seed: bool = False  # its name gives a parameter's place, which for a set follows the hash seed
 

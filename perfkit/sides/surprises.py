@@ -24,6 +24,10 @@ def note_surprises(suite: Suite, sides: Sequence[Side]) -> None:
         notes += [Note("products-unused", message)] * any(side.own_modules for side in trees)
     for side in sides:
         proof.note_what_rows_lacked(side)
+        for row in side.result.rows if side.compiled.products else ():
+            if names := [name for name in suite.project.varied_build_variables if name in row.params]:
+                message = f"the project was compiled only with the first value of {listed(names)} in asv's matrix"
+                row.add_note("setting-ignored", f"{message}; list it under `env_nobuild` if the build does not read it")
         if failed := sorted(side.compiled.failed):
             side.result.add_note("not-compiled", f"{listed(failed)} did not compile, and the build went on without")
         for note in notes:

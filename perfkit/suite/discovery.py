@@ -14,7 +14,7 @@ from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Importing, ListBenchmarks, Open
 from perfkit.protocol.specs import Discovered, Found, Place, Program
 from perfkit.results.masking import mask_message
-from perfkit.suite.model import Benchmark, Candidate, Entry
+from perfkit.suite.model import Benchmark, Candidate, Entry, Environment
 from perfkit.suite.schema import BenchmarkTable
 
 # For each module, unless --timeout says otherwise. Some build their data as they are imported.
@@ -22,21 +22,34 @@ _TIMEOUT = 600.0
 # Parameters that come from a set then have one order, so that shards and processes agree on the cases.
 _HASH_SEED = {"PYTHONHASHSEED": "0"}
 
-Variables = dict[str, list[object]]  # the values of each, of which perfkit uses the first
-
 
 def discover(
     kind: str,
     target: str,
     timeout: float | None,
-    variables: Variables,
+    environments: Sequence[Environment],
     places: Sequence[Place],
     patterns: tuple[str, ...],
     limit: float | None,
 ) -> tuple[Benchmark, ...]:
+    """Return the benchmarks, with their cases in each environment.
+
+    The cases of the first environment have their plain names. The others name the variables that differ from it.
+    """
+    first, benchmarks = environments[0], dict[str, Benchmark]()
+    for env in environments:
+        differing = {name: [env.get(name)] for name in first | env if env.get(name) != first.get(name)}
+        for found in {one.name: one for one in _find(kind, target, env, places, patterns, limit)}.values():
+            known = benchmarks.get(found.name) or _benchmark(kind, target, timeout, first, found)
+            table = known.table.model_copy(update={"params": [*known.table.params, found.params | differing]})
+            benchmarks[found.name] = replace(known, table=table, variables=(*known.variables, *differing))
+    return tuple(benchmarks.values())
+
+
+def _find(
+    kind: str, target: str, env: Environment, places: Sequence[Place], patterns: tuple[str, ...], limit: float | None
+) -> list[Found]:
     """Return the last side's benchmarks. A module that fails there is listed on an earlier side, to name its rows."""
-    env = {name: str(values[0]) for name, values in variables.items() if values[0] is not None}
-    ignored = [f"the other values of {name}" for name, values in variables.items() if len(values) > 1]
     unwanted = _ruled_out(places[-1].helpers, patterns)
     list_on = functools.partial(_list_on, kind, target, _HASH_SEED | env, limit or _TIMEOUT)
     found = list_on(places[-1], unwanted) or (list_on(places[-1], []) if unwanted else [])
@@ -52,8 +65,7 @@ def discover(
     module, _, node = target.partition("::")
     if node and re.search("ERROR: not found: |no match in any of", found[0].error or ""):
         raise PerfkitError(f"{module}: has no test `{node}`", "name only the file, with --list, to see its benchmarks")
-    found = [replace(one, ignored=[*one.ignored, *ignored]) for one in found]
-    return tuple({one.name: _benchmark(kind, target, timeout, env, one) for one in found}.values())
+    return found
 
 
 def _ruled_out(files: Sequence[str], patterns: tuple[str, ...]) -> list[str]:
@@ -70,7 +82,7 @@ def _lies_in(module: str, outer: list[str]) -> bool:
 
 def _benchmark(kind: str, target: str, timeout: float | None, env: dict[str, str], found: Found) -> Benchmark:
     table = BenchmarkTable().model_copy(
-        update={"params": [found.params], "timeout": found.timeout or timeout, "tags": list(found.tags)}
+        update={"params": [], "timeout": found.timeout or timeout, "tags": list(found.tags)}
     )
     program = Program(kind, Discovered(target, found), shared=f"{kind}: {found.module}")
     title = f"cannot be imported: {mask_message(found.error)}" if found.error else found.title

@@ -5,15 +5,14 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from perfkit._errors import PerfkitError
 from perfkit._files import read_text
 from perfkit.results import masking
-from perfkit.suite.asv_project import project_of
-from perfkit.suite.discovery import Variables, discover
+from perfkit.suite.asv_project import environments_of, project_of
+from perfkit.suite.discovery import discover
 from perfkit.suite.helpers import files_under, hashes, is_searched
 from perfkit.suite.model import Project, Suite
 from perfkit.suite.source import Source
@@ -43,7 +42,7 @@ def recognise(origin: str) -> str | None:
         return origin
     if path.is_file():
         kind = {".json": "asv", ".jsonc": "asv", ".py": "pytest"}.get(path.suffix)
-        if kind == "pytest" and _kinds_in([path]) == ["asv"]:
+        if kind == "pytest" and _kinds_in([path]) == ["asv"] and _is_in_asv_suite(path):
             hint = f"name its folder, and choose it with -k '{path.stem}.*'"
             raise PerfkitError(f"{origin}: is one module of an asv suite", hint)
         if command := _command_for_script(path):
@@ -53,20 +52,32 @@ def recognise(origin: str) -> str | None:
         return None
     if _config_for(path.resolve()):
         return f"asv:{origin}"
-    kinds = _kinds_in(files_under(path))
-    if len(kinds) > 1:
-        raise PerfkitError(f"{origin}: has both asv and pytest benchmarks", f"write asv:{origin} or pytest:{origin}")
+    files = list(files_under(path))
+    kinds = _kinds_in(files)
+    # Without asv's configuration, a function such as `time_string` beside pytest's tests is one of their helpers.
+    if "pytest" in kinds or any(_is_test_module(file) for file in files):
+        kinds = [kind for kind in kinds if kind != "asv"]
     if not kinds:
-        hint = f"if pytest finds some there, write pytest:{origin}"
+        hint = f"if pytest or asv finds some there, write pytest:{origin} or asv:{origin}"
         raise PerfkitError(f"{origin}: has no perfkit.toml, and no asv or pytest benchmarks", hint)
     return f"{kinds[0]}:{origin}"
+
+
+def _is_test_module(path: Path) -> bool:
+    return path.match("test_*.py") and bool(_HAS_TESTS.search(path.read_bytes()))
+
+
+def _is_in_asv_suite(module: Path) -> bool:
+    is_configured = any(map(_config_for, module.resolve().parents[:3]))
+    return (is_configured or module.with_name("__init__.py").exists()) and not _is_test_module(module)
 
 
 def _command_for_script(path: Path) -> str | None:
     """Return the command that runs a file, if the file is a script with no tests or benchmarks in it."""
     text, name = path.read_bytes(), shlex.quote(str(path))
     if path.suffix == ".py":
-        return None if _is_test_name(path.stem) or _HAS_TESTS.search(text) or _kinds_in([path]) else f"python {name}"
+        has_tests = _is_test_name(path.stem) or _HAS_TESTS.search(text) or _SIGNS["pytest"].search(text)
+        return None if has_tests else f"python {name}"
     if text.startswith(b"#!/") and path.suffix != ".toml" and os.access(path, os.X_OK):
         return os.path.join(os.curdir, name)
     return f"sh {name}" if path.suffix == ".sh" else None
@@ -108,15 +119,15 @@ def load(origin: str, start: Path) -> Suite:
     if kind == "asv" and path == top:
         top = top.parent
     target = path.relative_to(top).as_posix()
-    variables = _variables(config, "env", "env_nobuild")
-    for_builds = ((name, values[0]) for name, values in _variables(config, "env").items() if values[0] is not None)
-    project = replace(project, build_variables=tuple((name, str(value)) for name, value in for_builds))
-    for variable, values in variables.items():
-        for value in values:
-            masking.learn_variables({variable: str(value)})
+    environments = environments_of(config)
+    for variables in environments:
+        masking.learn_variables(variables)
     if kind == "asv":  # the worker adds those that differ from side to side
         folder = os.path.relpath(project.config_folder or top, top)
-        variables |= {"ASV_PROJECT": [config.get("project") or path.stem], "ASV_CONF_DIR": [folder]}
+        common = {"ASV_PROJECT": str(config.get("project") or path.stem), "ASV_CONF_DIR": folder}
+        environments = [variables | common for variables in environments]
+    elif path.is_dir() and "asv" in _kinds_in(files_under(path)):
+        notices.append(f"some functions in {name} are named like asv's benchmarks; `asv:{name}` would run those")
     timeout = config.get("default_benchmark_timeout")
     try:
         helpers = hashes(top, files_under(path) if kind == "asv" else _test_files(top, path))
@@ -129,19 +140,11 @@ def load(origin: str, start: Path) -> Suite:
         folder=top,
         helpers=helpers,
         budget=None,
-        collect=functools.partial(discover, str(kind), target + colons + node, timeout, variables),
+        collect=functools.partial(discover, str(kind), target + colons + node, timeout, environments),
         notices=tuple(notices),
         is_discovered=True,
         project=project,
     )
-
-
-def _variables(config: dict[str, Any], *keys: str) -> Variables:
-    """The values that asv's matrix gives each variable of the environment. None leaves one unset."""
-    matrix = config.get("matrix")
-    sections = [matrix.get(mark + key) for key in keys for mark in ("", "@")] if isinstance(matrix, dict) else []
-    listed = {name: values for section in sections if isinstance(section, dict) for name, values in section.items()}
-    return {name: values if isinstance(values, list) else [values] for name, values in listed.items() if values != []}
 
 
 def _kinds_in(files: Iterable[Path]) -> list[str]:

@@ -14,6 +14,8 @@ from perfkit.results.masking import mask_name
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.source import Source
 
+Environment = dict[str, str]  # the variables that are set for a benchmark
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -50,6 +52,7 @@ class Benchmark:
     is_failed_module: bool = False  # it stands for whatever benchmarks the module has
     sweeps_threads: bool = False  # each case takes its `threads` from the parameter of that name
     constants: dict[str, Any] = field(default_factory=dict)  # each becomes a parameter if --param names it
+    variables: tuple[str, ...] = ()  # the parameters that are variables of the environment, where None leaves one unset
     skip_reason: str = "left out by the suite's `skip`"
 
 
@@ -64,6 +67,7 @@ class Project:
     build_commands: tuple[str, ...] = ()  # if they do more than call the build backend
     install_commands: tuple[str, ...] = ()  # if they do more than install the wheel
     build_variables: tuple[tuple[str, str], ...] = ()  # the first value of each variable in `matrix.env`
+    varied_build_variables: tuple[str, ...] = ()  # those that have further values, with which nothing is built
     requirements: tuple[str, ...] = ()  # the names in its matrix
 
 

@@ -111,7 +111,14 @@ def case_at(benchmark: Benchmark, params: dict[str, Any], candidates: tuple[str,
         benchmark = replace(benchmark, table=benchmark.table.model_copy(update={"threads": threads}))
     entries = {entry.candidate.name: entry for entry in benchmark.entries}
     chosen = [entries[name] for name in dict.fromkeys(candidates or entries) if name in entries]
+    if variables := {name: params[name] for name in benchmark.variables if name in params}:
+        chosen = [_with_variables(entry, variables) for entry in chosen]
     return Case(benchmark, params, tuple(entry.with_spec(params=params) for entry in chosen))
+
+
+def _with_variables(entry: Entry, variables: dict[str, Any]) -> Entry:
+    env = {name: str(value) for name, value in (entry.candidate.env | variables).items() if value is not None}
+    return replace(entry, candidate=replace(entry.candidate, env=env))
 
 
 def _refuse_twins(suite: Suite, cases: list[Case]) -> None:

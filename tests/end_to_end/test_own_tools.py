@@ -62,7 +62,7 @@ def test_a_call_that_may_be_made_only_once_has_a_process_for_each_sample():
     assert [len(process.values) for process in load("../out/new.json").rows[0].processes] == [1, 1, 1]
 
 
-def test_pytests_capture_is_no_leak_and_unused_settings_are_named():
+def test_pytests_capture_is_no_leak_and_a_test_is_timed_by_its_own_timer():
     write("tests/test_a.py", """
         import asyncio, lib, logging, pytest, warnings
         def chatty():
@@ -72,7 +72,13 @@ def test_pytests_capture_is_no_leak_and_unused_settings_are_named():
             with pytest.warns(DeprecationWarning): benchmark(chatty)
             assert (len(caplog.records), len(capsys.readouterr().out)) == (1, 501)
         @pytest.mark.benchmark(timer=lambda: 0.0)
-        def test_own_timer(benchmark): benchmark(lib.spend, lib.COST)
+        def test_stuck_timer(benchmark): benchmark(lib.spend, lib.COST)
+        ticks = [0.0]
+        def tick():
+            lib.spend(1e-3)
+            ticks[0] += lib.COST**2 * 1e3
+        @pytest.mark.benchmark(timer=lambda: ticks[0], disable_gc=True)
+        def test_own_timer(benchmark): benchmark(tick)
         async def work():
             await asyncio.sleep(0)
             return lib.spend(lib.COST) or 7
@@ -81,8 +87,9 @@ def test_pytests_capture_is_no_leak_and_unused_settings_are_named():
             asyncio.run(body())
     """)  # fmt: skip
     rows = doubled("--suite", "tests")
-    assert outcomes(rows) == [("slower", 2), ("slower", 2, "setting-ignored"), ("slower", 2)]
-    assert "does not use its `timer`" in said(rows[1])
+    assert outcomes(rows) == [("slower", 2), ("inconclusive", 1, "setting-ignored"), ("slower", 4), ("slower", 2)]
+    own = load("../out/new.json").rows[2]
+    assert (own.timer, own.gc) == ("<lambda>", False)
 
 
 def test_parameters_from_a_set_name_one_workload_in_every_process():
@@ -99,16 +106,20 @@ def test_parameters_from_a_set_name_one_workload_in_every_process():
 def test_asvs_variables_are_set_and_its_fixed_folders_serve_one_arm_at_a_time(tmp_path):
     benchmarks = f"""
         import lib, os
-        def time_variable(): lib.spend(lib.COST if os.environ["FAST"] == "1" and "UNSET" not in os.environ else 1)
+        def time_variable(): lib.spend(lib.COST if os.environ["FAST"] == "0" and "UNSET" not in os.environ else 1e-3)
         class Folder:
             def setup(self): os.makedirs({str(tmp_path / "fixed")!r}, exist_ok=True)
             def teardown(self): os.rmdir({str(tmp_path / "fixed")!r})
             def time_it(self): lib.spend(lib.COST)
     """
-    asv_suite(benchmarks, matrix={"env_nobuild": {"FAST": ["1", "0"], "UNSET": [None]}})
+    asv_suite(
+        benchmarks,
+        matrix={"env_nobuild": {"FAST": ["1", "0", "2"], "UNSET": [None]}},
+        exclude=[{"env_nobuild": {"FAST": "2"}}],
+    )
     rows = doubled()
-    assert outcomes(rows) == [("slower", 2, "setting-ignored"), ("slower", 2, "setting-ignored", "one-at-a-time")]
-    assert "the other values of FAST" in said(rows[0])
+    assert [row["case"] for row in rows[:2]] == ["a.time_variable", "a.time_variable[FAST=0]"]
+    assert outcomes(rows) == [("same", 1), ("slower", 2), *[("slower", 2, "one-at-a-time")] * 2]
 
 
 @pytest.mark.parametrize("pinned", [False, True])
@@ -154,6 +165,9 @@ def test_what_asv_gives_and_does_for_a_benchmark(tmp_path):
         class Fails:
             def time_it(self): 1 / 0
             def teardown(self): open({str(tmp_path / "torn down")!r}, "w")
+        class Skips:
+            def setup(self): raise NotImplementedError("needs a GPU")
+            def time_it(self): pass
         class Raw:
             def setup_cache(self):
                 open("left.txt", "w").write("7")
@@ -162,7 +176,8 @@ def test_what_asv_gives_and_does_for_a_benchmark(tmp_path):
     """
     asv_suite(benchmarks, project="demo")
     rows = perfkit("run", "--blocks", 1, "--rounds", 2, "--format", "json").json["rows"]
-    assert [row["status"] for row in rows] == ["ok", "ok", "failed", "ok"], list(map(said, rows))
+    assert [row["status"] for row in rows] == ["ok", "ok", "failed", "skipped", "ok"], list(map(said, rows))
+    assert said(rows[3]) == "`setup` skips this case: needs a GPU"
     assert (rows[1]["tracked"], (tmp_path / "torn down").exists()) == (2, True)
 
 

@@ -92,9 +92,11 @@ def test_a_results_page_has_scaling_curves_with_crossovers(clock, fake_workers):
         size = "n"
         setup = "from clock import spend"
         run = { lean = "spend(n * 1e-4)", strong = "spend(0.02 + n * 1e-5)" }
-    """)
+    """, "--blocks", 2, "--rounds", 2)  # fmt: skip
     page = perfkit("show", "result.json", "--format", "html").out
     assert "strong wins from 1,000" in page
+    doubting = perfkit("show", "result.json", "--format", "html", "--threshold", "300%").out
+    assert "strong has no clear win at the largest size" in doubting
     assert re.findall("<h2>(.*)</h2>", page) == [
         "Time against the reference",
         "Figures",

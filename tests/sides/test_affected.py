@@ -111,9 +111,9 @@ def test_footprints_are_cached_until_what_they_depend_on_changes(monkeypatch):
     stored.write_bytes(stored.read_bytes()[:-9] + bytes(9))
     os.utime(stored, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert "finding out" in affected().err
-    write("lib/one.py", "import os\ndef f(): return 1\ndef run(): 'CI_SLOW' in os.environ and f()")
+    write("lib/one.py", "import os\ndef f(): return 1\ndef run(): 'CI_SLOW' in os.environ and globals()[chr(102)]()")
     commit_all()
-    write("lib/one.py", Path("lib/one.py").read_text().replace("1", "2"))
+    write("lib/one.py", Path("lib/one.py").read_text().replace("return 1", "return 2"))
     assert left_out(affected()) == {"one"}
     monkeypatch.setenv("CI_SLOW", "yes")
     assert left_out(affected()) == set()

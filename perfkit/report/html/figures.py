@@ -15,12 +15,13 @@ from perfkit.report.model import MANY_LINES, Cell, common_prefix
 from perfkit.report.ranking import RankedRow, Ranking, rank
 from perfkit.results.model import Result, Roof, Row, Status
 from perfkit.results.summary import Summary
-from perfkit.tuning.curves import WINNING_SPEED, Bracket, crossover
+from perfkit.tuning.curves import WINNING_SPEED, Bracket, winning_end
 from perfkit.tuning.model import Calibration
 from perfkit.tuning.roofline import roof_for
 from perfkit.tuning.scaling import families
 
 _WINS = f"Shaded: from where a candidate beats the reference by {WINNING_SPEED - 1:.0%} at every larger size."
+_FASTER = "Shaded: from where a candidate has the verdict `faster` at every larger size."
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def of_result(ranking: Ranking) -> list[Section]:
     changes = [(r.row.name, r.judgement, r.threshold, cells.verdict_cell(r.judgement.verdict)) for r in ranking.rows]
     return [
         _changes("Time against the reference", changes),
-        Section("Scaling", _WINS, _scaling(ranking.rows)),
+        Section("Scaling", _FASTER, _scaling(ranking.rows)),
         _rooflines(result.roofs, ranking.rows),
         _samples_section(samples),
         Section("Machine", facts=_machine_facts(result.machine)),
@@ -162,13 +163,16 @@ def _scaling(rows: list[RankedRow]) -> list[Card]:
     cards = []
     for name, members in families(ranked.row for ranked in rows if ranked.summary.typical).items():
         times: dict[str, list[Point]] = {}
-        ratios: dict[str, list[Point]] = {}
+        verdicts: dict[str, list[tuple[float, Verdict]]] = {}
         for ranked in (by_row[id(row)] for row in members):
             candidate, size = ranked.row.candidate, ranked.row.work["size"]
             times.setdefault(candidate, []).append((size, ranked.summary.typical or 0))
-            if ranked.judgement.ratio:
-                ratios.setdefault(candidate, []).append((size, ranked.judgement.ratio))
-        brackets = {c: crossover([size for size, _ in own], [ratio for _, ratio in own]) for c, own in ratios.items()}
+            if ranked.judgement.verdict:
+                verdicts.setdefault(candidate, []).append((size, ranked.judgement.verdict))
+        brackets = {
+            candidate: winning_end([size for size, _ in own], [verdict is Verdict.FASTER for _, verdict in own])
+            for candidate, own in verdicts.items()
+        }
         cards.append(_curves(name, times, brackets))
     return cards
 
@@ -179,7 +183,7 @@ def _curves(title: str, series: dict[str, list[Point]], brackets: dict[str, Brac
     y = axis_over([seconds for _, seconds in points], format_seconds, margin=1.2)
     spans = [(bracket.below or bracket.above, bracket.above) for bracket in brackets.values() if bracket]
     lines = [Series(own, index, line=True) for index, own in enumerate(series.values())]
-    never = "does not win at the largest size"
+    never = "has no clear win at the largest size"
     wins = (f"{name} wins from {b.above:,.0f}" if b else f"{name} {never}" for name, b in brackets.items())
     caption = "; ".join(wins)
     return Card(title, [plots.chart("time per call against size", x, y, lines, spans)], list(series), caption)

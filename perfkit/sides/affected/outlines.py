@@ -37,6 +37,9 @@ class Reads:
     """What some code could use."""
 
     names: set[str] = field(default_factory=set)
+    attributes: set[str] = field(default_factory=set)  # the names after a dot, and the strings that are one name
+    globals: set[str] = field(default_factory=set)  # the other names in its code
+    imports: set[str] = field(default_factory=set)  # the dotted names in its import statements
     values: set[str] = field(default_factory=set)  # the names that it uses whole, and not only for an attribute
     aliases: set[tuple[str, str]] = field(default_factory=set)  # each name that may be a module, and that module's
     endings: set[str] = field(default_factory=set)  # of its strings, as each may name a file, a folder or a suffix
@@ -45,6 +48,9 @@ class Reads:
 
     def add(self, other: "Reads") -> None:
         self.names |= other.names
+        self.attributes |= other.attributes
+        self.globals |= other.globals
+        self.imports |= other.imports
         self.values |= other.values
         self.aliases |= other.aliases
         self.endings |= other.endings
@@ -53,6 +59,7 @@ class Reads:
 
     def add_text(self, text: str) -> None:
         self.names.update(_WORD.findall(text))
+        self.attributes.update([text] * text.isidentifier())
         self.endings.add(_BEFORE_ENDING.split(text.rstrip("/"))[-1])
         if os.path.isabs(text) and not text.startswith(("/proc", "/sys", "/dev")):
             self.paths.add(text)
@@ -74,6 +81,7 @@ def reads_of(nodes: Iterable[ast.AST], variables: Container[str] = ()) -> Reads:
             case ast.Name(name) | ast.Attribute(attr=name):
                 if isinstance(node, ast.Attribute) or name not in variables:
                     reads.names.add(name)
+                    (reads.attributes if isinstance(node, ast.Attribute) else reads.globals).add(name)
                 reads.values.update([] if node in owners or isinstance(node.ctx, ast.Store) else [name])
                 if isinstance(node, ast.Name):
                     reads.is_dynamic |= name in _DYNAMIC_NAMES and node not in harmless
@@ -82,8 +90,12 @@ def reads_of(nodes: Iterable[ast.AST], variables: Container[str] = ()) -> Reads:
                     reads.aliases.add((name, name))
                     is_own = _name_of(node.value) in ("self", "cls")
                     reads.is_dynamic |= name in (_BEYOND_THE_CLASS if is_own else _DYNAMIC_ATTRIBUTES)
+            case ast.ImportFrom(str(module)):
+                reads.imports.add(module)
             case ast.alias(name, alias):
                 reads.names.update(name.split("."))
+                reads.globals.add(name)
+                reads.imports.add(name)
                 reads.aliases.add((alias, name.rpartition(".")[2]) if alias else (name.partition(".")[0],) * 2)
                 reads.is_dynamic |= name == "modules" or bool(alias and name in _DYNAMIC_NAMES | _DYNAMIC_ATTRIBUTES)
             case ast.Constant(str() | bytes() as value):
@@ -97,6 +109,7 @@ def reads_of(nodes: Iterable[ast.AST], variables: Container[str] = ()) -> Reads:
 class Part:
     nodes: list[ast.AST]
     binds: set[str] = field(default_factory=set)
+    fills: set[str] = field(default_factory=set)  # the objects that it assigns into, or calls a method of
     acts: bool = False  # it may do more than give its names their values
     calls: set[str] = field(default_factory=set)  # decorators included
     bases: set[str] = field(default_factory=set)
@@ -131,6 +144,15 @@ class Outline:
         self._hollow(module, "")
         self.statements = [part for statement in module.body for part in _parts_of(statement)]
         self.functions = dict(self.functions)
+
+    @functools.cached_property
+    def makers(self) -> dict[str, list[Part]]:
+        """The statements that give each name its value, or that fill it, as `TABLE["a"] = f` does."""
+        makers = defaultdict(list)
+        for part in self.statements:
+            for name in part.binds | part.fills:
+                makers[name].append(part)
+        return dict(makers)
 
     def digests_of(self, name: str) -> tuple[str, ...]:
         """Return the digests of everything that defines a name."""
@@ -201,6 +223,9 @@ def _parts_of(statement: ast.stmt) -> Iterator[Part]:
                 part.binds.add(name)
             case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
                 part.acts = True
+                part.fills.add(_name_of(node))
+            case ast.Expr(ast.Call(ast.Attribute(owner))):
+                part.fills.add(_name_of(owner))
             case ast.AugAssign(target):  # it may change a list that has another name too
                 part.acts |= _name_of(target) != "__all__"
             case ast.Call(function):
@@ -228,7 +253,7 @@ def _imports(statement: ast.Import | ast.ImportFrom) -> Iterator[Part]:
         name, is_star = alias.asname or alias.name.partition(".")[0], alias.name == "*"
         nodes = [ast.ImportFrom(source, [alias], level), *([ast.Name("__all__", ast.Load())] if is_star else [])]
         acts = is_star or source == "__future__" or bool(_HOOKS.fullmatch(name) and source)
-        yield Part([*nodes], {name} - {"*"}, acts, imported=alias.name)
+        yield Part([*nodes], {name} - {"*"}, acts=acts, imported=alias.name)
 
 
 def _name_of(node: ast.AST) -> str:

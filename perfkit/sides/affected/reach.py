@@ -17,6 +17,7 @@ from perfkit._cache import key
 from perfkit.protocol.messages import Footprint
 from perfkit.protocol.specs import Program, Snippet
 from perfkit.sides import projects
+from perfkit.sides.affected.callees import callees
 from perfkit.sides.affected.outlines import Outline, Part, Reads, reads_of
 from perfkit.sides.affected.versions import Version
 from perfkit.sides.building.toolchain import INCIDENTAL
@@ -59,10 +60,14 @@ def dependencies(footprint: Footprint, program: Program, version: Version) -> De
     if unreadable := set(footprint.modules) - outlines.keys():
         found |= {(name, ""): version.content(name) for name in unreadable}
         reads.is_dynamic = True
-    for file, _, name in (function.rpartition("::") for function in footprint.functions):
+    ran = [(file, name) for file, _, name in (function.rpartition("::") for function in footprint.functions)]
+    for file, name in ran:
         if file in outlines and (part := outlines[file].functions.get(name)):
             found[file, name] = part.digest
             reads.add(part.reads)
+    for (file, name), part in callees(reads, ran, outlines, version).items():
+        found[file, name] = part.digest if file in outlines else version.content(file)
+        reads.add(part.reads)
     for file, parts in _statements_in_reach(outlines, footprint, version, reads).items():
         found[file, MODULE_LEVEL] = tuple(part.digest for part in parts)
         for part in parts:

@@ -1,7 +1,9 @@
 """The clocks, taken before a benchmark can replace them, as freezegun does."""
 
+import contextlib
 import functools
 import time
+from collections.abc import Callable, Iterator
 
 # Wrapped, because freezegun also replaces every module attribute that is the real function.
 now = functools.partial(time.perf_counter)
@@ -9,6 +11,19 @@ date = functools.partial(time.time)
 cpu = functools.partial(time.process_time)
 # These two tell what the other threads do.
 process, thread = functools.partial(time.process_time), functools.partial(time.thread_time)
+# The timer that a benchmark has asked for, while its samples are taken. Everything else goes by the wall clock.
+own_timer: Callable[[], float] | None = None
+WALL_CLOCKS = (time.perf_counter, time.monotonic, time.time)
+
+
+@contextlib.contextmanager
+def sampling_by(timer: Callable[[], float] | None) -> Iterator[None]:
+    global own_timer
+    own_timer = timer
+    try:
+        yield
+    finally:
+        own_timer = None
 
 
 @functools.cache

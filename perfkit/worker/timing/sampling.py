@@ -10,7 +10,7 @@ from ..observing import probes
 from ..session import Session, answers
 from ..tracing.profiling import Profiler
 from . import clock, heap
-from .timers import Loop
+from .timers import RESOLUTION, Loop
 
 # Reading the clock twice is a large part of a call that is quicker than this.
 _TIMER_BOUND = 1e-6
@@ -65,7 +65,11 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
     timer, workload = session.timer, session.workload
     if request.cpus and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, request.cpus)
-    timer.leaves_out_lost_time, timer.holds_stream = request.leaves_out_lost_time, request.holds_stream
+    own_timer = None if request.profile else workload.own_timer
+    timer.leaves_out_lost_time, timer.holds_stream = (
+        request.leaves_out_lost_time and not own_timer,
+        request.holds_stream,
+    )
     _repeat(session, request.loops, request.skipped_samples, request.warmup_seconds)
     plain_loop, counters, taken, turns = timer.loop, _Counters(session), Taken(session, [], []), 0
     lost = 0.0
@@ -86,13 +90,16 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
         timing = timer(loops)
         lost += probes.queued_seconds() - queued if request.counts_lost_time else 0.0
         timer.loop = plain_loop
+        if own_timer and timing.seconds <= RESOLUTION:
+            workload.notes["setting-ignored"] = "the benchmark's own timer stood still for a whole sample"
         taken.dispatch.append(timing.dispatch / loops)
         taken.single_calls.extend([timing.seconds] if loops == 1 and request.single_calls else [])
         return Sample(timing.seconds / loops)
 
-    run = session.sampler.run(session.channel, sample, request)
-    # Only now, since calls between the samples could fall in step with a cycle of rare costs.
-    taken.single_calls.extend([timer(1).seconds for _ in range(request.single_calls - len(taken.single_calls))])
+    with clock.sampling_by(own_timer):
+        run = session.sampler.run(session.channel, sample, request)
+        # Only now, since calls between the samples could fall in step with a cycle of rare costs.
+        taken.single_calls.extend([timer(1).seconds for _ in range(request.single_calls - len(taken.single_calls))])
     figures = {name: read(taken) for name, read in PROCESS_READERS.items()}
     if timer.times_calls_alone and median(run.values) < _TIMER_BOUND:
         workload.notes["timer-bound"] = "calls under 1 µs are timed one by one here, so much of this is the clock"
@@ -104,7 +111,7 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
         [value for _, value in run.warmups],
         run.get_metadata(),
         counters.per_call() | {name: figure for name, figure in figures.items() if figure is not None},
-        min(1.0, lost / (sum(run.values) * request.loops)),
+        0.0 if own_timer else min(1.0, lost / (sum(run.values) * request.loops)),
         probes.affinity(),
         gc.isenabled() and workload.collects_garbage,
         workload.notes,

@@ -19,7 +19,7 @@ Finish = Callable[[Any], Any] | None
 
 # Calibration ends here even under a clock that stands still.
 _MAX_LOOPS = 2**24
-_RESOLUTION = max(time.get_clock_info("perf_counter").resolution, 1e-9)
+RESOLUTION = max(time.get_clock_info("perf_counter").resolution, 1e-9)
 # A hold outlasts a few launches, and is doubled until it outlasts the calls. If it never does, they wait for the GPU.
 _SHORTEST_HOLD, _LONGEST_HOLD, _HOLD_ATTEMPTS = 2e-4, 0.25, 4
 # After the end event, a device with nothing else to do is idle sooner than this. Noise rarely hits five spans in a row.
@@ -100,7 +100,7 @@ class WallTimer:
 
     def __call__(self, loops: int) -> Timing:
         spans = [self._span(1) for _ in range(loops)] if self.times_calls_alone else [self._span(loops)]
-        return Timing(max(sum(span.seconds for span in spans), _RESOLUTION), sum(span.dispatch for span in spans))
+        return Timing(max(sum(span.seconds for span in spans), RESOLUTION), sum(span.dispatch for span in spans))
 
     def _prepare(self) -> None:
         if self._before:

@@ -1,10 +1,12 @@
 """What a row runs. There is one file for each kind of benchmark, listed in `registry.WORKLOADS`."""
 
+import gc
 import importlib
 import math
 import numbers
 import random
 import sys
+import time
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -14,6 +16,7 @@ from ...protocol.registry import WORKLOADS
 from ...protocol.specs import Snippet
 from ..backends import Backend
 from ..checking.checks import Tolerance
+from ..timing import clock
 from ..timing.timers import Finish, Loop
 from .compiling import compile_loop
 
@@ -35,6 +38,8 @@ class Workload:
     planned = SetUp()
     # False if the loop keeps the garbage collector off.
     collects_garbage = True
+    # What its samples are timed by, if not by the wall clock.
+    own_timer: Callable[[], float] | None = None
     # Whether the result may be checked again after timing.
     checks_repeat = False
     # Whether its suite says where the result should be.
@@ -77,6 +82,11 @@ class Workload:
     def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
         """Return a function that times many calls, with `fence` at both ends."""
         return compile_loop(Snippet("call", "call()", 1), (), {"call": self.call}, fence, finish)
+
+    def use_timer(self, timer: Callable[[], float] | None) -> str | None:
+        """Have the samples timed by the benchmark's timer. Return its name, or None if it is only a wall clock."""
+        self.own_timer = None if timer in (*clock.WALL_CLOCKS, time.perf_counter) else timer
+        return getattr(timer, "__name__", type(timer).__name__) if self.own_timer else None
 
     def figures(self) -> Figures | None:
         """Return the figures of a benchmark that measures something other than time. It is then never called."""
@@ -132,6 +142,17 @@ def loop_over(
     def loop(loops: int) -> tuple[float, float]:
         names["args"], names["kwargs"] = arguments()
         return timed(loops)
+
+    return loop
+
+
+def without_collector(timed: Loop) -> Loop:
+    def loop(loops: int) -> tuple[float, float]:
+        gc.disable()
+        try:
+            return timed(loops)
+        finally:
+            gc.enable()
 
     return loop
 

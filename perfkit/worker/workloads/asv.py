@@ -32,7 +32,7 @@ from ..timing.timers import Finish, Loop
 from ..tracebacks import writing
 from ..tracing import imports
 from ..tracing.own_code import OwnCode
-from . import Workload, if_data, loop_over, seed_generators
+from . import Workload, if_data, loop_over, seed_generators, without_collector
 from .fresh import time_in_new_interpreter
 
 _PLAIN = (str, int, type(None))
@@ -118,15 +118,10 @@ def discover(target: str, listing: Listing) -> None:
         timeout = max(filter(None, [benchmark.timeout, benchmark.setup_cache_timeout]), default=None)
         title = benchmark.pretty_name and str(benchmark.pretty_name)
         params = _labels(benchmark, place)
-        ignored = ["its `timer`"] * any(
-            callable(getattr(source, "timer", None)) for source in benchmark._attr_sources[:-1]
-        )
         # A label that ends in a number was told apart by its place, and a set prints in the order of its hashes.
         by_place = any(re.search(r" \(\d+\)$|\{", str(label)) for labels in params.values() for label in labels)
         timeout = timeout and float(timeout)
-        return Found(
-            benchmark.name, file, address, version, params, timeout, title, (), None, ignored, portable, by_place
-        )
+        return Found(benchmark.name, file, address, version, params, timeout, title, (), None, portable, by_place)
 
     def visit(path: Path, *, is_package: bool) -> None:
         file = (path / "__init__.py").as_posix() if is_package else f"{path.as_posix()}.py"
@@ -148,6 +143,14 @@ def discover(target: str, listing: Listing) -> None:
             visit(path / inner.name, is_package=inner.ispkg)
 
     visit(Path(target), is_package=True)
+
+
+@contextlib.contextmanager
+def _skipping_with_reason(function: str) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as reason:
+        raise Absent(f"{function} skips this case: {str(reason) or 'it raised NotImplementedError'}") from None
 
 
 class Implementation(Workload):
@@ -175,8 +178,10 @@ class Implementation(Workload):
             benchmark.set_cache(self._cache())
         seed_generators(0)
         start = clock.now()
+        # asv_runner would only print why a set-up skips its case.
+        benchmark._setups = [_skipping_with_reason("`setup`")(setup) for setup in benchmark._setups]
         if benchmark.do_setup():
-            raise Absent("the benchmark skips this case")
+            raise Absent("the benchmark's `skip_params` leave this case out")
         setup_seconds, self._arguments = clock.now() - start, benchmark._build_params()
         self._is_timed = hasattr(benchmark, "benchmark_timing")
         self._is_raw = type(benchmark).__name__ == "TimerawBenchmark"
@@ -187,7 +192,8 @@ class Implementation(Workload):
             reuses = self._calls_are_alike(setup_seconds)
         self.before = benchmark.redo_setup if reuses is False else None
         is_single = self._is_raw or (self._is_timed and benchmark.number == 1)
-        self.call_style = CallStyle(1 if is_single else None, self._is_raw, reuses)
+        timer = self.use_timer(getattr(benchmark, "timer", None) if self._is_timed else None)
+        self.call_style = CallStyle(1 if is_single else None, self._is_raw, reuses, timer=timer)
         serve()
         benchmark.do_teardown()
 
@@ -214,10 +220,8 @@ class Implementation(Workload):
             os.chdir(folder := tempfile.mkdtemp(dir=run_folder))
             seed_generators(0)
             partial = Path(f"{folder}.pickle")
-            try:
+            with _skipping_with_reason("`setup_cache`"):
                 pickled = pickle.dumps((folder, benchmark.do_setup_cache()))
-            except NotImplementedError as reason:
-                raise Absent(f"`setup_cache` skips this case: {reason}") from None
             with writing(stored):
                 partial.write_bytes(pickled)
                 partial.replace(stored)
@@ -264,16 +268,7 @@ class Implementation(Workload):
     def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
         if self._is_raw:
             return self._time_raw
-        timed = loop_over(self._benchmark.func, lambda: (self._arguments, {}), fence, finish)
-
-        def without_collector(loops: int) -> tuple[float, float]:
-            gc.disable()
-            try:
-                return timed(loops)
-            finally:
-                gc.enable()
-
-        return without_collector
+        return without_collector(loop_over(self._benchmark.func, lambda: (self._arguments, {}), fence, finish))
 
     def _time_raw(self, loops: int) -> tuple[float, float]:
         source = self._benchmark.func(*self._arguments)

@@ -105,7 +105,7 @@ def compile_loop(
     timed.__code__ = timed.__code__.replace(**dict.fromkeys(_NAMES_OF_CODE, "<module>"))  # as a profile names it
 
     def start(loops: int) -> Any:
-        return timed(itertools.repeat(None, loops), namespace, clock.now, synchronise, finish)
+        return timed(itertools.repeat(None, loops), namespace, clock.own_timer or clock.now, synchronise, finish)
 
     return (lambda loops: run_to_end(start(loops))) if awaits else start
 

@@ -22,7 +22,7 @@ from ..observing.looking import look
 from ..timing import clock
 from ..timing.timers import Finish, Loop
 from ..tracing.own_code import OwnCode
-from . import Workload, Wrong, if_data, loop_over, scalar, seed_generators
+from . import Workload, Wrong, if_data, loop_over, scalar, seed_generators, without_collector
 from .pytest_plugins import Statistics, offer_modules, pytest, with_plugins_classes
 from .pytest_session import NAMES, Collection, collect, functions_of, uses_fixture, without_capture
 
@@ -43,8 +43,6 @@ def discover(target: str, listing: Listing) -> None:
             name = collection.name_of(item)
             version, portable = own_code.hash(functions_of(item), getattr(item, "cls", None))
             tags = sorted({mark.name for mark in item.iter_markers()} - {*NAMES, "parametrize"})
-            settings = {key for mark in item.iter_markers("benchmark") for key, value in mark.kwargs.items() if value}
-            ignored = [*(f"its `{key}`" for key in ("timer", "disable_gc") if key in settings), *collection.ignored]
             # pytest names a parameter that is no plain value by its place, as in `options0`.
             params = getattr(getattr(item, "callspec", None), "params", ())
             by_place = any(re.search(rf"[\[-]{param}\d+[]-]", name) for param in params)
@@ -56,7 +54,6 @@ def discover(target: str, listing: Listing) -> None:
                     [name],
                     version,
                     tags=tags,
-                    ignored=ignored,
                     portable_version=portable,
                     needs_hash_seed=by_place,
                 )
@@ -188,6 +185,9 @@ class Implementation(Workload):
         if item is None:
             raise Absent("pytest does not collect this test on this side")
         self._fixture = collection.fixture = with_plugins_classes(Fixture)(self, item)
+        mark = item.get_closest_marker("benchmark")
+        options = collection.benchmark_options() | (mark.kwargs if mark else {})
+        self._timer_name, self.collects_garbage = self.use_timer(options.get("timer")), not options.get("disable_gc")
         if not uses_fixture(item):  # CodSpeed's mark: the whole test is timed
             is_plain = type(item) is pytest.Function and not inspect.iscoroutinefunction(item.obj)
             attribute = "obj" if is_plain else "runtest"
@@ -212,7 +212,9 @@ class Implementation(Workload):
             self.before = self._next_round
         may_call_once = rounds.calls is not None
         once = may_call_once and (self.planned.calls_once or (rounds.calls == 1 and rounds.asks_for_one))
-        self.call_style = CallStyle(1 if once else None, calls_once=once, may_call_once=may_call_once)
+        self.call_style = CallStyle(
+            1 if once else None, calls_once=once, may_call_once=may_call_once, timer=self._timer_name
+        )
         self._last: tuple[Any, float] | None = None
         # A test may assert on what its only call logged or printed.
         with contextlib.nullcontext() if once else without_capture():
@@ -249,7 +251,8 @@ class Implementation(Workload):
             return self._target(*self._arguments[0], **self._arguments[1])
 
     def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
-        return _outcomes()(loop_over(self._target, lambda: self._arguments, fence, finish))
+        timed = loop_over(self._target, lambda: self._arguments, fence, finish)
+        return _outcomes()(timed if self.collects_garbage else without_collector(timed))
 
     def result(self, value: Any) -> Any:
         return if_data(value)

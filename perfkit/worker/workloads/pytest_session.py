@@ -2,11 +2,13 @@
 
 # mypy: allow-untyped-decorators
 
+import argparse
 import contextlib
 import inspect
 import io
 import logging
 import os
+import pkgutil
 import sys
 import warnings
 import zlib
@@ -24,7 +26,6 @@ NAMES = ("benchmark", "codspeed_benchmark")  # of the fixtures, and of the marks
 # Options in the project's settings that belong to the two plugins, or would trace, spread or report the run.
 _DROPPED = ("--benchmark-", "--codspeed", "--cov", "--no-cov", "-n", "--numprocesses", "--maxprocesses", "--dist",
             "-d", "--tx", "--max-worker-restart", "--junit", "--html", "--pdb")  # fmt: skip
-_CHANGES_FIGURES = ("--benchmark-timer", "--benchmark-disable-gc")
 
 
 def functions_of(item: Any) -> list[Any]:
@@ -60,7 +61,7 @@ class Collection:
         self.benchmarks: list[Any] = []
         self.errors: dict[str, BaseException] = {}  # by the file or folder that could not be collected
         self.fixture: object = None
-        self.ignored: list[str] = []
+        self._arguments: list[str] = []
         self.finished = False
         self.raised: BaseException | None = None
         self._failures: list[BaseException] = []
@@ -75,6 +76,17 @@ class Collection:
 
     def find(self, name: str) -> Any:
         return next((item for item in self.items if self.name_of(item) == name), None)
+
+    def benchmark_options(self) -> dict[str, Any]:
+        """Return those of pytest-benchmark's options that change its figures, under the names that its mark has."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--benchmark-timer", dest="timer")
+        parser.add_argument("--benchmark-disable-gc", dest="disable_gc", action="store_true")
+        options = parser.parse_known_args(self._arguments)[0]
+        # pytest-benchmark takes `pep418` for the `time` module.
+        return vars(options) | {
+            "timer": options.timer and pkgutil.resolve_name(options.timer.replace("pep418.", "time."))
+        }
 
     def prepare_for(self, item: Any, *, with_fixtures: bool) -> None:
         """Leave the session as it is just before `item`, with the fixtures that outlast a test set up if that is asked.
@@ -127,8 +139,7 @@ class Collection:
             if not word.startswith(_DROPPED) and (word.startswith("-") or not awaits_value):
                 kept.append(word)
             awaits_value = word.startswith(_DROPPED) and "=" not in word
-        self.ignored = [option for option in _CHANGES_FIGURES if any(word.startswith(option) for word in args)]
-        args[:] = kept
+        self._arguments, args[:] = list(args), kept
         early_config.known_args_namespace.cov_source = []  # pytest-cov has read its options already
         if (outcome := (yield)).excinfo:
             error = outcome.excinfo[1]
