@@ -99,7 +99,9 @@ class Change:
             store.save(stored)
         self._doubts |= dict.fromkeys(entries.keys() - self._footprints.keys(), _NO_TRIAL)
         for name, case, _ in _rows(cases):
-            if name in self._footprints and self._benchmark_was_edited(case, self._footprints[name]):
+            if (lineup := case.lineups.get(name[1])) and lineup.is_removed:
+                self._doubt(name, "only the base side has the benchmark")
+            elif name in self._footprints and self._benchmark_was_edited(case, self._footprints[name]):
                 self._doubt(name, "the benchmark itself was edited")
 
     def reaches(self, state: CaseState, index: int, footprint: Footprint) -> bool:

@@ -140,8 +140,8 @@ class CaseRun:
         own = arm.state
         job = Open(
             own.entry.program,
-            own.side.place,
-            str(self.folder),
+            own.place,
+            str(own.folder),
             arm.index,
             own.launch.threads,
             heap_seed,

@@ -32,8 +32,9 @@ def stage_sides(
     suite: Suite, contest: Contest, results: Sequence[Result], workspace: Workspace, observer: Observer
 ) -> tuple[Suite, list[Side]]:
     """The suite as these sides see it, and the sides, whose rows will go into `results`."""
-    chosen, recipe = [revisions.resolve(name, suite) for name in (contest.base, contest.new)], contest.recipe
+    chosen, recipe = revisions.resolve_both(contest.base, contest.new, suite), contest.recipe
     staged = stage(suite, chosen, recipe, workspace, observer.say)
+    staged.notes += revisions.notes_on_history(*chosen)
     sides, scrub = [], Scrubber()
     for result, revision, side in zip(results, chosen, staged.sides, strict=True):
         result.label, result.commit = scrub(revision.label), revision.commit
@@ -44,7 +45,11 @@ def stage_sides(
         sides.append(side.measured_into(result))
     for note in staged.notes:
         observer.say(note.message)
-    return listed_on(suite, sides), sides
+    # A module that fails on the new side gets its rows' names from the benchmarks that the base had.
+    base = staged.base
+    assert base
+    earlier = base.own if base.own and base.own_is_predecessor else base.shared
+    return replace(suite, places=(*earlier.places, sides[1].place), base=base), sides
 
 
 def listed_on(suite: Suite, sides: Sequence[Side]) -> Suite:

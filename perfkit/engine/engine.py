@@ -213,7 +213,8 @@ class _Loop:
             is_done = self._progress[index].need is Need.NOTHING
             self._narrator.after_step(before, run.state, self._policy, is_done=is_done)
             if is_done:  # inputs and expected results can be large
-                shutil.rmtree(before.folder, ignore_errors=True)
+                for folder in {before.folder, *(arm.folder for arm in run.state.arms)}:
+                    shutil.rmtree(folder, ignore_errors=True)
             self.save_if_due()
 
     def _progress_of(self, state: CaseState) -> Progress:

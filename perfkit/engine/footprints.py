@@ -26,7 +26,8 @@ _TRACED_KINDS = ("snippets", "asv", "pytest")
 
 def footprints_of(states: Iterable[CaseState], root: Path | None = None) -> dict[ArmState, Footprint]:
     """Return those of the arms that work, with the files named from `root`, or else from the top of each arm's tree."""
-    traced = [(state, arm) for state in states for arm in state.arms if arm.footprints]
+    # A side's versions hold the working tree's benchmarks, so they say nothing of an arm that ran the base's own.
+    traced = [(state, arm) for state in states for arm in state.arms if arm.footprints and not arm.is_bases_own]
     own = {arm: functools.reduce(operator.or_, arm.footprints) for _, arm in traced}
     named = {arm: named_from(root, own[arm], state, arm) for state, arm in traced}
     writers = defaultdict(list)
@@ -52,16 +53,16 @@ def footprints_of(states: Iterable[CaseState], root: Path | None = None) -> dict
 
 
 def named_from(root: Path | None, footprint: Footprint, state: CaseState, arm: ArmState) -> Footprint:
-    top = f"{root or arm.side.place.root}{os.sep}"
+    top = f"{root or arm.place.root}{os.sep}"
     scratch: tuple[str, ...] = (f"{state.folder.parent}{os.sep}",)
-    if own_python := arm.side.place.own_python:  # a side's thin environment lasts no longer than the run's files
+    if own_python := arm.place.own_python:  # a side's thin environment lasts no longer than the run's files
         scratch += (f"{Path(own_python).parents[1]}{os.sep}",)
 
     def named(paths: Iterable[str]) -> list[str]:
         kept = (f"{path}{os.sep}".removeprefix(top) for path in paths if not f"{path}{os.sep}".startswith(scratch))
         return sorted({path.replace(os.sep, "/")[:-1] or "." for path in kept})
 
-    place = arm.side.place
+    place = arm.place
     is_traced = arm.entry.program.kind in _TRACED_KINDS and not arm.seen.call_style.starts_processes
     helpers = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
     paths = {name: named(getattr(footprint, name)) for name in ("modules", "functions", "files", "folders")}

@@ -16,7 +16,7 @@ from perfkit.settings import COMMAND_PREFIX, Settings
 from perfkit.suite import existing, kernelbench
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Case, Suite
-from perfkit.suite.selection import case_at, select
+from perfkit.suite.selection import select
 
 
 def complete_settings(settings: Settings, suite: Suite) -> Settings:
@@ -27,14 +27,7 @@ def complete_settings(settings: Settings, suite: Suite) -> Settings:
 
 
 def cases_for(suite: Suite, settings: Settings) -> list[Case]:
-    """`--threads` replaces a list of counts as it does a single one, and the cases' names say so."""
-    cases = {}
-    for case in select(suite, settings.selection, settings.timeout):
-        if settings.threads and case.benchmark.sweeps_threads:
-            params = case.params | {"threads": settings.threads}
-            case = case_at(case.benchmark, params, settings.selection.candidates)
-        cases[case.name] = case
-    return list(cases.values())
+    return select(suite, settings.selection, settings.timeout, settings.threads)
 
 
 def thread_counts(cases: list[Case], settings: Settings) -> set[int]:

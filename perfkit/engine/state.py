@@ -10,12 +10,14 @@ from perfkit.processes.cpus import choose_cpus
 from perfkit.processes.nvml import Watch
 from perfkit.processes.pool import Launch
 from perfkit.protocol.messages import Footprint, Sample
+from perfkit.protocol.specs import Place, Snippets
 from perfkit.results.masking import mask_name
 from perfkit.results.model import Block, Note, Process, Row, Status
 from perfkit.results.plan import Plan
 from perfkit.settings import Settings
 from perfkit.sides.side import Side
-from perfkit.suite.model import Case, Entry, Suite, definition_hash, portable_hash
+from perfkit.suite.matching import differ_only_in_unused_imports
+from perfkit.suite.model import Case, Entry, Lineup, Suite, definition_hash, portable_hash
 from perfkit.suite.selection import resolve_conditions
 
 # The same as asv's, so that its benchmarks keep their limit.
@@ -23,6 +25,8 @@ DEFAULT_TIMEOUT = 60.0
 NUMPY = ("numpy", "numpy.random")  # what every row is given; NumPy imports the second only on first use
 GPUS = "the GPUs"  # it sorts after the CPUs, so a run may reserve it later without risking a deadlock
 _UNREACHED = Note("not-measured", "the run was interrupted before it reached this row")
+_NOT_LISTED = Note("not-listed", "this side's benchmarks have no such case")
+_OWN_BENCHMARK = Note("own-benchmark", "the base cannot run the working tree's benchmark, so it ran its own version")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,9 @@ class ArmState:
     side: Side
     entry: Entry
     launch: Launch
+    place: Place
+    folder: Path  # where its inputs are
+    defined_by: Entry  # its entry as the suite has it, whatever this side calls the case
     description: Row  # its row, but for the status, the notes, the plan and the samples
     seen: Observation = field(default_factory=Observation)
     ending: Ending | None = None
@@ -51,11 +58,18 @@ class ArmState:
     others_imports: tuple[str, ...] = ()  # what its interpreter imports for other arms alone
     helpers: frozenset[str] = frozenset()
     footprints: tuple[Footprint, ...] = ()  # of the processes of its trial
+    own_suite: Suite | None = None
+    fallback: "ArmState | None" = None  # the base's own version of the benchmark, in case this one does not work there
 
     @property
     def label(self) -> str:
         side = self.side.result.side
         return f"{side}:{self.description.candidate}" if side else self.description.candidate
+
+    @property
+    def is_bases_own(self) -> bool:
+        """Whether it runs the base's own version of a benchmark, and not the working tree's."""
+        return self.own_suite is not None
 
     @property
     def works(self) -> bool:
@@ -137,39 +151,75 @@ class CaseState:
 
 
 def prepare_case(suite: Suite, case: Case, sides: list[Side], settings: Settings, folder: Path) -> CaseState:
-    table = case.benchmark.table
+    state = CaseState(case, (), folder, settings)
+    return replace(state, arms=tuple(_arm_on(side, suite, state, entry) for entry in case.entries for side in sides))
+
+
+def _arm_on(side: Side, suite: Suite, state: CaseState, entry: Entry) -> ArmState:
+    """Return a side's arm for an entry. The base runs the working tree's benchmark if it can, and else its own."""
+    lineup = state.case.lineups.get(entry.candidate.name, Lineup(shared=entry))
+    arm = _new_arm(side, suite, state, entry)
+    is_base = side.result.side == "base"
+    if not (lineup.is_on_base if is_base else not lineup.is_removed):
+        arm = replace(arm, description=replace(arm.description, unlisted=True))
+    unlisted = replace(arm, ending=arm.ending or Ending(Status.SKIPPED, (_NOT_LISTED,)))
+    if not is_base or arm.ending:
+        return unlisted if lineup.is_removed and not is_base else arm
+    own = None
+    if lineup.own and suite.base and suite.base.own:
+        own = _with_own_benchmark(arm, suite.base.own, state, lineup.own)
+    if not lineup.shared:
+        return own or unlisted
+    if lineup.shared.program != entry.program:  # this side knows the case by another name
+        arm = replace(arm, entry=replace(arm.entry, program=lineup.shared.program))
+    return replace(arm, fallback=own)
+
+
+def _with_own_benchmark(arm: ArmState, suite: Suite, state: CaseState, entry: Entry) -> ArmState:
+    own = replace(_new_arm(arm.side, suite, state, entry), place=suite.places[0], own_suite=suite)
+    if differ_only_in_unused_imports(own.entry, arm.entry):
+        own = replace(own, defined_by=arm.defined_by, description=arm.description)
+    if _inputs_of(own.entry) != _inputs_of(arm.entry):
+        own = replace(own, folder=state.folder.with_name(f"{state.folder.name}-own"))
+    return own if state.case.lineups[entry.candidate.name].is_removed else replace(own, notes=(_OWN_BENCHMARK,))
+
+
+def _inputs_of(entry: Entry) -> object:
+    if not isinstance(spec := entry.program.spec, Snippets):
+        return None
+    return [(name, snippet.text) for name, snippet in spec.inputs.items()], spec.expect and spec.expect.text, spec.seed
+
+
+def _new_arm(side: Side, suite: Suite, state: CaseState, listed: Entry) -> ArmState:
+    case, settings, table = state.case, state.settings, state.case.benchmark.table
     threads = settings.threads or table.threads
-    cpus = choose_cpus(threads or 1, settings.cpus)
-    arms = []
-    for listed in case.entries:
-        entry, is_skipped = resolve_conditions(suite, case, listed)
-        if settings.audit or table.audit:
-            entry = replace(entry, audit=tuple(table.fixed))
-        program = entry.program
-        description = Row(
-            case=case.name,
-            candidate=entry.candidate.name,
-            benchmark=mask_name(case.benchmark.name),
-            # Strict JSON has no inf or nan, which are fair parameters.
-            params=mask_name(json.loads(json.dumps(case.params), parse_constant=str)),
-            definition=definition_hash(entry, ()),
-            portable_definition=portable_hash(entry),
-            backend=program.backend,
-            device=program.device,
-            timer=program.timer,
-            cache=program.cache,
-            threads=threads,
-            threads_were_set=bool(threads),
-            threshold=table.threshold if settings.threshold is None else settings.threshold,
-            tags=list(table.tags),
-            columns=list(table.columns),
-        )
-        ending = Ending(Status.SKIPPED, (Note("skip", case.benchmark.skip_reason),)) if is_skipped else None
-        preload = tuple(dict.fromkeys([*NUMPY, program.backend]))
-        for side in sides:
-            env = kernel_caches.environment(folder.parent, side.result.side, program) | entry.candidate.env
-            # Code may choose its path by how many CPUs it has, so it keeps them all unless the user says otherwise.
-            pins_late = not (settings.cpus or threads)
-            launch = Launch(side.python, cpus, threads, tuple(sorted(env.items())), preload, program.kind, pins_late)
-            arms.append(ArmState(side, entry, launch, description, ending=ending))
-    return CaseState(case, tuple(arms), folder, settings)
+    entry, is_skipped = resolve_conditions(suite, case, listed)
+    if settings.audit or table.audit:
+        entry = replace(entry, audit=tuple(table.fixed))
+    program = entry.program
+    defined_by = entry.with_spec(params=case.params) if suite.is_discovered else entry
+    description = Row(
+        case=case.name,
+        candidate=entry.candidate.name,
+        benchmark=mask_name(case.benchmark.name),
+        # Strict JSON has no inf or nan, which are fair parameters.
+        params=mask_name(json.loads(json.dumps(case.params), parse_constant=str)),
+        definition=definition_hash(defined_by, ()),
+        portable_definition=portable_hash(defined_by),
+        backend=program.backend,
+        device=program.device,
+        timer=program.timer,
+        cache=program.cache,
+        threads=threads,
+        threads_were_set=bool(threads),
+        threshold=table.threshold if settings.threshold is None else settings.threshold,
+        tags=list(table.tags),
+        columns=list(table.columns),
+    )
+    ending = Ending(Status.SKIPPED, (Note("skip", case.benchmark.skip_reason),)) if is_skipped else None
+    env = kernel_caches.environment(state.folder.parent, side.result.side, program) | entry.candidate.env
+    cpus, preload = choose_cpus(threads or 1, settings.cpus), tuple(dict.fromkeys([*NUMPY, program.backend]))
+    # Code may choose its path by how many CPUs it has, so it keeps them all unless the user says otherwise.
+    pins_late = not (settings.cpus or threads)
+    launch = Launch(side.python, cpus, threads, tuple(sorted(env.items())), preload, program.kind, pins_late)
+    return ArmState(side, entry, launch, side.place, state.folder, defined_by, description, ending=ending)

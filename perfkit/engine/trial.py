@@ -29,7 +29,7 @@ from perfkit.protocol import messages
 from perfkit.protocol.messages import Footprint, Trace
 from perfkit.protocol.metrics import JUDGED
 from perfkit.protocol.registry import PRELOADABLE
-from perfkit.protocol.specs import first_libraries
+from perfkit.protocol.specs import Snippets, first_libraries
 from perfkit.results.model import ArrayShape, Note, Reading, Status
 from perfkit.suite.model import Suite, definition_hash
 
@@ -55,18 +55,18 @@ class Trials:
     def hold(self, run: CaseRun) -> None:
         """Observe the arms, and plan the case."""
         self._probe(run)
-        self._prepare_inputs(run)
+        for folder in dict.fromkeys(arm.state.folder for arm in run.live):
+            self._prepare_inputs(run, [arm for arm in run.live if arm.state.folder == folder])
         self._pool.prepare([run.start_of(arm, None, self._expected_launch(run, arm)) for arm in run.live])
         self._try_arms(run, tried := run.live)
+        tried += [arm for arm in self._fall_back(run) if arm not in tried]
         self._confirm_failures(run, tried)
         if run.live:
             run.make_plan()
             # One arm can need calls to be made in a way in which another has yet to be observed.
             self._try_arms(run, [arm for arm in run.live if not _was_seen_as_planned(arm, run)])
         for arm in (arm for arm in tried if arm.state.works):
-            # Both sides ran one suite, even if their code led them to different helpers.
-            helpers = set[str]().union(*(other.state.helpers for other in run.arms if other.entry is arm.entry))
-            arm.describe(definition=definition_hash(arm.entry, [self._suite.helpers[name] for name in helpers]))
+            self._record_definition(run, arm)
         audit.conclude(run, self._pool)
         self._confirm_figures(run, tried)
         _share_interpreters([arm for arm in run.live if arm.seen.may_preload and not arm.seen.traits.accelerator])
@@ -166,6 +166,34 @@ class Trials:
             except RowEnded as reason:
                 arm.end(reason)
 
+    def _fall_back(self, run: CaseRun) -> list[Arm]:
+        """Have the base run its own version of each benchmark that did not work there, and return those arms."""
+        replaced = []
+        for new in run.arms:
+            base, ending = new.baseline, new.state.ending
+            if not (base and (own := base.state.fallback)) or base.state.works:
+                continue
+            # If the new side fails too, the base's version shows whether the change has broken the benchmark.
+            may_be_broken = self._suite.base and self._suite.base.own_is_predecessor
+            if ending and ending.status is not Status.OK and (ending.status is Status.SKIPPED or not may_be_broken):
+                continue
+            inputs = {"inputs": base.state.description.inputs, "arrays": base.state.description.arrays}
+            base.update(**vars(own))
+            if own.folder == run.folder and inputs["inputs"]:
+                base.describe(**inputs)
+            elif base.live:
+                self._prepare_inputs(run, [base])
+            self._try_arms(run, [base] * base.live)
+            self._try_arms(run, [new] * (base.live and new.live))  # its output now has another to be compared with
+            replaced.append(base)
+        return replaced
+
+    def _record_definition(self, run: CaseRun, arm: Arm) -> None:
+        """Hash what an arm ran. The helpers of both sides count, even if their code led them to different ones."""
+        candidate, hashes = arm.entry.candidate.name, (arm.state.own_suite or self._suite).helpers
+        names = set[str]().union(*(one.state.helpers for one in run.arms if one.entry.candidate.name == candidate))
+        arm.describe(definition=definition_hash(arm.state.defined_by, [hashes.get(name, "") for name in names]))
+
     def _confirm_failures(self, run: CaseRun, tried: list[Arm]) -> None:
         """An arm may have failed only because of what another side's template holds, so it is tried again alone."""
         working = [arm.state.description.candidate for arm in tried if arm.state.works]
@@ -179,10 +207,11 @@ class Trials:
                 self._try_arms(run, [arm])
                 arm.observe(excludes_others=True)
 
-    def _prepare_inputs(self, run: CaseRun) -> None:
-        """Make the inputs on the last side, whose suite this is, or else on an earlier one."""
-        arms, table = run.live, run.case.benchmark.table
-        if not arms or not (table.inputs or table.expect):
+    def _prepare_inputs(self, run: CaseRun, arms: list[Arm]) -> None:
+        """Make the inputs that some arms share on the last side, whose suite this is, or else on an earlier one."""
+        spec, table = arms[0].entry.program.spec, run.case.benchmark.table
+        is_own = arms[0].state.is_bases_own and isinstance(spec, Snippets)
+        if not ((spec.inputs or spec.expect) if is_own else (table.inputs or table.expect)):
             return
         failures = []
         for arm in {id(arm.side): arm for arm in reversed(arms)}.values():
@@ -294,7 +323,7 @@ class Trials:
 
     def _is_reached(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> bool:
         """One side's footprint is enough, since the other can only begin to differ at something that is in it."""
-        if seen.is_reached or not self._reaches or seen.call_style.starts_processes:
+        if seen.is_reached or not self._reaches or seen.call_style.starts_processes or arm.state.is_bases_own:
             return True
         if base := arm.baseline:
             return base.seen.is_reached is not False

@@ -106,7 +106,7 @@ def _gap_in(row: ComparedRow, policy: Policy) -> str | None:
         return None
     if any(side and side.unmeasured for side in (row.base, row.new)):
         return "was not measured"
-    if row.fails and not (row.base and row.base.status in (Status.FAILED, Status.WRONG)):
+    if row.fails and not (row.base and row.base.status in (Status.FAILED, Status.WRONG) and not row.base.unlisted):
         return "fails, so it was not measured"
     if has_kind(judgement.objections, Kind.UNSEEN_WORK):
         return f"has work that was not timed ({', '.join(dict.fromkeys(note.code for note in judgement.objections))})"

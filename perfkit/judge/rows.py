@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from perfkit._errors import PerfkitError
 from perfkit.judge.doubts import counter_doubts, runtime_doubts
@@ -29,9 +29,14 @@ def match_rows(base: Result, new: Result) -> list[Match]:
     # Other tools have no parameters or candidates of ours, only whole names.
     by_name = base.tool != new.tool
     old, now = ({row.name if by_name else row.key: row for row in result.rows} for result in (base, new))
-    partners = {key: key for key in now if key in old}
+    # A name may give only a parameter's place. Sides that took turns were matched by their values before they ran.
+    before, after = (_unique(own, _values) if base.recordings != new.recordings else {} for own in (old, now))
+    partners = {key: before[values] for values, key in after.items() if values in before}
+    taken = set(partners.values())
+    partners |= {key: key for key in now if key in old and key not in partners and key not in taken}
     if base.tool != "perfkit" or new.tool != "perfkit":  # their names may hold the folder of each checkout
-        before, after = (_by_bare_name((k, row) for k, row in own.items() if k not in partners) for own in (old, now))
+        others = ({key: row for key, row in own.items() if key not in partners} for own in (old, now))
+        before, after = (_unique(own, lambda row: _FOLDERS.sub("", row.name)) for own in others)
         partners |= {key: before[name] for name, key in after.items() if name in before}
     if not partners:
         names = (", ".join(row.name for row in result.rows[:3]) or "no timings" for result in (base, new))
@@ -40,11 +45,16 @@ def match_rows(base: Result, new: Result) -> list[Match]:
     return matches + [(row, None) for row in old.values()]
 
 
-def _by_bare_name(rows: Iterable[tuple[Key, Row]]) -> dict[str, Key]:
-    """Return the keys by their rows' names without folders, where those names still tell the rows apart."""
-    names = {key: _FOLDERS.sub("", row.name) for key, row in rows}
-    counts = Counter(names.values())
-    return {name: key for key, name in names.items() if counts[name] == 1}
+def _unique(rows: dict[Key, Row], label: Callable[[Row], str | None]) -> dict[str, Key]:
+    """Return the keys by their rows' labels, where those labels tell the rows apart."""
+    labels = {key: label(row) for key, row in rows.items()}
+    counts = Counter(labels.values())
+    return {text: key for key, text in labels.items() if text and counts[text] == 1}
+
+
+def _values(row: Row) -> str | None:
+    """Return a pytest row's function and the digest of its arguments. The names of other rows give their values."""
+    return None if row.params else row.parameter_digest and f"{row.benchmark.partition('[')[0]} {row.parameter_digest}"
 
 
 class RowJudge:
@@ -64,12 +74,8 @@ class RowJudge:
             return Judgement(Verdict.REMOVED if base else Verdict.ADDED)
         if base.status is not Status.OK or new.status is not Status.OK:
             return Judgement(_by_status(base, new, paired=self.paired))
-        reasons, other_parameters = (
-            self._incomparable(base, new),
-            [n for n in new.notes if n.code == "parameters-differ"],
-        )
-        if reasons or other_parameters:
-            objections = [note for note in (*reasons, *other_parameters) if kind_of(note) is Kind.DIFFERENT_WORK]
+        if reasons := self._incomparable(base, new):
+            objections = [note for note in reasons if kind_of(note) is Kind.DIFFERENT_WORK]
             return Judgement(Verdict.INCOMPARABLE, notes=reasons, objections=objections)
         apart = None if self.paired else self._judge_apart
         judgement = judge_pair(base, new, self.policy, apart=apart, notes=[*self._base.notes, *self._new.notes])
@@ -100,6 +106,8 @@ class RowJudge:
             notes.append(Note("definition-differs", message))
         elif base.arrays and new.arrays and [a.shape for a in base.arrays] != [a.shape for a in new.arrays]:
             notes.append(Note("parameters-differ", "the inputs have other shapes than on the base side"))
+        elif base.parameter_digest and new.parameter_digest and base.parameter_digest != new.parameter_digest:
+            notes.append(Note("parameters-differ", "the parameters have other values than on the base side"))
         # How many threads it uses is the code's own doing, unless a run set the number.
         for key in ("timer", "cache", *["threads"] * (base.threads_were_set or new.threads_were_set)):
             old, now = getattr(base, key), getattr(new, key)
@@ -118,9 +126,13 @@ def _by_status(base: Row, new: Row, *, paired: bool) -> Verdict:
     if base.unaffected or new.unaffected:  # that says nothing about a side of another run
         return Verdict.UNAFFECTED if paired else Verdict.SKIPPED
     if Status.OK not in (base.status, new.status):
-        return Verdict.SKIPPED
+        return Verdict.ADDED if base.unlisted and new.status is not Status.SKIPPED else Verdict.SKIPPED
+    if base.status is Status.OK and new.unlisted:
+        return Verdict.REMOVED
     if base.unmeasured or new.unmeasured:
         return Verdict.INCONCLUSIVE
+    if base.status is not Status.OK and base.unlisted:
+        return Verdict.ADDED
     return Verdict.BROKEN if base.status is Status.OK else Verdict.FIXED
 
 

@@ -93,6 +93,7 @@ class Description(Message):
     counters: dict[str, Scalar] = field(default_factory=dict)
     work: dict[str, int | float] = field(default_factory=dict)
     dtype: str | None = None
+    parameter_digest: str | None = None
 
 
 class Checked(Message):

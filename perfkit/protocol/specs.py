@@ -100,6 +100,8 @@ class Found(Message):
     error: str | None = None
     portable_version: str = ""  # like `version`, but the same under every Python
     needs_hash_seed: bool = False  # its name gives a parameter's place, which for a set follows the hash seed
+    # The plain and the exact digest of each value in `params`. pytest has one pair, for all of a test's parameters.
+    digests: dict[str, list[Sequence[str]]] = field(default_factory=dict)
 
 
 class Discovered(Message):
@@ -108,6 +110,14 @@ class Discovered(Message):
     target: str  # the benchmarks' file or folder, from the top of the project
     found: Found
     params: dict[str, Any] = field(default_factory=dict)
+
+    def digest(self, *, is_exact: bool) -> str:
+        """Return the digest of this case's values as they were listed. A value from --param stands for itself."""
+        parts = []
+        for name, digests in self.found.digests.items():
+            labels, label = list(map(repr, self.found.params.get(name, [None]))), repr(self.params.get(name))
+            parts.append(digests[labels.index(label)][is_exact] if label in labels else label)
+        return ",".join(parts)
 
 
 def python_name() -> str:

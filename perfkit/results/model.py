@@ -98,6 +98,7 @@ class Row:
     reported: Summary | None = None  # another tool's own figures, where its file has no samples
     definition: str | None = None
     portable_definition: str | None = None  # of an asv or pytest benchmark; it is the same under every Python
+    parameter_digest: str | None = None  # of the values behind such a case's name, unless they vary between processes
     inputs: dict[str, str] = field(default_factory=dict)  # a hash of each
     arrays: list[ArrayShape] = field(default_factory=list)  # the inputs that move to the device
     dtype: str | None = None  # the floats that it computes in
@@ -119,6 +120,7 @@ class Row:
     columns: list[str] = field(default_factory=list)  # what its suite asks a report to add
     plan: Plan = field(default_factory=Plan)
     unmeasured: bool = False  # the run was interrupted before it reached this row
+    unlisted: bool = False  # only the other side's own benchmarks have this row
     overstated: float = 0.0  # the share by which the release that timed it may have read too much
     unaffected: bool = False  # it was not measured, since the change cannot reach it
     affected_by: list[Changed] | None = None  # None if that is not known

@@ -21,7 +21,7 @@ class UnknownBase(PerfkitError):
 
 def find_base(asked: str | None, suite: Suite | None = None) -> str:
     """Return the base as a side for `ab`. Whatever a shallow or partial clone lacks is fetched from origin."""
-    if asked and (asked.startswith(("dir:", "python:", "pypi:")) or "==" in asked):
+    if asked and (asked.startswith(("dir:", "python:", "pypi:")) or "==" in asked or "..." in asked):
         try:
             resolve(asked, suite)
         except PerfkitError as error:

@@ -3,17 +3,19 @@
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit.processes.interpreters import examine, in_environment
+from perfkit.results.model import Note
 from perfkit.sides import git
 from perfkit.suite.model import Suite
 
 Kind = Literal["git", "dir", "python", "pypi", "working tree"]
 _KINDS: dict[Kind, str] = {"git": "a git revision", "dir": "a directory", "python": "an interpreter"}
+_THREE_DOTS = re.compile(r"(?:git:)?((?!\w+:).*[^./]|)\.\.\.([^./].*)?")
 _RELEASE = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w.,-]+])?==\d[\w.!+-]*")
 
 
@@ -41,6 +43,34 @@ def working_root(suite: Suite | None = None) -> Path:
     if suite and (named := suite.project.repository) and suite.folder.is_relative_to(root):
         return git.top_level(named) or root
     return root
+
+
+def resolve_both(base: str, new: str | None, suite: Suite) -> list[Revision]:
+    """Return the two sides. `A...B` names both, as in `git diff`, and `A...` leaves the new side open."""
+    if not (ends := _THREE_DOTS.fullmatch(base)) or Path(base).exists():
+        return [resolve(base, suite), resolve(new, suite)]
+    if ends[2] and new:
+        raise PerfkitError(f"`{base}` names both sides already", f"leave out `{new}`, or write `{ends[1]}... {new}`")
+    newer = resolve(f"git:{ends[2]}" if ends[2] else new, suite)
+    return [
+        replace(resolve(f"{ends[1]}...{newer.commit or ''}", suite), label=f"merge base with {ends[1] or 'HEAD'}"),
+        newer,
+    ]
+
+
+def notes_on_history(base: Revision, new: Revision) -> list[Note]:
+    """Return a note if the base has gone on since the new side branched off."""
+    if not (base.kind == "git" and base.commit and new.commit):
+        return []
+    fork = git.merge_base(base.path, base.commit, new.commit)
+    if fork in (None, base.commit) or (fork == new.commit and new.kind == "git"):  # the latter looks back on purpose
+        return []
+    name = base.label[:10] if base.label == base.commit else base.label
+    message = (
+        f"{new.label} is behind {name}, so what {name} has gained since they parted counts as a change too; "
+        f"give `{name}...{new.label * (new.kind == 'git')}` to compare with their merge base"
+    )
+    return [Note("behind-base", message)]
 
 
 def resolve(text: str | None, suite: Suite | None = None, root: Path | None = None) -> Revision:
@@ -76,7 +106,7 @@ def resolve(text: str | None, suite: Suite | None = None, root: Path | None = No
 def _as(kind: Kind, name: str, root: Path) -> Revision | None:
     path = Path(name).expanduser()
     if kind == "git":
-        commit = git.commit_of(root, name)
+        commit = git.commit_of(root, name) or _merge_base(name, root)
         return Revision(kind, name, root, commit) if commit else None
     if kind == "dir":
         return Revision(kind, name, path.resolve()) if path.is_dir() else None
@@ -88,10 +118,21 @@ def _as(kind: Kind, name: str, root: Path) -> Revision | None:
     return next((Revision(kind, name, option) for option in usable), None)
 
 
+def _merge_base(name: str, root: Path) -> str | None:
+    """Return the commit that `A...B` means, or None if the name has another form."""
+    if not (ends := _THREE_DOTS.fullmatch(name)) or Path(name).exists():
+        return None
+    first, second = (str(resolve(f"git:{end or 'HEAD'}", root=root).commit) for end in ends.groups())
+    if not (commit := git.merge_base(root, first, second)):
+        hint = "this clone is shallow, so run `git fetch --unshallow`" if git.is_shallow(root) else None
+        raise PerfkitError(f"`{ends[1] or 'HEAD'}` and `{ends[2] or 'HEAD'}` have no history in common", hint)
+    return commit
+
+
 def _how_to_get(name: str, root: Path) -> str:
     if git.top_level(root) is None:
         return "this folder is not in a git repository"
-    if ends := re.fullmatch(r"(.*[^./])\.\.\.?([^./].*)?", name):
+    if ends := re.fullmatch(r"(.*[^./])\.\.([^./].*)?", name):
         return f"it is a range, so name its ends one by one: {ends[1]} {ends[2] or 'HEAD'}"
     known, remotes = git.references(root), git.remotes(root)
     if not known and not git.commit_of(root, "HEAD"):

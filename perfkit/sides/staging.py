@@ -28,7 +28,7 @@ from perfkit.sides.selection import Selection
 from perfkit.sides.side import Side
 from perfkit.sides.tools import BuildTimes, Tools
 from perfkit.suite.existing import may_be_under_test
-from perfkit.suite.model import Suite
+from perfkit.suite.model import BaseSuites, Suite
 
 _STATES_REQUIREMENTS = re.compile(r"\.(toml|lock|cfg|txt)$|(^|/)(setup|__init__)\.py$")
 
@@ -37,12 +37,13 @@ _STATES_REQUIREMENTS = re.compile(r"\.(toml|lock|cfg|txt)$|(^|/)(setup|__init__)
 class Stage:
     sides: list[Side]
     notes: list[Note]
+    base: BaseSuites | None = None
 
 
 def stage(
     suite: Suite, revisions: Sequence[Revision], recipe: Recipe, workspace: Workspace, say: Callable[[str], None]
 ) -> Stage:
-    return Stager(suite, revisions, recipe, workspace, say).stage()
+    return Stager(suite, revisions, recipe, workspace, say).stage(with_base=True)
 
 
 class Stager:
@@ -62,43 +63,57 @@ class Stager:
         self._installer = Installer(examine(project_python()), root, self._tools)
         self._selection = Selection(suite, self._checkouts, self._installer.installed)
         self._copier = trees.Copier(self._checkouts, say, [trees.shared_path(name, root) for name in recipe.shared])
+        self._own_suites: dict[Path, Suite | None] = {}  # by tree
         for name in recipe.import_paths:
             if Path(name).is_absolute() or ".." in Path(name).parts:
                 raise PerfkitError(f"--import-path {name}: must lie inside the tree", "give it from the tree's top")
 
     def requirements(self) -> list[Requirements]:
         """Return what each revision asks for, without making its side."""
-        return [self._copy(number, _STATES_REQUIREMENTS).requirements for number in range(len(self._revisions))]
+        return [self._copy(*numbered, _STATES_REQUIREMENTS).requirements for numbered in enumerate(self._revisions)]
 
-    def stage(self, others: Sequence[Requirements] = ()) -> Stage:
-        """`others` are the requirements of further sides that these will be compared with."""
+    def stage(self, others: Sequence[Requirements] = (), *, with_base: bool = False) -> Stage:
+        """Make the sides, and with `with_base` also the first side's own benchmarks.
+
+        `others` are the requirements of further sides that these will be compared with.
+        """
         revisions, recipe, say = self._revisions, self._recipe, self._tools.say
         if recipe.build and not any(revision.is_tree for revision in revisions):
             raise PerfkitError("--build has nothing to build, since neither side is a source tree")
         if any(revision.kind == "working tree" for revision in revisions) and (refusal := git.refusal(self._root)):
             say(f"warning: this folder is taken for the whole working tree, since {refusal}")
-        by_number = {number: self._copy(number) for number, revision in enumerate(revisions) if revision.is_tree}
+        by_number = {
+            number: self._copy(number, revision) for number, revision in enumerate(revisions) if revision.is_tree
+        }
         copies, sides, fresh = list(by_number.values()), [], set[Path]() if recipe.rebuild else None
         compared = [*others, *(copy.requirements for copy in copies)]
         installed_copies = self._selection.installed_copies([one for copy in copies for one in copy.projects])
         ignored = IgnoredFiles(self._suite, self._root, self._copier, [copy.files for copy in copies])
+        all_trees = list(map(self._tree, [*by_number, len(revisions)]))  # the last is for the base's own benchmarks
+
+        def install(copy: Installation, own: Suite | None = None) -> Side:
+            copy.environment.hidden = list(installed_copies)
+            copy.provide_dependencies(self._suite, compared, is_isolated=recipe.isolated)
+            main = next((one for one in copy.projects if one.folder in self._selection.folders), None)
+            copy.install_projects(recipe, self._suite.project, main, fresh)
+            return self._side_of(copy, ignored, [tree for tree in all_trees if tree != copy.tree], own)
+
         for number, revision in enumerate(revisions):
             self._tools.label = revision.label
-            if copy := by_number.get(number):
-                copy.environment.hidden = list(installed_copies)
-                copy.provide_dependencies(self._suite, compared, is_isolated=recipe.isolated)
-                main = next((one for one in copy.projects if one.folder in self._selection.folders), None)
-                copy.install_projects(recipe, self._suite.project, main, fresh)
-                sides.append(self._side_of(copy, ignored, [one.tree for one in copies if one is not copy]))
-            else:
-                sides.append(self._side_without_tree(number))
+            sides.append(install(by_number[number]) if number in by_number else self._side_without_tree(number))
         notes = [note for copy in copies for note in copy.notes]
         if len(copies) == len(revisions) > 1 and self._are_identical(copies[0], copies[-1]):
             notes.append(Note("identical-sides", "both sides are identical: no file differs between them"))
         for name in recipe.import_paths:
             if not any((tree / name).is_dir() for tree in (self._root, *(copy.tree for copy in copies))):
                 say(f"warning: --import-path {name} has no effect, since the top of the tree has no such folder")
-        return Stage(sides, notes)
+
+        def place_apart(own: Suite) -> Place:
+            self._tools.label = f"{revisions[0].label} with its own benchmarks"
+            copy = self._copy(len(revisions), revisions[0])
+            return install(copy, replace(own, folder=copy.tree / (self._selection.suite_folder or ""))).place
+
+        return Stage(sides, notes, self._base_suites(sides[0], place_apart) if with_base else None)
 
     def _are_identical(self, first: Installation, last: Installation) -> bool:
         """A file of the suite's that only one revision has does not count, since the other side is given it."""
@@ -107,12 +122,36 @@ class Stager:
         differing = {name for name, _ in first.files.items() ^ last.files.items()}
         return differing <= own & (first.files.keys() ^ last.files.keys())
 
+    def _tree(self, number: int) -> Path:
+        return self._folder / f"{number:03}"  # names of one length, so that the sides' paths take the same memory
+
+    def _own_suite(self, tree: Path) -> Suite | None:
+        """Return the suite as a revision has it, which is the working tree's own object if nothing in it differs."""
+        suite, inside = self._suite, self._selection.suite_folder
+        if inside is None or not suite.version_in:
+            return suite
+        try:
+            own = suite.version_in(tree / inside)
+        except PerfkitError:
+            return None
+        return suite if (own.source.text, own.helpers) == (suite.source.text, suite.helpers) else own
+
+    def _base_suites(self, side: Side, place_apart: Callable[[Suite], Place]) -> BaseSuites:
+        """Return the base's suites. Its own helpers need a tree of their own, since the side has the working tree's."""
+        suite, (own, newest) = self._suite, (self._own_suites.get(self._tree(n), self._suite) for n in (0, 1))
+        shared = replace(suite, places=(side.place,))
+        if own is suite:
+            own = shared
+        elif own:
+            needs_tree = own.is_discovered or not own.helpers.items() <= suite.helpers.items()
+            own = replace(own, places=(place_apart(own) if needs_tree else side.place,))
+        return BaseSuites(shared, own, own_is_predecessor=newest is suite)
+
     def _environment(self, number: int) -> Environment:
         return Environment(self._folder / f"{number:03}.env", self._installer.python, self._checkouts)
 
-    def _copy(self, number: int, only: re.Pattern[str] | None = None) -> Installation:
-        tree = self._folder / f"{number:03}"  # names of one length, so that the sides' paths take the same memory
-        revision, markers = self._revisions[number], self._installer.python.markers
+    def _copy(self, number: int, revision: Revision, only: re.Pattern[str] | None = None) -> Installation:
+        tree, markers = self._tree(number), self._installer.python.markers
         files = contents.of_revision(revision)
         if revision.kind != "git" and not (self._recipe.build or self._recipe.no_build):
             projects, _ = self._selection.projects(revision.path, files, revision.path, markers)
@@ -132,8 +171,11 @@ class Stager:
         environment.sites = self._installer.require([replace(release, origin="an index")])
         return Side(_in_environment(place, environment))
 
-    def _side_of(self, copy: Installation, ignored: IgnoredFiles, other_trees: list[Path]) -> Side:
-        """Complete an installed tree with the ignored files and the helpers, and make its environment."""
+    def _side_of(self, copy: Installation, ignored: IgnoredFiles, other_trees: list[Path], own: Suite | None) -> Side:
+        """Complete an installed tree with the ignored files and the helpers, and make its environment.
+
+        The helpers are the working tree's, unless the revision's `own` suite is given.
+        """
         revision, tree, in_place = copy.revision, copy.tree, []
         if revision.kind == "working tree" and not copy.is_built:
             in_place = ignored.in_packages
@@ -146,7 +188,9 @@ class Stager:
             copy.notes.append(Note("generated-files", message))
         absent_files = self._copier.mark_left_out(revision.path, tree) | ({} if is_complete else ignored.reasons)
         self._copier.link_shared(revision.path, tree)
-        helpers, replaced = self._copy_helpers(tree)
+        if not own and revision.kind != "working tree":
+            self._own_suites[tree] = self._own_suite(tree)
+        helpers, replaced = self._copy_helpers(tree, own or self._suite)
         return Side(
             self._place_of(copy, helpers, other_trees),
             compiled=compiled,
@@ -183,10 +227,9 @@ class Stager:
         on_path = (trees.within(Path(folder).resolve(), self._checkouts) for folder in os.get_exec_path() if folder)
         return _in_environment(place, environment, [tree / one for one in on_path if one and (tree / one).is_dir()])
 
-    def _copy_helpers(self, tree: Path) -> tuple[list[str], list[str]]:
-        """Give the tree the working tree's helpers. Return their names, and those that may be code under test too."""
-        suite, inside = self._suite, self._selection.suite_folder
-        if inside is None:
+    def _copy_helpers(self, tree: Path, suite: Suite) -> tuple[list[str], list[str]]:
+        """Give the tree a suite's helpers. Return their names, and those that may be code under test too."""
+        if (inside := self._selection.suite_folder) is None:
             return list(suite.helpers), []
         (tree / inside).mkdir(parents=True, exist_ok=True)
         helpers, replaced = [], []
@@ -197,7 +240,7 @@ class Stager:
                 continue
             helpers.append(name)
             replaced += [name] if doubt and not filecmp.cmp(own, working, shallow=False) else []
-            if trees.make_room(tree, inside / name):
+            if own != working and trees.make_room(tree, inside / name):
                 trees.copy_file(os.path.realpath(working), str(own))
         return helpers, replaced
 

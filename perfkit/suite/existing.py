@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -129,22 +130,31 @@ def load(origin: str, start: Path) -> Suite:
     elif path.is_dir() and "asv" in _kinds_in(files_under(path)):
         notices.append(f"some functions in {name} are named like asv's benchmarks; `asv:{name}` would run those")
     timeout = config.get("default_benchmark_timeout")
-    try:
-        helpers = hashes(top, files_under(path) if kind == "asv" else _test_files(top, path))
-    except OSError as error:
-        raise PerfkitError(f"{error.filename}: cannot be read: {error.strerror}") from None
-    return Suite(
+    suite = Suite(
         name=str(config.get("project") or path.stem),
         origin=origin,
         source=Source(f"{kind}:{path.name}", f"{kind}:{target}{colons}{node}"),
         folder=top,
-        helpers=helpers,
+        helpers={},
         budget=None,
         collect=functools.partial(discover, str(kind), target + colons + node, timeout, environments),
         notices=tuple(notices),
         is_discovered=True,
         project=project,
     )
+    return _with_files_in(top, suite, kind == "asv", target)
+
+
+def _with_files_in(top: Path, suite: Suite, is_asv: bool, target: str) -> Suite:
+    """Return the suite with the files that it has in one copy of the project."""
+    if not (path := top / target).exists():
+        raise PerfkitError(f"{target}: no such file or folder")
+    try:
+        helpers = hashes(top, files_under(path) if is_asv else _test_files(top, path))
+    except OSError as error:
+        raise PerfkitError(f"{error.filename}: cannot be read: {error.strerror}") from None
+    version_in = functools.partial(_with_files_in, suite=suite, is_asv=is_asv, target=target)
+    return replace(suite, folder=top, helpers=helpers, version_in=version_in)
 
 
 def _kinds_in(files: Iterable[Path]) -> list[str]:

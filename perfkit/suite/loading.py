@@ -102,7 +102,16 @@ def read_suite(source: Source, folder: Path, origin: str) -> Suite:
         budget=table.budget,
         collect=lambda *_: benchmarks,
         warnings=tuple(dict.fromkeys(warnings)),
+        version_in=lambda other: _version_in(other, folder, source, origin),
     )
+
+
+def _version_in(other: Path, folder: Path, source: Source, origin: str) -> Suite:
+    """Read a suite's file from another copy of its folder. A suite that no file holds is the same in every copy."""
+    name = Path(source.name).name
+    if not (folder / name).is_file():
+        return read_suite(source, folder, origin)
+    return parse_suite(read_text(other / name, MAX_BYTES), source.name, other, origin)
 
 
 def _explain(source: Source, error: Any) -> str:

@@ -85,6 +85,8 @@ class Suite:
     is_discovered: bool = False  # an asv or pytest suite, which has to be imported to be listed
     places: tuple[Place, ...] = ()  # where that happens; by default in the working tree
     project: Project = field(default_factory=Project)
+    version_in: "Callable[[Path], Suite] | None" = None  # reads the suite from another copy of its folder
+    base: "BaseSuites | None" = None  # when two sides are compared
     _collected: dict[tuple[str, ...], tuple[Benchmark, ...]] = field(default_factory=dict, init=False)
 
     @property
@@ -109,10 +111,30 @@ class Suite:
 
 
 @dataclass(frozen=True)
+class BaseSuites:
+    """What the base side of a comparison has. Each of these suites has one place."""
+
+    shared: Suite  # the working tree's benchmarks
+    own: Suite | None  # its own benchmarks, if it has any. This is `shared` if they were not edited
+    own_is_predecessor: bool = True  # False if the new side is a revision with other benchmarks than the working tree
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """What the base side can run for one entry of a case."""
+
+    shared: Entry | None = None  # the working tree's benchmark, which comes first
+    own: Entry | None = None  # its own version, if the benchmarks were edited
+    is_on_base: bool = True  # False if the change adds it
+    is_removed: bool = False
+
+
+@dataclass(frozen=True)
 class Case:
     benchmark: Benchmark
     params: dict[str, Any]
     entries: tuple[Entry, ...]  # the selected ones, whose programs have these parameters
+    lineups: dict[str, Lineup] = field(default_factory=dict)  # by candidate, when two sides are compared
 
     @property
     def name(self) -> str:

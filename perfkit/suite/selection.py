@@ -13,6 +13,7 @@ from perfkit.protocol.specs import Snippet
 from perfkit.results.patterns import matching_names
 from perfkit.settings import Selection
 from perfkit.suite.benchmarks import CONDITION_NAMES
+from perfkit.suite.matching import with_lineups
 from perfkit.suite.model import Benchmark, Case, Entry, Suite
 
 MAX_CASES = 20_000
@@ -21,7 +22,8 @@ _MAX_FAILURES = 3
 Grid = dict[str, list[Any]]
 
 
-def select(suite: Suite, selection: Selection, timeout: float | None = None) -> list[Case]:
+def select(suite: Suite, selection: Selection, timeout: float | None = None, threads: int | None = None) -> list[Case]:
+    """Return the selected cases. `threads` replaces a list of counts, and the cases' names say so."""
     benchmarks = suite.benchmarks_for(selection.patterns, timeout)
     _require_known("--candidate", selection.candidates, (e.candidate.name for b in benchmarks for e in b.entries))
     if {*selection.tags} - {tag for benchmark in benchmarks for tag in benchmark.table.tags}:
@@ -29,20 +31,48 @@ def select(suite: Suite, selection: Selection, timeout: float | None = None) -> 
     _require_known("--tag", selection.tags, (tag for b in benchmarks for tag in b.table.tags))
     offered = (name for b in benchmarks for grid in (*b.table.params, b.constants) for name in grid)
     _require_known("--param", selection.params, offered)
-    tagged = [b for b in benchmarks if not selection.tags or set(selection.tags) & set(b.table.tags)]
-    grids = [_overridden(_grids(benchmark, selection), selection.params) for benchmark in tagged]
-    count = sum(math.prod(map(len, grid.values())) for grid in itertools.chain(*grids))
-    if count > MAX_CASES and not suite.is_discovered:
-        raise PerfkitError(f"{suite.source.name}: has {count} cases, and the limit is {MAX_CASES}", "split the suite")
-    cases = [case for b, grid in zip(tagged, grids, strict=True) for case in _cases(b, grid, selection)]
-    _refuse_twins(suite, cases)
-    matching = _matching(cases, selection.patterns)
+    # The sides may tag a case differently, so their cases are matched before any is left out.
+    listing = replace(selection, tags=()) if suite.base else selection
+    cases = _all_cases(suite, listing, timeout, threads)
+    if base := suite.base:
+        shared = _cases_of_base(base.shared, listing, timeout, threads)
+        own = shared if base.own is base.shared else _cases_of_base(base.own, listing, timeout, threads)
+        cases = with_lineups(cases, shared, own, own_is_predecessor=base.own_is_predecessor)
+    matching = _matching([case for case in cases if _has_tag(case.benchmark, selection)], selection.patterns)
     if not matching:
         raise PerfkitError("nothing is selected: no case has all that the flags ask for", "try --list with fewer")
     if selection.shard:
         index, total = selection.shard
         return matching[index - 1 :: total]
     return matching
+
+
+def _all_cases(suite: Suite, selection: Selection, timeout: float | None, threads: int | None) -> list[Case]:
+    tagged = [one for one in suite.benchmarks_for(selection.patterns, timeout) if _has_tag(one, selection)]
+    grids = [_overridden(_grids(benchmark, selection), selection.params) for benchmark in tagged]
+    count = sum(math.prod(map(len, grid.values())) for grid in itertools.chain(*grids))
+    if count > MAX_CASES and not suite.is_discovered:
+        raise PerfkitError(f"{suite.source.name}: has {count} cases, and the limit is {MAX_CASES}", "split the suite")
+    cases = [case for b, grid in zip(tagged, grids, strict=True) for case in _cases(b, grid, selection)]
+    _refuse_twins(suite, cases)
+    for place, case in enumerate(cases):
+        if threads and case.benchmark.sweeps_threads:
+            cases[place] = case_at(case.benchmark, case.params | {"threads": threads}, selection.candidates)
+    return list({case.name: case for case in cases}.values())
+
+
+def _cases_of_base(
+    suite: Suite | None, selection: Selection, timeout: float | None, threads: int | None
+) -> list[Case] | None:
+    """Return None if they cannot be listed. The rows of the base side then give the reason."""
+    try:
+        return _all_cases(suite, selection, timeout, threads) if suite else None
+    except PerfkitError:
+        return None
+
+
+def _has_tag(benchmark: Benchmark, selection: Selection) -> bool:
+    return not selection.tags or not set(selection.tags).isdisjoint(benchmark.table.tags)
 
 
 def resolve_conditions(suite: Suite, case: Case, entry: Entry) -> tuple[Entry, bool]:

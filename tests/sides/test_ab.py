@@ -60,7 +60,7 @@ def test_failures_outputs_and_memory_are_compared_across_sides():
         setup = "import lib"
         [benchmarks]
         broken = { run = "lib.old()" }
-        fixed = { run = "lib.new()" }
+        added = { run = "lib.new()" }
         gradient = { run = "lib.Tensor()" }
         memory = { run = "lib.allocate()" }
     """
@@ -74,7 +74,7 @@ def test_failures_outputs_and_memory_are_compared_across_sides():
     project(suite=suite, code=code.format(name="old", count=10, gradient=1.0))
     write("lib/__init__.py", code.format(name="new", count=5_000_000, gradient=1.01))
     outcome = ab("main")
-    assert (outcome.code, outcome.rows["broken"]["verdict"], outcome.rows["fixed"]["verdict"]) == (0, "broken", "fixed")
+    assert (outcome.code, outcome.rows["broken"]["verdict"], outcome.rows["added"]["verdict"]) == (0, "broken", "added")
     assert "against the base side, result['grad'] is off by 0.01" in said(outcome.rows["gradient"])
     assert {"memory-changed", "page-faults-changed"} <= set(codes(outcome.rows["memory"]))
 

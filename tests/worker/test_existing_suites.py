@@ -169,7 +169,7 @@ def test_ab_runs_the_working_trees_asv_benchmarks_on_both_sides(asv):
     """)  # fmt: skip
     rows = perfkit("ab", "HEAD", "--blocks", 3, "--rounds", 2, "--soak", 0, "--format", "json").rows
     assert (rows["lib.time_work"]["verdict"], rows["lib.time_work"]["ratio"]) == ("slower", pytest.approx(2))
-    assert rows["newer.time_novel"]["verdict"] == "fixed"
+    assert rows["newer.time_novel"]["verdict"] == "added"
 
 
 def test_a_module_that_the_change_broke_keeps_its_rows_and_a_build_comes_before_the_listing(asv):
@@ -399,7 +399,7 @@ def test_a_suite_that_is_not_named_or_not_clear_gets_an_error_that_says_what_to_
     write("tests/perf/test_a.py", "def test_a(benchmark): benchmark(int)")
     assert "name one as the suite: tests/perf" in perfkit("run").err
     write("tests/perf/b.py", "def time_b(): pass")
-    assert "write asv:tests/perf or pytest:tests/perf" in perfkit("run", "tests/perf").err
+    assert "`asv:tests/perf` would run those" in perfkit("run", "tests/perf", "--list").err
     assert listed("run", "asv:tests/perf") == ["b.time_b"]
     assert "is not a suite" in perfkit("run", write("saved.json", '{"benchmarks": [], "perfkit": {}}')).err
     write("asv.conf.json", '{"benchmark_dir": "gone"}')

@@ -29,7 +29,7 @@ class Version:
     def of_side(cls, side: Side) -> "Version":
         version = cls(root := Path(side.place.root or ""), contents.walk(root))
         version.build = key(sorted((side.compiled.sources | side.compiled.recipe).items()))
-        version.requirements = key(side.dependencies)
+        version.requirements = key(side.dependencies, sorted(side.absent_modules))
         return version
 
     def _content(self, name: str) -> str | None:

@@ -15,13 +15,13 @@ import sys
 import tempfile
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from types import ModuleType
 from typing import Any
 
-from ...protocol.messages import CallStyle, Description, Figure, Figures, Open
+from ...protocol.messages import CallStyle, Description, Figure, Figures, Open, Scalar
 from ...protocol.specs import Discovered, Found, Place
 from ..backends import Absent, Backend
 from ..listing import Listing
@@ -34,8 +34,8 @@ from ..tracing import imports
 from ..tracing.own_code import OwnCode
 from . import Workload, if_data, loop_over, seed_generators, without_collector
 from .fresh import time_in_new_interpreter
+from .parameters import digest_of, digests_of, steady_digest
 
-_PLAIN = (str, int, type(None))
 # A parameter's repr is cut here, so that a case's name fits on a line.
 _LONGEST_LABEL = 80
 # How far a process's peak moves with what the allocator and the kernel happen to do.
@@ -121,7 +121,13 @@ def discover(target: str, listing: Listing) -> None:
         # A label that ends in a number was told apart by its place, and a set prints in the order of its hashes.
         by_place = any(re.search(r" \(\d+\)$|\{", str(label)) for labels in params.values() for label in labels)
         timeout = timeout and float(timeout)
-        return Found(benchmark.name, file, address, version, params, timeout, title, (), None, portable, by_place)
+        grid = zip(params, benchmark._params, strict=True)
+        digests: dict[str, list[Sequence[str]]] = {
+            name: [digests_of(one, place) for one in values] for name, values in grid
+        }
+        return Found(
+            benchmark.name, file, address, version, params, timeout, title, (), None, portable, by_place, digests
+        )
 
     def visit(path: Path, *, is_package: bool) -> None:
         file = (path / "__init__.py").as_posix() if is_package else f"{path.as_posix()}.py"
@@ -171,6 +177,7 @@ class Implementation(Workload):
         if not benchmark:
             raise Absent("asv would not run this benchmark on this side")
         benchmark._current_params = tuple(self._parameters())
+        self._parameter_digest = steady_digest(benchmark._current_params, self.job)
         os.makedirs(self.job.folder, exist_ok=True)
         # As in asv, the files that a benchmark writes go to a temporary folder.
         os.chdir(tempfile.mkdtemp(dir=self.job.folder))
@@ -198,18 +205,21 @@ class Implementation(Workload):
         benchmark.do_teardown()
 
     def _parameters(self) -> Iterator[Any]:
-        """Yield the case's values, found by their labels, since this side may list other values or another order."""
-        labels = _labels(self._benchmark, self.job.place)
-        for (name, own), values in zip(labels.items(), self._benchmark._params, strict=True):
-            wanted, listed = self._spec.params[name], list(map(repr, self._spec.found.params[name]))
+        """Yield the case's values. A side of `bisect` may list other values, or print them in another way."""
+        found, place = self._spec.found, self.job.place
+        for (name, own), values in zip(_labels(self._benchmark, place).items(), self._benchmark._params, strict=True):
+            if name not in found.params:
+                raise Absent(f"on this side the benchmark also has the parameter {name}")
+            wanted, listed = self._spec.params[name], list(map(repr, found.params[name]))
             if repr(wanted) in (known := list(map(repr, own))):
                 yield values[known.index(repr(wanted))]
             elif repr(wanted) not in listed:  # it comes from --param
                 yield wanted
-            elif len(own) == len(listed) and not isinstance(value := values[listed.index(repr(wanted))], _PLAIN):
-                yield value  # an object that prints in another way here
             else:
-                raise Absent(f"on this side the benchmark has no {name} = {wanted}")
+                digest = found.digests[name][listed.index(repr(wanted))][1]
+                if not (equal := [value for value in values if digest_of(value, place, is_exact=True) == digest]):
+                    raise Absent(f"on this side the benchmark has no {name} = {wanted}")
+                yield equal[0]
 
     def _cache(self) -> Any:
         """Return the value of `setup_cache`, which runs once for each side, and move to the folder with its files."""
@@ -314,4 +324,5 @@ class Implementation(Workload):
         return dict(getattr(getattr(self._benchmark.func, "__self__", None), "__dict__", {}))
 
     def describe(self, result: Any) -> Description:
-        return Description({"pretty_name": title} if (title := self._spec.found.title) else {})
+        counters: dict[str, Scalar] = {"pretty_name": title} if (title := self._spec.found.title) else {}
+        return Description(counters, parameter_digest=self._parameter_digest)

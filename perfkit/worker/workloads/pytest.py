@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...protocol.messages import CallStyle, Open, Scalar
+from ...protocol.messages import CallStyle, Description, Open, Scalar
 from ...protocol.specs import Discovered, Found
 from ..backends import Absent, Backend
 from ..listing import Listing
@@ -23,8 +23,9 @@ from ..timing import clock
 from ..timing.timers import Finish, Loop
 from ..tracing.own_code import OwnCode
 from . import Workload, Wrong, if_data, loop_over, scalar, seed_generators, without_collector
+from .parameters import digests_of, steady_digest
 from .pytest_plugins import Statistics, offer_modules, pytest, with_plugins_classes
-from .pytest_session import NAMES, Collection, collect, functions_of, uses_fixture, without_capture
+from .pytest_session import NAMES, Collection, collect, functions_of, parameters_of, uses_fixture, without_capture
 
 _Arguments = tuple[Sequence[Any], dict[str, Any]]
 _shared: list[Collection] = []
@@ -44,7 +45,7 @@ def discover(target: str, listing: Listing) -> None:
             version, portable = own_code.hash(functions_of(item), getattr(item, "cls", None))
             tags = sorted({mark.name for mark in item.iter_markers()} - {*NAMES, "parametrize"})
             # pytest names a parameter that is no plain value by its place, as in `options0`.
-            params = getattr(getattr(item, "callspec", None), "params", ())
+            params = parameters_of(item)
             by_place = any(re.search(rf"[\[-]{param}\d+[]-]", name) for param in params)
             file = collection.file_of(item)
             listing.add(
@@ -56,6 +57,7 @@ def discover(target: str, listing: Listing) -> None:
                     tags=tags,
                     portable_version=portable,
                     needs_hash_seed=by_place,
+                    digests={"": [digests_of(params, listing.place)]} if params else {},
                 )
             )
 
@@ -160,7 +162,7 @@ class Implementation(Workload):
         self._collect(modules, offer)
 
     def set_up_shared(self, *, with_fixtures: bool) -> None:
-        item = _shared[0].find(self._spec.found.name)
+        item = _shared[0].find(self._spec)
         if item is not None:
             _shared[0].prepare_for(item, with_fixtures=with_fixtures)
 
@@ -181,9 +183,10 @@ class Implementation(Workload):
             for path, error in collection.errors.items():
                 if Path(self._spec.found.module).is_relative_to(path.removesuffix("__init__.py")):
                     raise error
-        item = collection.find(self._spec.found.name)
+        item = collection.find(self._spec)
         if item is None:
             raise Absent("pytest does not collect this test on this side")
+        self._parameter_digest = steady_digest([parameters_of(item)], self.job)
         self._fixture = collection.fixture = with_plugins_classes(Fixture)(self, item)
         mark = item.get_closest_marker("benchmark")
         options = collection.benchmark_options() | (mark.kwargs if mark else {})
@@ -256,6 +259,9 @@ class Implementation(Workload):
 
     def result(self, value: Any) -> Any:
         return if_data(value)
+
+    def describe(self, result: Any) -> Description:
+        return Description(parameter_digest=self._parameter_digest)
 
     def variables(self) -> dict[str, Any]:
         args, kwargs = self._arguments

@@ -12,14 +12,16 @@ import pkgutil
 import sys
 import warnings
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from ...protocol.specs import Place
+from ...protocol.specs import Discovered, Place
 from ..tracing import imports
 from . import seed_generators
+from .parameters import digest_of, without_addresses
 from .pytest_plugins import StandIn, pytest
 
 NAMES = ("benchmark", "codspeed_benchmark")  # of the fixtures, and of the marks
@@ -32,6 +34,10 @@ def functions_of(item: Any) -> list[Any]:
     """Return the function of a test and the functions of its fixtures."""
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).values()
     return [getattr(item, "function", None), *(one.func for chain in definitions for one in chain)]
+
+
+def parameters_of(item: Any) -> dict[str, Any]:
+    return dict(sorted(getattr(getattr(item, "callspec", None), "params", {}).items()))
 
 
 def uses_fixture(item: Any) -> bool:
@@ -64,18 +70,27 @@ class Collection:
         self._arguments: list[str] = []
         self.finished = False
         self.raised: BaseException | None = None
+        self._names: dict[Any, str] = {}
+        self._node_ids: dict[str, dict[str, int]] = defaultdict(dict)  # the place of each among those with one name
         self._failures: list[BaseException] = []
         self._lasting_fixtures: set[Any] = set()
 
     def name_of(self, item: Any) -> str:
-        """Its node id, in which a parameter may have left the path of this side's tree."""
-        return str(item.nodeid).replace(self._place.here + os.sep, "")
+        return self._names.get(item) or str(item.nodeid)  # a plugin may have made the item after the collection
 
     def file_of(self, node: Any) -> str:
         return Path(os.path.relpath(node.path, self._place.here)).as_posix()
 
-    def find(self, name: str) -> Any:
-        return next((item for item in self.items if self.name_of(item) == name), None)
+    def find(self, spec: Discovered) -> Any:
+        """Return a case's test by its name, or else by its values, since an id may be new in every process."""
+        name = spec.found.name
+        if named := [item for item in self.items if self.name_of(item) == name]:
+            return named[0]
+        siblings = (item for item in self.items if self._names[item].startswith(name.partition("[")[0] + "["))
+        wanted = spec.digest(is_exact=True)
+        return next(
+            (one for one in siblings if digest_of(parameters_of(one), self._place, is_exact=True) == wanted), None
+        )
 
     def benchmark_options(self) -> dict[str, Any]:
         """Return those of pytest-benchmark's options that change its figures, under the names that its mark has."""
@@ -194,6 +209,11 @@ class Collection:
             self.errors[report.nodeid] = pytest.skip.Exception(report.longrepr[2].removeprefix("Skipped: "))
 
     def pytest_itemcollected(self, item: Any) -> None:
+        """Name a test by its node id, without any address or path of this side's that a parameter has left in it."""
+        name = without_addresses(str(item.nodeid).replace(self._place.here + os.sep, ""))
+        twins = self._node_ids[name]
+        number = twins.setdefault(item.nodeid, len(twins))
+        self._names[item] = f"{name} ({number})" if number else name
         self.items.append(item)
 
     @pytest.hookimpl(tryfirst=True)
