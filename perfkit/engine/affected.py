@@ -44,6 +44,7 @@ class Change:
         self._footprints: dict[RowName, Footprint] = {}
         self._causes: dict[RowName, set[tuple[str, str]]] = {}
         self._doubts: dict[RowName, str] = {}
+        self._last_used: tuple[object, list[Dependencies]] = None, []
         self.unaffected: set[RowName] = set()
 
     def select(self, cases: list[Case], workspace: Workspace) -> list[Case]:
@@ -113,7 +114,11 @@ class Change:
         return bool(named.doubts or differing(*self._used(named, arm.entry)))
 
     def _used(self, footprint: Footprint, entry: Entry) -> list[Dependencies]:
-        return [dependencies(footprint, entry.program, version) for version in self._versions]
+        """Return what a row depends on in each version. The arms of a row mostly ask the same, one after another."""
+        if self._last_used[0] != (footprint, entry.program):
+            used = [dependencies(footprint, entry.program, version) for version in self._versions]
+            self._last_used = (footprint, entry.program), used
+        return self._last_used[1]
 
     def _learn(self, name: RowName, footprint: Footprint, used: list[Dependencies]) -> None:
         self._footprints[name] = self._footprints.get(name, footprint) | footprint
@@ -189,8 +194,9 @@ class Change:
     def describe(self, runs: list[CaseState]) -> None:
         """Store with each row the changes that reach it, and with the results those that reach none."""
         for arm, footprint in footprints_of(runs).items() if self._versions else ():
-            self._learn((arm.description.case, arm.description.candidate), footprint, self._used(footprint, arm.entry))
-            record_digest(arm, footprint, self._versions[self._sides.index(arm.side)], self._began)
+            used, own = self._used(footprint, arm.entry), self._sides.index(arm.side)
+            self._learn((arm.description.case, arm.description.candidate), footprint, used)
+            record_digest(arm, footprint, used[own], self._versions[own], self._began)
         for row in (row for side in self._sides for row in side.result.rows):
             name = row.case, row.candidate
             row.doubt = self._doubts.get(name)

@@ -15,7 +15,7 @@ from perfkit._cache import key
 from perfkit.engine.state import ArmState, CaseState
 from perfkit.protocol.messages import Footprint
 from perfkit.sides import contents
-from perfkit.sides.affected.reach import dependencies
+from perfkit.sides.affected.reach import Dependencies, dependencies
 from perfkit.sides.affected.versions import Version
 from perfkit.suite.model import Entry
 
@@ -87,12 +87,12 @@ def record_digests(states: list[CaseState], root: Path, began: float) -> None:
     with contextlib.suppress(OSError):
         version = Version(root, itertools.islice(contents.walk(root), _MOST_FILES))
         for arm, footprint in footprints_of(states, root).items() if len(version.files) < _MOST_FILES else ():
-            record_digest(arm, footprint, version, began)
+            record_digest(arm, footprint, dependencies(footprint, arm.entry.program, version), version, began)
 
 
-def record_digest(arm: ArmState, footprint: Footprint, version: Version, began: float) -> None:
+def record_digest(arm: ArmState, footprint: Footprint, used: Dependencies, version: Version, began: float) -> None:
     """The row gets none if a file has changed since `began`, as it may then not be what was measured."""
-    used, own = dependencies(footprint, arm.entry.program, version), arm.description
+    own = arm.description
     if not footprint.doubts and all(version.changed_at(file) < began for file, _ in used if file):
         row = next(row for row in arm.side.result.rows if (row.case, row.candidate) == (own.case, own.candidate))
         row.footprint = key(sorted(used.items()), identity(arm.entry), row.inputs, arm.launch.cpus)

@@ -216,6 +216,8 @@ def _long_samples(
         design = len(williams.design(len(observations)))
         rounds = settings.rounds or _affordable(_ROUNDS_FOR_SPIKES, soak * share, longest, design)
     counts = [one.calls * share / rounds if one else 1 for one in soaks]
+    # Nothing becomes ready during the other arm's turn if the calls wait only for programs that they start.
+    needs_lead_in = waits and not all(seen.calls.runs_programs for seen in observations)
     return replace(
         decided,
         loops=_shared_loops(observations, counts, _ALIKE_ON_TOTALS),
@@ -224,7 +226,7 @@ def _long_samples(
         # No warm-up unless asked, so that identical arms make the same calls, and meet the same rare costs.
         warmups=int(_first_given(settings.warmups, table.warmups, 0)),
         warmup_seconds=_first_given(settings.warmup_time, table.warmup_time, 0.0),
-        lead_in=soak * _LEAD_IN_SHARE if waits and not _has_fixed_samples(observations) else None,
+        lead_in=soak * _LEAD_IN_SHARE if needs_lead_in and not _has_fixed_samples(observations) else None,
         # Otherwise every block would meet the cycle of rare costs at the same point.
         random_start=not waits,
     )

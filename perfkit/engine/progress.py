@@ -18,8 +18,8 @@ from perfkit.results.model import Status
 SAVING_SHARE, _PROGRESS_SHARE = 0.01, 0.03
 # A call and a run that take these seconds are long enough to warn of.
 _SLOW_CALL, _LONG_RUN = 0.25, 300
-# The trials that an estimate of the whole run needs, unless they take these seconds.
-_TRIALS_TO_TELL, _SECONDS_TO_TELL = 8, 20
+# The trials that an estimate of the whole run needs, since one slow case says little of the others.
+_TRIALS_TO_TELL = 5
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Narrator:
                     f"the budget cannot hold: every case gets a trial and one block, which will take about "
                     f"{format_seconds(needed)} for {plural(len(cases), 'case')}; select fewer cases, or raise --budget"
                 )
-        elif (len(trials) >= _TRIALS_TO_TELL or elapsed > _SECONDS_TO_TELL) and elapsed + remaining > _LONG_RUN:
+        elif len(trials) >= min(_TRIALS_TO_TELL, len(cases)) and elapsed + remaining > _LONG_RUN:
             return (
                 f"this run will take about {plural(round((elapsed + remaining) / 60), 'minute')}; --affected measures "
                 "only what the change can reach, --jobs uses more cores, and -k selects cases"

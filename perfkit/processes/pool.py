@@ -183,7 +183,9 @@ class Pool:
             if template and (template.forker.broken or template.server.broken):
                 self._end_template(key)
                 template = None
-            if (sharing := self._sharing_of(job, job.program)) and not (template and template.case == job.folder):
+            # A template that still has a child, such as a GPU's spare process, cannot be changed.
+            is_ready = template and (template.case == job.folder or template.forker.children)
+            if (sharing := self._sharing_of(job, job.program)) and not is_ready:
                 asked.append((key, start, sharing, template, None if template else self._server_for(start)))
         began = time.perf_counter()
         for key, start, sharing, template, server in asked:

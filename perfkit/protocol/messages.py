@@ -152,6 +152,7 @@ class Calls(Message):
     threads: int = 1  # the threads and child processes that worked during the calls
     library_threads: int = 0  # those among them that a native library started
     works_elsewhere: bool = False  # in child processes, or on a device
+    runs_programs: bool = False  # its calls start processes, and leave neither those nor threads behind
     wants_cpus: bool = False  # it worked on other threads or processes, or asked how many CPUs it has
     has_coarse_cpu_clock: bool = False
     synchronises: bool = False  # it waits for its GPU

@@ -83,3 +83,9 @@ def test_blocks_lengthen_for_noise_between_rounds_but_not_for_processes_with_spe
     by_round = row([[0.8e-3, 1.25e-3] * (ROUNDS // 2)] * 20)
     by_process = row([[0.8e-3] * ROUNDS, [1.25e-3] * ROUNDS] * 10)
     assert [rounds_for(planned, [(base, new)], Policy()) for new in (base, by_round, by_process)] == [16, 52, 16]
+
+
+def test_calls_that_wait_only_for_their_own_programs_need_no_lead_in():
+    waiting = Soak(0.2, 1, waits=True)
+    program, other = observed(0.4, soak=waiting, runs_programs=True), observed(0.4, soak=waiting)
+    assert (plan([program, program]).lead_in, plan([program, other]).lead_in) == (None, 0.025)

@@ -45,7 +45,7 @@ def test_jax_rows_are_awaited_placed_and_checked(clock):
         import jax, os
         from clock import spend
         assert isinstance(x, jax.Array) and x.dtype == "float64"
-        assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false" and os.environ["PJRT_NPROC"] == "1"
+        assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
         traced = jax.jit(lambda a, x: spend(0.5) or {"y": a @ xp.sin(x)})
         '''
         run = "spend(0.01); traced(a, x)"

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import stat
 from collections import defaultdict
 from collections.abc import Iterable
@@ -42,6 +43,8 @@ class Version:
                 return key(path.resolve(), status.st_size, status.st_mtime_ns)
             if os.path.isabs(name):
                 return _outside_digest(path, status.st_size, status.st_ctime_ns)
+            if name.endswith(".dist-info/METADATA"):  # a version that comes from git differs in every commit
+                return key(re.sub(rb"(?m)^Version: .*", b"", path.read_bytes(), count=1))
             return _digest(path)
         return None
 

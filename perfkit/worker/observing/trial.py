@@ -104,6 +104,7 @@ def _observe(session: Session, request: messages.Observe) -> tuple[messages.Call
         threads=1 + threads + children,
         library_threads=library_threads,
         works_elsewhere=session.is_fenced or bool(probes.children("self")),
+        runs_programs=bool(children) and not (threads or probes.descendants()) and threading.active_count() == 1,
         wants_cpus=bool(questions or threads or children or probes.descendants()),
         has_coarse_cpu_clock=bool(clock.cpu_step()),
         synchronises=not session.timer.holds_stream,
