@@ -136,7 +136,7 @@ def _check_what_ran(suite: Suite, sides: list[Side], cases: list[Case], *, gated
             side.result.complete = False
             side.result.add_note("change-not-run", side.scrub(str(error)))
         raise
-    _note_what_was_not_tested(sides)
+    _note_what_was_not_tested(suite, sides, cases)
     note_surprises(suite, sides)
 
 
@@ -156,26 +156,28 @@ def _where_to_import(sides: list[Side]) -> str:
     return "and name the project's folder with --import-path if it is not the tree's top or src"
 
 
-def _note_what_was_not_tested(sides: list[Side]) -> None:
+def _note_what_was_not_tested(suite: Suite, sides: list[Side], cases: list[Case]) -> None:
     """A `same` is empty if the suite never touched what differs."""
     base, new = (side.result for side in sides)
     trees = [side for side in sides if side.place.root]
     if not any(row.status is Status.OK for row in (*base.rows, *new.rows)):
         return
-    if trees and not any(side.was_imported for side in trees):
+    if trees and not (suite.named_files or any(side.was_imported for side in trees)):
         code = "nothing-imported"
         message = (
             "the suite imported nothing from either side's tree, so unless it reads or runs files there, "
             "it did not test the change"
         ) + ("" if new.import_paths else "; --import-path adds a folder to import from")
+    elif not trees and len({side.place.own_python or side.python for side in sides}) == 1:
+        code, message = "identical-sides", "both sides are identical: they are the same interpreter"
+    elif proof.runs_commands(cases):
+        return
     elif len(trees) == 2 and _loaded_the_same(*trees) and all(note.code != "identical-sides" for note in new.notes):
         code = "identical-modules"
         message = (
             "every module and file that the suite loaded is identical on both sides, so unless native code or "
             "another program uses what differs, it did not test the change"
         )
-    elif not trees and len({side.place.own_python or side.python for side in sides}) == 1:
-        code, message = "identical-sides", "both sides are identical: they are the same interpreter"
     elif not trees and all(base.machine[key] == new.machine[key] for key in ("python", "libraries", "blas")):
         code, message = "same-versions", "both interpreters have the same version of everything the suite imported"
     else:

@@ -72,7 +72,7 @@ class Commits:
         self.settings = settings
         self.measured: set[str] = set()
         self.unusable: dict[str, str] = {}
-        self.interrupted = self._loaded_own_code = False
+        self.interrupted, self._loaded_own_code = False, bool(suite.named_files)
         self._endings: list[Note] = []
         self._blank = blank_result(suite, settings, new_recording(settings))
         self._trees: dict[str, tuple[Side, contextlib.ExitStack]] = {}

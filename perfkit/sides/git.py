@@ -113,6 +113,11 @@ def origin_answers(folder: Path) -> bool:
     return _answer(folder, "ls-remote", "origin", "HEAD") is not None
 
 
+def is_ignored(root: Path, name: Path) -> bool:
+    which = "--others", "--ignored", "--exclude-standard", "--", f":(literal){name.as_posix()}"
+    return bool(top_level(root) and list_files(root, *which))
+
+
 def list_files(root: Path, *which: str) -> list[str]:
     return _entries(root, "ls-files", "-z", *which)
 

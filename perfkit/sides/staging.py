@@ -191,6 +191,7 @@ class Stager:
         if not own and revision.kind != "working tree":
             self._own_suites[tree] = self._own_suite(tree)
         helpers, replaced = self._copy_helpers(tree, own or self._suite)
+        self._lend_named_files(copy)
         return Side(
             self._place_of(copy, helpers, other_trees),
             compiled=compiled,
@@ -226,6 +227,18 @@ class Stager:
         )
         on_path = (trees.within(Path(folder).resolve(), self._checkouts) for folder in os.get_exec_path() if folder)
         return _in_environment(place, environment, [tree / one for one in on_path if one and (tree / one).is_dir()])
+
+    def _lend_named_files(self, copy: Installation) -> None:
+        """Give a tree the scripts and data that the command names and that it lacks, as the working tree has them."""
+        for name in self._suite.named_files:
+            original = Path(os.path.normpath(self._suite.folder / name))
+            if not (inside := trees.within(original, [self._root])) or os.path.lexists(copy.tree / inside):
+                continue
+            # A program or an ignored file may have been made from the working tree's code.
+            is_data = not os.access(original, os.X_OK) and not git.is_ignored(self._root, inside)
+            if (is_data or original.suffix in (".py", ".sh")) and trees.make_room(copy.tree, inside):
+                trees.copy_file(os.path.realpath(original), str(copy.tree / inside))
+                self._tools.say(f"{copy.revision.label} has no {name}, so it gets yours")
 
     def _copy_helpers(self, tree: Path, suite: Suite) -> tuple[list[str], list[str]]:
         """Give the tree a suite's helpers. Return their names, and those that may be code under test too."""

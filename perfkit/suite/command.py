@@ -1,5 +1,6 @@
 """The suite of `-- COMMAND`: one benchmark that runs a program."""
 
+import itertools
 import os
 import re
 import shlex
@@ -40,8 +41,8 @@ def origin_of(words: Sequence[str]) -> str:
     return COMMAND_PREFIX + shlex.join(portable(word, not index) for index, word in enumerate(words))
 
 
-def source_of(origin: str) -> Source:
-    """Return the text of a command's suite. A single word with spaces in it is a line for the shell."""
+def parse(origin: str, folder: Path) -> tuple[Source, tuple[str, ...]]:
+    """Return the text of a command's suite, and the files that it names. A word with spaces may be a shell's line."""
     try:
         words = shlex.split(masking.restore(origin.removeprefix(COMMAND_PREFIX)))
     except ValueError as error:
@@ -55,4 +56,7 @@ def source_of(origin: str) -> Source:
     name = textwrap.shorten(shown, _LONGEST_NAME, placeholder=" ...")
     sets_variables = re.match(r"\w+=", words[0])
     benchmark = {"command": line if is_line or sets_variables else words}
-    return _Typed(COMMAND_SUITE, tomli_w.dumps({"name": name, "benchmarks": {name: benchmark}}))
+    named = [word.rpartition("=")[2] for word in (line.split() if is_line else words)]
+    named += [f"{module}.py" for option, module in itertools.pairwise(named) if option == "-m"]
+    files = tuple(name for name in named if not os.path.isabs(name) and os.path.isfile(folder / name))
+    return _Typed(COMMAND_SUITE, tomli_w.dumps({"name": name, "benchmarks": {name: benchmark}})), files

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def load_suite(name: str | Path | None, solutions: Sequence[str] = ()) -> Suite:
     if solutions:
         raise PerfkitError("--solution is for KernelBench tasks", f"name the suite {kernelbench.PREFIX}{origin}")
     if origin.startswith(COMMAND_PREFIX):
-        return read_suite(command.source_of(origin), Path.cwd().resolve(), origin)
+        return _command_suite(origin, Path())
     path, bundled = Path(origin), bundled_suites()
     if origin in bundled and not path.is_file():
         path = bundled[origin]
@@ -66,6 +67,11 @@ def load_suite(name: str | Path | None, solutions: Sequence[str] = ()) -> Suite:
         raise PerfkitError(f"{origin}: no such file or bundled suite", suggest(origin, nearby))
     shown = path.name if origin in bundled else origin
     return parse_suite(read_text(path, MAX_BYTES), shown, path.resolve().parent, origin)
+
+
+def _command_suite(origin: str, folder: Path) -> Suite:
+    source, files = command.parse(origin, folder)
+    return replace(read_suite(source, folder.resolve(), origin), named_files=files)
 
 
 def parse_suite(text: str, filename: str, folder: Path, origin: str) -> Suite:
@@ -137,7 +143,7 @@ def stored_suite(original: Result, here: Path | None) -> Suite:
     """Its text comes from the result. Helpers and the code under test come from where the suite was."""
     source, bundled = original.suite.source or "perfkit.toml", bundled_suites()
     if source.startswith(COMMAND_PREFIX):
-        return read_suite(command.source_of(source), (here or Path()).resolve(), source)
+        return _command_suite(source, here or Path())
     path = bundled.get(source, Path(source))
     folder = here or (path.parent if path.parent.is_dir() else Path())
     text = masking.restore(original.suite.text or "")

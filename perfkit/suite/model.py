@@ -84,6 +84,7 @@ class Suite:
     notices: tuple[str, ...] = ()  # what a user should be told once, though nothing is amiss
     is_discovered: bool = False  # an asv or pytest suite, which has to be imported to be listed
     places: tuple[Place, ...] = ()  # where that happens; by default in the working tree
+    named_files: tuple[str, ...] = ()  # those that `-- COMMAND` names, from the suite's folder
     project: Project = field(default_factory=Project)
     version_in: "Callable[[Path], Suite] | None" = None  # reads the suite from another copy of its folder
     base: "BaseSuites | None" = None  # when two sides are compared

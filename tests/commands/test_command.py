@@ -11,7 +11,7 @@ from perfkit.report.commands import Commands
 from perfkit.settings import Recipe, Settings
 from perfkit.suite.command import origin_of
 
-from helpers.cli import commit_all, perfkit, write
+from helpers.cli import codes, commit_all, perfkit, write
 
 
 def test_each_side_runs_its_own_script_and_the_result_can_be_replayed(tmp_path_factory):
@@ -29,6 +29,25 @@ def test_each_side_runs_its_own_script_and_the_result_can_be_replayed(tmp_path_f
     log.unlink()
     assert perfkit("replay", "saved/new.json").code == 0
     assert set(log.read_text().splitlines()) == {"new new --help me"}
+
+
+def test_a_new_script_runs_on_a_revision_that_lacks_it_but_a_built_program_does_not():
+    write("lib.py", "")
+    commit_all()
+    write("tools/job.py", "import sys\nopen(sys.argv[1])")
+    write("input.txt", "")
+    outcome = perfkit("ab", "HEAD", "--smoke", "--format", "json", "--", "python", "tools/job.py", "input.txt")
+    assert (outcome.json["rows"][0]["verdict"], codes(outcome.json)) == ("inconclusive", [])
+    os.chmod(write("built", "#!/bin/sh"), 0o755)
+    assert perfkit("ab", "HEAD", "--smoke", "--format", "json", "--", "./built").json["rows"][0]["verdict"] == "fixed"
+
+
+def test_an_environment_runs_its_own_package_and_not_the_one_beside_the_script():
+    write("json5/__init__.py", "raise SystemExit('this is the checkout')")
+    write("sibling.py", "")
+    write("job.py", "import json5, sibling")
+    outcome = perfkit("ab", sys.executable, sys.executable, "--smoke", "--", "python", "job.py")
+    assert outcome.code == 0, outcome.err
 
 
 def test_printed_commands_end_with_the_command_and_select_its_case():

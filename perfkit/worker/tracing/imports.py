@@ -20,7 +20,7 @@ from .files import FileWatch
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 # The module files of the interpreters that this process started to take its samples.
 started_with: dict[str, str] = {}
-_installed = list(sys.path)
+installed_folders = list(sys.path)
 sought: set[str] = set()  # every module that an import has looked for
 
 
@@ -95,7 +95,9 @@ def enter_benchmarks(place: Place) -> None:
     sys.dont_write_bytecode |= not place.root
     if place.prefer_installed:  # pytest and benchmarks put the checkout at the front of sys.path
         own = {name.partition("/")[0].removesuffix(".py") for name in place.helpers if _is_apart(name, place)}
-        sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(lambda name: () if name in own else _installed))
+        sys.meta_path.insert(
+            sys.meta_path.index(PathFinder), _Finder(lambda name: () if name in own else installed_folders)
+        )
 
 
 def _is_apart(helper: str, place: Place) -> bool:

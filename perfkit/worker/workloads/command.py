@@ -3,12 +3,14 @@
 import ast
 import json
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from ...protocol.messages import CallStyle
 from ...protocol.specs import COMMAND_SUITE
 from ..backends import Backend
 from ..timing.timers import Finish, Loop
-from ..tracing import children
+from ..tracing import children, imports
 from . import loop_over, snippets
 
 _SHOWN_ERRORS = 300
@@ -49,6 +51,8 @@ class Implementation(snippets.Implementation):
             self._command = [self._filled(word, quote=False) for word in written]
         if self.job.place.suite_name == COMMAND_SUITE:
             self._use_own_python()
+            if self.job.place.prefer_installed and not self.job.place.own_python:
+                self._prefer_installed_packages()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the process)
 
     def _use_own_python(self) -> None:
@@ -61,6 +65,20 @@ class Implementation(snippets.Implementation):
             # A side's copy of the project has no virtual environment in it.
             if (is_installed or not program.exists()) and program.parent.name in ("bin", "Scripts"):
                 command[0] = shutil.which(program.name, path=os.pathsep.join(place.programs)) or command[0]
+
+    def _prefer_installed_packages(self) -> None:
+        """Python looks beside its script first, where the checkout's package would hide that of both environments."""
+        words = self._command if isinstance(self._command, list) else self._command.split()
+        folders = [os.path.dirname(os.path.abspath(word)) for word in words if word.endswith(".py")] or [os.getcwd()]
+        local = (module.name for module in pkgutil.iter_modules(folders))
+        installed = [folder for folder in imports.installed_folders if folder not in folders]
+        others = (
+            name for name in local if name not in sys.stdlib_module_names and PathFinder.find_spec(name, installed)
+        )
+        if hidden := next(others, None):
+            if sys.version_info < (3, 11):
+                raise ChildProcessError(f"`{hidden}` in {folders[0]} hides the installed one; run it from elsewhere")
+            os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join([*installed, *folders]))
 
     def _filled(self, text: str, *, quote: bool) -> str:
         """Return the text with its parameters filled in. Other braces are the program's own, as in awk."""
