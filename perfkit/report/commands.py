@@ -11,7 +11,7 @@ from perfkit.protocol.metrics import TIME
 from perfkit.results.model import Result
 from perfkit.results.privacy import has_placeholder
 from perfkit.search.commits import RowName
-from perfkit.settings import Recipe, Selection, Settings, as_arguments, command_line
+from perfkit.settings import COMMAND_PREFIX, Recipe, Selection, Settings, as_arguments, command_line
 from perfkit.suite import ad_hoc, kernelbench
 
 # More suggestions than this would push the report itself out of view.
@@ -49,7 +49,8 @@ class Commands:
         """Return the settings for one row, without those that say only how long to measure."""
         case, candidate = name
         candidates = () if candidate in ("", "python") else (candidate,)
-        selection = Selection((case,), candidates, params=self.settings.selection.params)
+        patterns = () if (self.suite or "").startswith(COMMAND_PREFIX) else (case,)  # a command is the only case
+        selection = Selection(patterns, candidates, params=self.settings.selection.params)
         return replace(self.settings, selection=selection, blocks=None, rounds=None, budget=None, smoke=False, jobs=1)
 
     def _line(self, words: Iterable[str | None], settings: Settings, more: Iterable[str | None] = ()) -> str | None:

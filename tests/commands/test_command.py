@@ -50,7 +50,7 @@ def test_an_environment_runs_its_own_package_and_not_the_one_beside_the_script()
     assert outcome.code == 0, outcome.err
 
 
-def test_printed_commands_end_with_the_command_and_select_its_case():
+def test_printed_commands_end_with_the_command():
     words = ["python", "-c", "print([1],\n'--suite')"]
     (row,) = perfkit("run", "--list", "--format", "json", "--", *words).json["rows"]
     commands, name = Commands(origin_of(words), Recipe(no_build=True), Settings()), (row["case"], "")
