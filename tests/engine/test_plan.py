@@ -88,4 +88,5 @@ def test_blocks_lengthen_for_noise_between_rounds_but_not_for_processes_with_spe
 def test_calls_that_wait_only_for_their_own_programs_need_no_lead_in():
     waiting = Soak(0.2, 1, waits=True)
     program, other = observed(0.4, soak=waiting, runs_programs=True), observed(0.4, soak=waiting)
-    assert (plan([program, program]).lead_in, plan([program, other]).lead_in) == (None, 0.025)
+    table = BenchmarkTable(soak=0.2)
+    assert (plan([program, program], table).lead_in, plan([program, other], table).lead_in) == (None, 0.025)
