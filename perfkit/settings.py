@@ -18,6 +18,8 @@ from perfkit._quantities import format_percent, parse_cpu_list, parse_duration, 
 T = TypeVar("T")
 # Inside perfkit, `-- COMMAND` is a suite whose name is the command after this prefix.
 COMMAND_PREFIX = "command:"
+# With this in front of its path, a suite is a project's ordinary tests.
+TESTS_PREFIX = "tests:"
 
 
 @dataclass(frozen=True)

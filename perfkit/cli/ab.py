@@ -12,6 +12,7 @@ from perfkit.cli import options, output
 from perfkit.engine.affected import Change
 from perfkit.engine.contest import Contest, blank_results, stage_sides
 from perfkit.engine.engine import Purpose, measure
+from perfkit.engine.ordinary_tests import ChangeUnderTest
 from perfkit.engine.progress import Observer
 from perfkit.engine.recording import cases_for, complete_settings, fresh_path, thread_counts
 from perfkit.engine.saving import Saver
@@ -73,7 +74,8 @@ def ab(
     rows = [row for result in results for row in result.rows]
     if settings.selection.shard and all(row.status is Status.SKIPPED for row in rows):
         return
-    if not any(row.status is Status.OK or row.unaffected for row in rows):
+    # With ordinary tests, the report says which changed code was left unmeasured.
+    if not (loaded.is_ordinary_tests or any(row.status is Status.OK or row.unaffected for row in rows)):
         raise PerfkitError("nothing was measured on either side")
     if failing:
         output.exit_by_gate(compare(*results), failing)
@@ -97,18 +99,23 @@ def run_ab(
     saver = Saver({folder / f"{result.side}.json": result for result in results}, observer)
     with saver.reserving(overwrite=overwrite), Workspace() as workspace:
         suite, sides = stage_sides(suite, contest, results, workspace, observer)
-        change = Change(suite, sides, settings, observer)
-        if affected:
-            unsharded = replace(settings, selection=replace(settings.selection, shard=None))
-            cases = change.select(cases_for(suite, unsharded), workspace)
+        change: Change | ChangeUnderTest
+        if suite.is_ordinary_tests:
+            change, purpose = ChangeUnderTest(sides, settings, observer), Purpose()
+            cases = change.select(cases_for(suite, settings))
         else:
-            cases = cases_for(suite, settings)
+            change = Change(suite, sides, settings, observer)
+            if affected:
+                unsharded = replace(settings, selection=replace(settings.selection, shard=None))
+                cases = change.select(cases_for(suite, unsharded), workspace)
+            else:
+                cases = cases_for(suite, settings)
+            purpose = Purpose(unaffected=change.unaffected, reaches=change.reaches)
         for side in sides:
             if side.place.root and not side.dependencies:  # other libraries have other roofs
                 side.result.roofs = roofs_for(side.result.machine, thread_counts(cases, settings))
 
         with saver.finishing():
-            purpose = Purpose(unaffected=change.unaffected, reaches=change.reaches)
             runs = measure(suite, cases, sides, settings, workspace, observer, purpose, saver.save)
             with shielded():
                 change.describe(runs)

@@ -15,7 +15,7 @@ from perfkit.settings import SWITCH, Flag, Recipe, Settings, flags_of, read
 
 T = TypeVar("T")
 _SUITE = (
-    "A TOML file, a bundled name, an asv.conf.json, or asv or pytest benchmarks; "
+    "A TOML file, a bundled name, an asv.conf.json, asv or pytest benchmarks, or tests:PATH for ordinary tests; "
     "by default perfkit.toml, else asv.conf.json. To time a program instead, end with -- COMMAND."
 )
 _COMMAND = "perfkit.command"  # the key under which the context holds the words after `--`

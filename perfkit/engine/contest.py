@@ -45,9 +45,9 @@ def stage_sides(
         sides.append(side.measured_into(result))
     for note in staged.notes:
         observer.say(note.message)
+    if not (base := staged.base):  # ordinary tests come and go, and only those that both sides pass are timed
+        return listed_on(suite, sides[1:]), sides
     # A module that fails on the new side gets its rows' names from the benchmarks that the base had.
-    base = staged.base
-    assert base
     earlier = base.own if base.own and base.own_is_predecessor else base.shared
     return replace(suite, places=(*earlier.places, sides[1].place), base=base), sides
 

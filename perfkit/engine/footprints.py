@@ -21,7 +21,7 @@ from perfkit.suite.model import Entry
 
 # A folder with more files than this may be a whole home, and takes too long to search.
 _MOST_FILES = 30_000
-_TRACED_KINDS = ("snippets", "asv", "pytest")
+_TRACED_KINDS = ("snippets", "asv", "pytest", "tests")
 
 
 def footprints_of(states: Iterable[CaseState], root: Path | None = None) -> dict[ArmState, Footprint]:

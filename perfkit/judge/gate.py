@@ -65,6 +65,22 @@ class GateOutcome:
 
 
 def apply_gate(comparison: Comparison, gate: Gate) -> GateOutcome:
+    """Return the exit code and its reason. Ordinary tests are chosen for a change, so they must cover all of it."""
+    outcome, new = _judge_rows(comparison, gate), comparison.new
+    if not (comparison.paired and new.suite.is_ordinary_tests and new.unbenchmarked is not None):
+        return outcome
+    if not comparison.rows:
+        outcome = GateOutcome(0, "gate passed: no test had to be timed")
+    if not new.unbenchmarked:
+        return outcome
+    gap = f"no test vouches for {listed([change.name for change in new.unbenchmarked], 5)}"
+    if outcome.exit_code or not gate.accounts_for_every_row:
+        return GateOutcome(outcome.exit_code, f"{outcome.message}\n{gap}")
+    advice = f"`perfkit init` drafts benchmarks for changed functions, and `{_WAY_BACK}` lets such changes pass"
+    return GateOutcome(EXIT_UNABLE, f"the gate cannot pass the whole change: {gap}\n{advice}")
+
+
+def _judge_rows(comparison: Comparison, gate: Gate) -> GateOutcome:
     rows = comparison.rows
     gaps = {row.row.name: gap for row in rows if (gap := _gap_in(row, comparison.policy))}
     failing = [row for row in rows if any(test(row) for word, (test, _) in _WORDS.items() if word in gate.words)]

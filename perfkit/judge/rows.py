@@ -38,7 +38,7 @@ def match_rows(base: Result, new: Result) -> list[Match]:
         others = ({key: row for key, row in own.items() if key not in partners} for own in (old, now))
         before, after = (_unique(own, lambda row: _FOLDERS.sub("", row.name)) for own in others)
         partners |= {key: before[name] for name, key in after.items() if name in before}
-    if not partners:
+    if not partners and (old or now or new.unbenchmarked is None):  # a change may leave no test to time
         names = (", ".join(row.name for row in result.rows[:3]) or "no timings" for result in (base, new))
         raise PerfkitError("the two results have no row in common\n  base has: {}\n  new has:  {}".format(*names))
     matches: list[Match] = [(old.pop(partners[key]) if key in partners else None, row) for key, row in now.items()]

@@ -25,6 +25,7 @@ from perfkit.processes.platforms import abilities
 from perfkit.processes.workers import RowEnded, Worker, new_log
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol import BOOT_SCRIPT, messages, specs
+from perfkit.protocol.registry import RUN_BY_PYTEST
 
 # Importing torch from a cold network disk can take minutes.
 START_TIMEOUT = 180.0
@@ -164,7 +165,7 @@ class Pool:
         forker.close()
 
     def _sharing_of(self, job: messages.Open, program: specs.Program) -> _Sharing:
-        usual = _Sharing.FIXTURES if program.kind == "pytest" else _Sharing.IMPORTS
+        usual = _Sharing.FIXTURES if program.kind in RUN_BY_PYTEST else _Sharing.IMPORTS
         return self._sharing.get((repr(job.place), program.shared), usual) if program.shared else _Sharing.NOTHING
 
     def _template_for(self, start: Start) -> _Template | None:

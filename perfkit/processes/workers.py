@@ -67,7 +67,7 @@ class Worker:
             raise RowEnded(Status.FAILED, "crash", f"the process had ended before {request.doing}")
         self.send(request, descriptors)
         reply: R = self.await_reply(request.doing, extra_seconds)
-        self._is_set_up |= isinstance(request, messages.SetUp)
+        self._is_set_up |= isinstance(request, messages.SetUp | messages.CollectTests)
         return reply
 
     def send(self, request: Request[R], descriptors: list[int] | None = None) -> None:

@@ -279,6 +279,31 @@ class Outcome(Message):
     seconds: float = 0.0
 
 
+class WatchedFunction(Message):
+    """A changed function, as one side has it. Each span is a first and a last line."""
+
+    file_name: str
+    checksum: int  # the CRC-32 of its file
+    spans: Sequence[tuple[int, int]]  # of its definitions
+    statements: Sequence[tuple[int, int]]  # the spans of its changed statements
+
+
+class Reach(Message):
+    """What a test did in one watched function."""
+
+    index: int  # of the function
+    seconds: float
+    statements: Sequence[int]  # the indices of the changed statements that ran
+
+
+class TracedTest(Message):
+    passed: bool
+    is_skipped: bool = False
+    seconds: float = 0.0
+    is_repeatable: bool = False  # later runs in the same process passed too, and ran the same changed code
+    reaches: Sequence[Reach] = ()
+
+
 # Requests. The type in brackets is that of the reply.
 
 
@@ -336,6 +361,20 @@ class ListBenchmarks(Request[list[Found] | Importing]):
     doing = "looking for the benchmarks"
     target: str
     left_out: Sequence[str]  # modules that must not be imported
+
+
+class CollectTests(Request[None]):
+    """Must be followed by any number of TraceTest, and then by TearDown."""
+
+    doing = "collecting the tests"
+    modules: Sequence[str]
+    functions: Sequence[WatchedFunction]
+
+
+class TraceTest(Request[TracedTest]):
+    doing = "a test"
+    name: str
+    repeats: bool  # the test runs several times, which gives truer times and shows whether it is repeatable
 
 
 class Probe(Request[Device]):

@@ -30,5 +30,7 @@ WORKLOADS = {
     "command": "command",
     "asv": "asv",
     "pytest": "pytest",
+    "tests": "tests",
     "kernelbench": "kernelbench",
 }
+RUN_BY_PYTEST = ("pytest", "tests")

@@ -120,6 +120,10 @@ class Discovered(Message):
         return ",".join(parts)
 
 
+class RunOnce(Discovered):
+    """An ordinary test that fails, or leaves out changed code, when it runs a second time in one process."""
+
+
 def python_name() -> str:
     """Return this interpreter's name as a result records it. A free-threaded build has speeds of its own."""
     is_free = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version

@@ -28,6 +28,9 @@ def unbenchmarked(comparison: Comparison, *, details: bool) -> list[str]:
     new = comparison.new
     if not (comparison.paired and new.unbenchmarked):
         return []
+    if new.suite.is_ordinary_tests:  # this list is half of the answer, so it is never cut short
+        names = _listed(new.unbenchmarked, details=True)
+        return [f"changed, but no test vouches for its speed: {names}. `perfkit init` drafts benchmarks for functions"]
     selection = new.settings.selection
     is_part = selection.patterns or selection.tags or selection.candidates or (selection.shard and not new.affected)
     text = f"changed, but run by no {'selected ' * bool(is_part)}benchmark: {_listed(new.unbenchmarked, details)}"

@@ -52,8 +52,14 @@ def _words(metric: str, verdict: Verdict | None) -> str:
 def headline(comparison: Comparison, *, details: bool = False) -> list[str]:
     mean_is_news = comparison.mean_change.verdict in CHANGED and len(comparison.averaged) > 1
     mean = _geomean(comparison) if details or mean_is_news else None
-    lines = [_counts(comparison), _resolution(comparison), mean, _sameness(comparison)]
+    lines = [_counts(comparison) or "no test was timed", _unvouched(comparison)]
+    lines += [_resolution(comparison), mean, _sameness(comparison)]
     return list(filter(None, lines))
+
+
+def _unvouched(comparison: Comparison) -> str | None:
+    changes = comparison.new.unbenchmarked if comparison.paired and comparison.new.suite.is_ordinary_tests else None
+    return f"no test vouches for {plural(len(changes), 'changed definition')}" if changes else None
 
 
 def _counts(comparison: Comparison) -> str:

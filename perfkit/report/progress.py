@@ -75,7 +75,8 @@ class _Log(_Messages):
         self._last, self.began = -_LOG_EVERY, time.perf_counter()
 
     def advance(self, position: Position) -> None:
-        if position.elapsed - self._last >= _LOG_EVERY:
+        # Each phase of a command counts its time from zero.
+        if not 0 <= position.elapsed - self._last < _LOG_EVERY:
             self._last = position.elapsed
             done = position.cases - position.cases_left
             self.say(f"{position.step}, {done} of {position.cases} cases done, {_time_left(position)}")

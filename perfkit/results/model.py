@@ -9,7 +9,7 @@ from typing import Any
 from perfkit.protocol.metrics import METRICS, TIME
 from perfkit.results.plan import Plan
 from perfkit.results.summary import Summary, summarise
-from perfkit.settings import Recipe, Settings
+from perfkit.settings import TESTS_PREFIX, Recipe, Settings
 
 # Raised when perfkit changes what a figure means. `migration.py` then says what that does to stored figures.
 METHOD = 3
@@ -207,6 +207,10 @@ class SuiteRecord:
     source: str | None = None  # a bundled name, or a path from the folder in which perfkit ran
     text: str | None = None
     helpers: dict[str, str] = field(default_factory=dict)  # a hash of each
+
+    @property
+    def is_ordinary_tests(self) -> bool:
+        return (self.source or "").startswith(TESTS_PREFIX)
 
 
 @dataclass(slots=True)

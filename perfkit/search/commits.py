@@ -10,6 +10,7 @@ from perfkit._errors import PerfkitError
 from perfkit.engine.contest import Contest, listed_on
 from perfkit.engine.engine import measure
 from perfkit.engine.footprints import footprints_of
+from perfkit.engine.ordinary_tests import ChangeUnderTest
 from perfkit.engine.progress import Observer
 from perfkit.engine.recording import blank_result, cases_for, complete_settings, new_recording
 from perfkit.judge.comparison import ComparedRow, compare
@@ -109,6 +110,11 @@ class Commits:
             self._build_times.limit = max(least, _BUILD_PATIENCE * self._build_times.longest)
             self._suite = listed_on(self._suite, sides)
             self.cases = cases_for(self._suite, self.settings)
+            # Tests that -k names are taken as they are, since a `slower` row's own command names one.
+            if self._suite.is_ordinary_tests and len(sides) == 2 and not self.settings.selection.patterns:
+                self.cases = ChangeUnderTest(sides, self.settings, self._observer).select(self.cases)
+                if not self.cases:
+                    raise PerfkitError("no test spends much of its time in the code that differs between the ends")
             try:
                 yield [(case.name, entry.candidate.name) for case in self.cases for entry in case.entries]
             except KeyboardInterrupt:

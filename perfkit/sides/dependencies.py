@@ -13,7 +13,7 @@ import uv
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
 from perfkit.processes.interpreters import Interpreter
-from perfkit.protocol.registry import BACKENDS
+from perfkit.protocol.registry import BACKENDS, RUN_BY_PYTEST
 from perfkit.results import masking
 from perfkit.sides.packages import Package, installed_in
 from perfkit.sides.projects import Project, read_toml, text_of
@@ -143,6 +143,7 @@ class Installer:
     def used_by(self, suite: Suite, optional: Collection[str]) -> set[str]:
         """Return the packages that the suite's tool needs or that the suite names, if installed or `optional`."""
         kind = suite.source.text.partition(":")[0] if suite.is_discovered else None
+        kind = "pytest" if kind in RUN_BY_PYTEST else kind
         helpers = [text_of(suite.folder / name) for name in suite.helpers if name.endswith(".py")]
         named = set(re.findall(r"\w+", " ".join(_NAMES_MODULES.findall("\n".join([suite.source.text, *helpers])))))
         named |= {"numpy", kind or ""} | (set(re.findall(r"\w+", suite.source.text)) & BACKENDS.keys())

@@ -43,7 +43,7 @@ class Stage:
 def stage(
     suite: Suite, revisions: Sequence[Revision], recipe: Recipe, workspace: Workspace, say: Callable[[str], None]
 ) -> Stage:
-    return Stager(suite, revisions, recipe, workspace, say).stage(with_base=True)
+    return Stager(suite, revisions, recipe, workspace, say).stage(with_base=not suite.is_ordinary_tests)
 
 
 class Stager:

@@ -6,12 +6,13 @@ import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 from perfkit._errors import PerfkitError
 from perfkit._files import read_text
 from perfkit.results import masking
+from perfkit.suite import ordinary_tests
 from perfkit.suite.asv_project import environments_of, project_of
 from perfkit.suite.discovery import discover
 from perfkit.suite.helpers import files_under, hashes, is_searched
@@ -33,7 +34,7 @@ _BENCHMARK_NAME = re.compile(r"(^|[_-])(tests?|bench(es|marks?|marking)?|perf|pe
 def split(origin: str) -> tuple[str | None, str]:
     """The kind that stands in front of a suite's path, if any, and the path."""
     kind, colon, path = origin.partition(":")
-    return (kind, path) if colon and kind in _SIGNS else (None, origin)
+    return (kind, path) if colon and kind in (*_SIGNS, ordinary_tests.KIND) else (None, origin)
 
 
 def recognise(origin: str) -> str | None:
@@ -109,7 +110,7 @@ def load(origin: str, start: Path) -> Suite:
         raise PerfkitError(f"{name}: no such file or folder")
     config: dict[str, Any] = {}
     project = Project()
-    notices = [f"importing {name} to find its benchmarks"]
+    notices = [f"importing {name} to find its {'tests' if kind == ordinary_tests.KIND else 'benchmarks'}"]
     if kind == "asv" and (file := path if path.is_file() else _config_for(path)):
         config = _read_config(file)
         if not (path := (file.parent / config["benchmark_dir"]).resolve()).is_dir():
@@ -127,7 +128,7 @@ def load(origin: str, start: Path) -> Suite:
         folder = os.path.relpath(project.config_folder or top, top)
         common = {"ASV_PROJECT": str(config.get("project") or path.stem), "ASV_CONF_DIR": folder}
         environments = [variables | common for variables in environments]
-    elif path.is_dir() and "asv" in _kinds_in(files_under(path)):
+    elif kind == "pytest" and path.is_dir() and "asv" in _kinds_in(files_under(path)):
         notices.append(f"some functions in {name} are named like asv's benchmarks; `asv:{name}` would run those")
     timeout = config.get("default_benchmark_timeout")
     suite = Suite(
@@ -142,6 +143,8 @@ def load(origin: str, start: Path) -> Suite:
         is_discovered=True,
         project=project,
     )
+    if suite.is_ordinary_tests:
+        suite = ordinary_tests.with_settings_for_tests(suite)
     return _with_files_in(top, suite, kind == "asv", target)
 
 
@@ -205,7 +208,7 @@ def _test_files(top: Path, target: Path) -> list[Path]:
     """
 
     def is_test(path: Path) -> bool:
-        return path == target or (path.suffix == ".py" and (path.name == "conftest.py" or _is_test_name(path.stem)))
+        return path == target or is_test_file(path)
 
     def is_in_test_folder(path: Path) -> bool:
         return any(map(_is_for_benchmarks, (top / folder for folder in path.relative_to(top).parents[:-1])))
@@ -235,6 +238,10 @@ def may_be_under_test(top: Path, helper: str) -> Literal["in a package", "possib
     named = [folder for folder in path.parents[:-1] if _is_for_benchmarks(top / folder)]
     is_inner = named and named[-1].parent != Path() and (top / named[-1].parent / "__init__.py").exists()
     return "in a package" if is_inner else "possibly"
+
+
+def is_test_file(path: PurePath) -> bool:
+    return path.suffix == ".py" and (path.name == "conftest.py" or _is_test_name(path.stem))
 
 
 def _is_test_name(stem: str) -> bool:

@@ -11,6 +11,7 @@ from perfkit._quantities import spell
 from perfkit.processes.interpreters import project_python
 from perfkit.protocol.specs import Discovered, Place, Program, Snippet, Task
 from perfkit.results.masking import mask_name
+from perfkit.settings import TESTS_PREFIX
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.source import Source
 
@@ -96,6 +97,10 @@ class Suite:
         return Place(
             Path(self.source.name).name, str(self.folder), str(Path.cwd()), tuple(self.helpers), python=project_python()
         )
+
+    @property
+    def is_ordinary_tests(self) -> bool:
+        return self.origin.startswith(TESTS_PREFIX)
 
     @property
     def benchmarks(self) -> tuple[Benchmark, ...]:

@@ -142,7 +142,7 @@ class Outline:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(source)
         self._hollow(module, "")
-        self.statements = [part for statement in module.body for part in _parts_of(statement)]
+        self.statements = [part for statement in module.body for part in parts_of(statement)]
         self.functions = dict(self.functions)
 
     @functools.cached_property
@@ -209,7 +209,7 @@ def is_edited(function: str, old: Outline | None, new: Outline | None) -> bool:
     return digests(old) != digests(new)
 
 
-def _parts_of(statement: ast.stmt) -> Iterator[Part]:
+def parts_of(statement: ast.stmt) -> Iterator[Part]:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         yield from _imports(statement)
         return

@@ -15,6 +15,7 @@ from pathlib import PurePosixPath
 
 from perfkit._cache import key
 from perfkit.protocol.messages import Footprint
+from perfkit.protocol.registry import RUN_BY_PYTEST
 from perfkit.protocol.specs import Program, Snippet
 from perfkit.sides import projects
 from perfkit.sides.affected.callees import callees
@@ -47,7 +48,7 @@ def dependencies(footprint: Footprint, program: Program, version: Version) -> De
     found["", "the requirements"] = version.requirements
     # A new module may take the place of another, or answer an import that used to fail.
     found |= {(file, "<file>"): True for name in footprint.imports for file in version.modules.get(name, ())}
-    if program.kind == "pytest":
+    if program.kind in RUN_BY_PYTEST:
         found |= {(file, "<file>"): True for file in filter(_SETTINGS.search, version.files)}
     reads = reads_of(_code_of(list(vars(program.spec).values())))
     reads.names.update(footprint.names)

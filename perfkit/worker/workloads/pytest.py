@@ -31,16 +31,17 @@ _Arguments = tuple[Sequence[Any], dict[str, Any]]
 _shared: list[Collection] = []
 
 
-def discover(target: str, listing: Listing) -> None:
+def discover(target: str, listing: Listing, select: Callable[[Collection], list[Any]] | None = None) -> None:
+    """List the benchmarks, or else the tests that `select` gives."""
     own_code = OwnCode(listing.place)
 
     def describe(collection: Collection) -> None:
         for module, error in collection.errors.items():
             if not isinstance(error, pytest.skip.Exception):
                 listing.add_failure(module, module, error)
-            elif _mentions_benchmarks(Path(listing.place.here, module)):
+            elif not select and _mentions_benchmarks(Path(listing.place.here, module)):
                 listing.add(Found(module, module, [module]))  # its row will be skipped, with pytest's reason
-        for item in collection.benchmarks:
+        for item in select(collection) if select else collection.benchmarks:
             name = collection.name_of(item)
             version, portable = own_code.hash(functions_of(item), getattr(item, "cls", None))
             tags = sorted({mark.name for mark in item.iter_markers()} - {*NAMES, "parametrize"})
@@ -95,12 +96,12 @@ class Fixture:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if args:
-            return self._measure(args[0], (args[1:], kwargs), _Rounds())
+            return self._measure(args[0], (args[1:], kwargs), Rounds())
         # pytest-benchmark and CodSpeed have different names for the first argument.
         target = kwargs.pop("function_to_benchmark" if "function_to_benchmark" in kwargs else "target")
-        return self._measure(target, ((), kwargs), _Rounds())
+        return self._measure(target, ((), kwargs), Rounds())
 
-    def _measure(self, target: Callable[..., Any], arguments: _Arguments, rounds: "_Rounds") -> Any:
+    def _measure(self, target: Callable[..., Any], arguments: _Arguments, rounds: "Rounds") -> Any:
         value, seconds = self._workload.measure(target, arguments, rounds)
         description = {name: getattr(self, name) for name in ("name", "fullname", "group", "param", "params")}
         self.stats = Statistics(seconds, **description, extra_info=self.extra_info, options={}, has_error=False)
@@ -131,13 +132,13 @@ class Fixture:
             setup = functools.partial(setup, *args, **kwargs or {})  # CodSpeed passes the arguments to `setup` too
         # A loop of several iterations keeps no value, so the plugins make one more call to get one.
         calls = (warmup_rounds + rounds) * iterations + (iterations > 1)
-        return self._measure(target, (args, kwargs or {}), _Rounds(setup, teardown, calls))
+        return self._measure(target, (args, kwargs or {}), Rounds(setup, teardown, calls))
 
 
 offer_modules(Fixture)
 
 
-class _Rounds(NamedTuple):
+class Rounds(NamedTuple):
     setup: Callable[[], Any] | None = None
     teardown: Callable[..., Any] | None = None
     calls: int | None = None  # how many the test expects, if it says
@@ -179,7 +180,7 @@ class Implementation(Workload):
         return {str(name): scalar(value) for name, value in self._fixture.extra_info.items()}
 
     def _run_test(self, collection: Collection) -> None:
-        with _outcomes():
+        with outcomes():
             for path, error in collection.errors.items():
                 if Path(self._spec.found.module).is_relative_to(path.removesuffix("__init__.py")):
                     raise error
@@ -191,21 +192,25 @@ class Implementation(Workload):
         mark = item.get_closest_marker("benchmark")
         options = collection.benchmark_options() | (mark.kwargs if mark else {})
         self._timer_name, self.collects_garbage = self.use_timer(options.get("timer")), not options.get("disable_gc")
+        self.run_item(collection, item)
+
+    def run_item(self, collection: Collection, item: Any) -> None:
+        """Run the test, which serves the parent when it calls `benchmark`."""
         if not uses_fixture(item):  # CodSpeed's mark: the whole test is timed
             is_plain = type(item) is pytest.Function and not inspect.iscoroutinefunction(item.obj)
             attribute = "obj" if is_plain else "runtest"
             body = getattr(item, attribute)
             setattr(item, attribute, functools.wraps(body)(lambda **kwargs: self._time_test(body, kwargs)))
         seed_generators(0)
-        with _outcomes():
+        with outcomes():
             collection.run(item)
         if self._serve:
             raise Absent("the test never called `benchmark`")
 
     def _time_test(self, body: Callable[..., Any], kwargs: dict[str, Any]) -> None:
-        self.measure(body, ((), kwargs), _Rounds(calls=1, asks_for_one=False))
+        self.measure(body, ((), kwargs), Rounds(calls=1, asks_for_one=False))
 
-    def measure(self, target: Callable[..., Any], arguments: _Arguments, rounds: _Rounds) -> tuple[Any, float]:
+    def measure(self, target: Callable[..., Any], arguments: _Arguments, rounds: Rounds) -> tuple[Any, float]:
         """Serve the parent. As in pytest-benchmark, the test then gets the value of a last call, and its seconds."""
         serve, self._serve = self._serve, None
         if not serve:
@@ -248,14 +253,14 @@ class Implementation(Workload):
             self._teardown(*self._arguments[0], **self._arguments[1])
 
     def call(self) -> Any:
-        with _outcomes():
+        with outcomes():
             if self.call_style.calls_once:
                 return self._call_for_test()
             return self._target(*self._arguments[0], **self._arguments[1])
 
     def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
         timed = loop_over(self._target, lambda: self._arguments, fence, finish)
-        return _outcomes()(timed if self.collects_garbage else without_collector(timed))
+        return outcomes()(timed if self.collects_garbage else without_collector(timed))
 
     def result(self, value: Any) -> Any:
         return if_data(value)
@@ -269,7 +274,7 @@ class Implementation(Workload):
 
 
 @contextlib.contextmanager
-def _outcomes() -> Iterator[None]:
+def outcomes() -> Iterator[None]:
     """pytest's ways to end a test, as a row's."""
     try:
         yield

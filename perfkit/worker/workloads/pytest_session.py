@@ -143,6 +143,7 @@ class Collection:
 
     def run(self, item: Any) -> None:
         """Raise whatever ended the test, or its fixtures."""
+        self._failures.clear()
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         for failure in self._failures:
             raise failure
