@@ -85,15 +85,15 @@ def test_a_command_blames_the_edited_function_and_shows_the_path_into_the_librar
     script = "import threading\ndef load(): pass\ndef render():\n    {}\ndef main():\n    load()\n    render()\nmain()"
     write("job.py", script.format("pass"))
     commit_all()
-    write("job.py", script.format("threading.Event().wait(0.5)"))
+    write("job.py", script.format("threading.Event().wait(0.4)"))
     row = perfkit("profile", "--against", "HEAD", "--format", "json", "--", "python", "job.py").json["rows"][0]
     assert [row["culprit"][key] for key in ("name", "file", "line", "touched")] == ["render", "job.py", 3, True]
     assert [(step["name"], step["file"]) for step in row["path"]] == [
         ("Event.wait", "threading.py"),
         ("Condition.wait", "threading.py"),
     ]
-    spots = perfkit("profile", "--budget", "1ms", "--format", "json", "--", "python", "-m", "job").json["rows"]
-    assert {spot["function"]: spot["calls"] for spot in spots}["wait"] == 1
+    spots = perfkit("profile", "--budget", "1ms", "--format", "json", "--", "python -m job; python job.py").json["rows"]
+    assert max(spots, key=lambda spot: spot["own_seconds"])["calls"] == 2
     assert "no Python that could be profiled" in perfkit("profile", "--", "true").err
 
 

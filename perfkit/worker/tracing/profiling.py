@@ -7,6 +7,7 @@ bytecode of a few chosen functions.
 import cProfile
 import dis
 import functools
+import itertools
 import re
 import sys
 from collections import defaultdict
@@ -37,6 +38,8 @@ _INSTRUCTIONS = {
     "CONTAINS_OP": "contains (in)", "FOR_ITER": "next (for)",
 }  # fmt: skip
 _LOADS_NAME = re.compile(r"LOAD_(ATTR|METHOD|GLOBAL|NAME|DEREF|FAST\w*)")
+
+_Identity = tuple[str, str, int]  # a function's file, name and line
 
 
 class _PythonOnly(cProfile.Profile):
@@ -98,14 +101,21 @@ class Profiler:
 
 
 def _by_function(profiles: Sequence[Sequence[Any]], calls: int) -> list[FunctionTime]:
-    """Return the entries of cProfile's profiles as one profile, with the figures for each of the row's calls."""
-    functions: list[FunctionTime] = []
-    for entries in profiles:
-        places = {id(entry[0]): place for place, entry in enumerate(entries, start=len(functions))}
-        for code, count, recursive, total, own, inner in entries:
-            callees = [(places[id(one[0])], one[3] / calls, one[1] / calls, one[4] / calls) for one in inner or ()]
-            figures = count / calls, own / calls, total / calls
-            functions.append(FunctionTime(*_identity(code), *figures, callees, recursive / calls))
+    """Return the sum of cProfile's profiles, with the figures for each of the row's calls."""
+    figures: defaultdict[_Identity, list[float]] = defaultdict(lambda: [0.0] * 4)
+    callees: defaultdict[_Identity, dict[_Identity, list[float]]] = defaultdict(dict)
+
+    def add(sums: list[float], entry: Sequence[Any]) -> None:
+        sums[:] = [before + figure / calls for before, figure in zip(sums, entry[1:5], strict=True)]
+
+    for entry in itertools.chain(*profiles):
+        add(figures[caller := _identity(entry[0])], entry)
+        for callee in entry[5] or ():
+            add(callees[caller].setdefault(_identity(callee[0]), [0.0] * 4), callee)
+    places, functions = {function: place for place, function in enumerate(figures)}, []
+    for function, (count, recursive, total, own) in figures.items():
+        inner = [(places[callee], sums[2], sums[0], sums[3]) for callee, sums in callees[function].items()]
+        functions.append(FunctionTime(*function, count, own, total, inner, recursive))
     return functions
 
 
@@ -123,7 +133,7 @@ def _by_operation(stepper: "_Stepper", calls: int) -> list[FunctionTime]:
     return spent
 
 
-def _identity(code: CodeType | str) -> tuple[str, str, int]:
+def _identity(code: CodeType | str) -> _Identity:
     if isinstance(code, str):  # cProfile's description of a built-in function
         return "~", code, 0
     return code.co_filename, getattr(code, "co_qualname", code.co_name), code.co_firstlineno
