@@ -1,16 +1,21 @@
 """The Python API. It hands out the data of `--format json`, and none of the internal model."""
 
+import contextlib
+import copy
+import inspect
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from perfkit._errors import PerfkitError, suggest
-from perfkit._files import claim_output
+from perfkit._files import claim_output, write_atomically
 from perfkit.judge import comparison
+from perfkit.report.keywords import report_with_keywords, with_keywords
 from perfkit.report.ranking import rank
 from perfkit.results import file, loading, model
 from perfkit.settings import Settings, read
@@ -20,16 +25,46 @@ if TYPE_CHECKING:
 
 _Path = str | os.PathLike[str]
 
+_FORMATS = {".json": "json", ".html": "html", ".htm": "html", ".md": "markdown", ".csv": "csv"}
+# `to_pandas` puts these columns first, where the rows have them. One that ends in a dot stands for all that begin so.
+_FIRST_COLUMNS = (
+    "case", "candidate", "params.", "verdict", "ratio", "ratio_low", "ratio_high", "median", "base.median",
+    "new.median", "p5", "p95", "reference", "status", "base.status", "new.status", "notes",
+)  # fmt: skip
+
+
+@contextlib.contextmanager
+def _errors_with_keywords() -> Iterator[None]:
+    try:
+        yield
+    except PerfkitError as error:
+        error.args = (with_keywords(str(error)),)
+        raise
+
+
+def _library(name: str, needed_by: str) -> Any:
+    try:
+        return import_module(name)
+    except ModuleNotFoundError:
+        raise PerfkitError(f"{needed_by} needs {name}", f"pip install {name}") from None
+
 
 class _Reported:
     """It prints as the command line's table, and a notebook shows it with its plots."""
+
+    _has_details = False
+    _names_flags = False  # It comes from the magic, which takes flags.
 
     @property
     def rows(self) -> list[dict[str, Any]]:
         raise NotImplementedError
 
-    def _page(self) -> "Page":
+    def _page_for_shell(self) -> "Page":
         raise NotImplementedError
+
+    def _page(self) -> "Page":
+        page = self._page_for_shell()
+        return page if self._names_flags else replace(page, report=lambda: report_with_keywords(page.report()))
 
     def __repr__(self) -> str:
         from perfkit.report import terminal
@@ -40,13 +75,34 @@ class _Reported:
     def _repr_html_(self) -> str:
         return self._page().render("notebook")
 
+    def details(self) -> Self:
+        """Return a copy that shows all figures, notes and tracebacks, as `--details` does."""
+        detailed = copy.copy(self)
+        detailed._has_details = True
+        return detailed
+
     def to_pandas(self) -> Any:
-        """The rows as a DataFrame. Nested figures get columns with dotted names, such as `params.n`."""
-        try:
-            pandas = import_module("pandas")
-        except ModuleNotFoundError:
-            raise PerfkitError("to_pandas needs pandas", "pip install pandas") from None
-        return pandas.json_normalize(self.rows)
+        """Return the rows as a DataFrame. Nested figures get columns with dotted names, such as `params.n`."""
+        frame = _library("pandas", "to_pandas").json_normalize(self.rows)
+        first = [
+            column
+            for wanted in _FIRST_COLUMNS
+            for column in frame.columns
+            if column == wanted or (wanted.endswith(".") and column.startswith(wanted))
+        ]
+        return frame[[*first, *(column for column in frame.columns if column not in first)]]
+
+    @_errors_with_keywords()
+    def save(self, path: _Path, *, force: bool = False) -> None:
+        """Write the format that the file's ending names: .json, .html, .md or .csv, each with an optional .gz."""
+        if (ending := file.ending_of(Path(path))) not in _FORMATS:
+            hint = f"end the name in {', '.join(_FORMATS)}; for a picture, use plot().savefig()"
+            raise PerfkitError(f"{os.fspath(path)}: perfkit cannot write {ending} files", hint)
+        claim_output(Path(path), overwrite=force)
+        self._write(Path(path), _FORMATS[ending])
+
+    def _write(self, path: Path, format: str) -> None:
+        write_atomically(path, self._page().render(format))
 
 
 class Result(_Reported):
@@ -55,10 +111,10 @@ class Result(_Reported):
     def __init__(self, _model: model.Result) -> None:
         self._model = _model
 
-    def _page(self) -> "Page":
+    def _page_for_shell(self) -> "Page":
         from perfkit.report.pages import result_page
 
-        return result_page(self._model)
+        return result_page(self._model, details=self._has_details)
 
     @property
     def machine(self) -> dict[str, Any]:
@@ -72,11 +128,18 @@ class Result(_Reported):
         """What `perfkit show --format json` prints."""
         return rank(self._model).to_dict()
 
-    def save(self, path: _Path, *, force: bool = False) -> None:
-        if self._model.tool != "perfkit":
+    def plot(self) -> Any:
+        """Return a matplotlib figure of the ratios with their intervals, and of time against size."""
+        _library("matplotlib", "plot")
+        return import_module("perfkit.report.plotting").of_result(rank(self._model))
+
+    def _write(self, path: Path, format: str) -> None:
+        if format != "json":
+            super()._write(path, format)
+        elif self._model.tool == "perfkit":
+            file.save(self._model, path)
+        else:
             raise PerfkitError(f"a result from {self._model.tool} cannot be saved as perfkit's own")
-        claim_output(Path(path), overwrite=force)
-        file.save(self._model, Path(path))
 
 
 class Comparison(_Reported):
@@ -85,10 +148,10 @@ class Comparison(_Reported):
     def __init__(self, _judged: comparison.Comparison) -> None:
         self._judged = _judged
 
-    def _page(self) -> "Page":
+    def _page_for_shell(self) -> "Page":
         from perfkit.report.pages import comparison_page
 
-        return comparison_page(self._judged)
+        return comparison_page(self._judged, details=self._has_details)
 
     @property
     def paired(self) -> bool:
@@ -110,7 +173,13 @@ class Comparison(_Reported):
         """What `perfkit compare --format json` prints."""
         return self._judged.to_dict()
 
+    def plot(self) -> Any:
+        """Return a matplotlib figure of each row's ratio with its interval."""
+        _library("matplotlib", "plot")
+        return import_module("perfkit.report.plotting").of_comparison(self._judged)
 
+
+@_errors_with_keywords()
 def run(
     suite: _Path | None = None,
     *,
@@ -123,6 +192,7 @@ def run(
     cpus: int | str | Iterable[int] | None = None,
     threads: int | None = None,
     warmups: int | None = None,
+    warmup_time: str | float | None = None,
     blocks: int | None = None,
     rounds: int | None = None,
     budget: str | float | None = None,
@@ -143,10 +213,11 @@ def run(
     paths = [solutions] if isinstance(solutions, str | os.PathLike) else solutions
     loaded = load_suite(None if suite is None else os.fspath(suite), [os.fspath(path) for path in paths])
     for warning in loaded.warnings:
-        warnings.warn(warning, stacklevel=2)
+        warnings.warn(warning, stacklevel=3)
     return Result(run_suite(loaded, settings, Observer(), None if output is None else Path(output), overwrite=force))
 
 
+@_errors_with_keywords()
 def timeit(
     *candidates: str | Callable[..., Any] | Mapping[str, str | Callable[..., Any]],
     args: Sequence[Any] | Callable[..., Any] = (),
@@ -166,8 +237,8 @@ def timeit(
     from perfkit.suite.ad_hoc import Question
     from perfkit.suite.schema import WrittenTable
 
-    flags = dict(run.__kwdefaults__ or {})
-    known = [*flags.keys() - {"solutions"}, *WrittenTable.model_fields.keys() - {"run", "command", "fresh"}]
+    flags = inspect.signature(run).parameters.keys() - {"suite"}
+    known = [*flags - {"solutions"}, *WrittenTable.model_fields.keys() - {"run", "command", "fresh"}]
     for name in keywords.keys() - known:
         hint = suggest("blocks" if name == "repeat" else name, [*known, "args", "kwargs", "globals"])
         raise PerfkitError(f"timeit has no keyword `{name}`", hint)
@@ -182,7 +253,7 @@ def timeit(
     listed: Any = candidates[0] if len(candidates) == 1 and isinstance(candidates[0], Mapping) else candidates
     question = Question(listed, keys, args, kwargs or {}, globals or {})
     output = None if output is None else Path(output)
-    with showing_progress(logs=False) as observer:
+    with showing_progress(for_python=True) as observer:
         return Result(time_candidates(question, settings, observer, output, overwrite=force, number=number))
 
 
@@ -191,6 +262,7 @@ def load(path: _Path) -> Result:
     return Result(loading.load(os.fspath(path)))
 
 
+@_errors_with_keywords()
 def compare(
     base: Result | _Path,
     new: Result | _Path,

@@ -14,6 +14,10 @@ from perfkit.api import Result
 from perfkit.cli.timeit import Notebook, timeit
 
 
+class _MagicResult(Result):
+    _names_flags = True
+
+
 def register(shell: Any) -> None:
     app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
     app.command()(timeit)
@@ -33,7 +37,7 @@ def register(shell: Any) -> None:
             raise UsageError(error.format_message()) from None
         if code == EXIT_INTERRUPTED:  # so that the notebook does not go on to its next cell
             raise KeyboardInterrupt
-        return Result(notebook.result) if notebook.result and not notebook.is_printed else None
+        return _MagicResult(notebook.result) if notebook.result and not notebook.is_printed else None
 
     shell.register_magic_function(perfkit, "line_cell")
 

@@ -53,6 +53,7 @@ def merge_files(paths: list[Path], output: Path, allow: Allowances, *, overwrite
     ]
     with contextlib.ExitStack() as held:
         for name in names:
+            file.require_json_name(output / name)
             held.enter_context(reserved_output(output / name, overwrite=overwrite))
         for name, result in zip(names, merged, strict=True):
             file.save(result, output / name)

@@ -38,6 +38,7 @@ class Saver:
     def reserving(self, *, overwrite: bool) -> Iterator[None]:
         with contextlib.ExitStack() as held:
             for path in self._targets:
+                file.require_json_name(path)
                 held.enter_context(reserved_output(path, overwrite=overwrite))
             yield
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from perfkit._quantities import plural
-from perfkit.report.model import Line, Table
+from perfkit.report.model import Line, Report, Table
 
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _LEAST_SHARED, _MOST_MESSAGES, _MOST_NAMES = 3, 3, 3
@@ -18,9 +18,9 @@ Messages = dict[str, list[Line]]  # the lines that have each
 
 
 class Footnotes:
-    def __init__(self, tables: Iterable[Table], *, details: bool, spell: Callable[[str], str] = str) -> None:
+    def __init__(self, tables: Iterable[Table], report: Report, spell: Callable[[str], str] = str) -> None:
         """`spell` prepares the names of lines for a format."""
-        self._details, self._spell = details, spell
+        self._details, self._details_option, self._spell = report.details, report.details_option, spell
         lines = [line for table in tables if any(line.notes for line in table.lines) for line in table.lines]
         by_code: dict[str, Messages] = {}
         for line in lines:
@@ -31,7 +31,7 @@ class Footnotes:
         self.texts: dict[int, list[str]] = {}
         for code, messages in by_code.items():
             count, texts = len({id(line) for own in messages.values() for line in own}), self._texts(code, messages)
-            if len(texts) == 1 and count >= _LEAST_SHARED and count > len(lines) / 2 and not details:
+            if len(texts) == 1 and count >= _LEAST_SHARED and count > len(lines) / 2 and not report.details:
                 self.shared.append(f"on {count} of {len(lines)} rows: {texts[0]}")
             else:
                 self.numbers[code] = number = len(self.numbers) + 1
@@ -62,7 +62,8 @@ class Footnotes:
                 texts.append(f"for example, {self._spell(lines[0].name)}: {first}")
             else:
                 texts.append(f"{self._spell(_names(lines))}: {first}")
-        return texts + [f"and {plural(left_out, 'more note')} of this kind, which --details shows"] * bool(left_out)
+        rest = f"and {plural(left_out, 'more note')} of this kind, which {self._details_option} shows"
+        return [*texts, rest] if left_out else texts
 
 
 def _names(lines: list[Line]) -> str:

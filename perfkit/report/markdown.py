@@ -41,7 +41,7 @@ def render(report: Report) -> str:
 def _compose(report: Report, kept: list[Line]) -> str:
     ids = set(map(id, kept))
     fitting = [replace(table, lines=[line for line in table.lines if id(line) in ids]) for table in report.tables]
-    notes = Footnotes(fitting, details=report.details, spell=as_name)
+    notes = Footnotes(fitting, report, spell=as_name)
 
     def tables(wanted: Callable[[Line], bool]) -> list[str]:
         chosen = ((table, list(filter(wanted, table.lines))) for table in fitting)

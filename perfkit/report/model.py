@@ -95,6 +95,7 @@ class Report:
     command: str | None = None  # that measures it again
     leads_with_summary: bool = False  # as for a pull request, with routine lines folded away
     details: bool = True  # nothing is folded or shortened
+    details_option: str = "--details"  # how the reader asks for that
 
 
 def common_prefix(names: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from rich.table import Column
 from rich.text import Text
 
 from perfkit.engine.progress import Observer, Position
+from perfkit.report.keywords import with_keywords
 from perfkit.report.model import printable
 from perfkit.results.masking import mask_message
 
@@ -20,8 +21,15 @@ _LOG_EVERY = 10.0
 
 
 @contextlib.contextmanager
-def showing_progress(*, logs: bool = True) -> Iterator[Observer]:
-    """Without `logs`, there is a bar or nothing, besides the messages."""
+def showing_progress(*, for_python: bool = False) -> Iterator[Observer]:
+    """Show progress. A Python caller gets a bar or nothing, besides the messages, which name keywords and not flags."""
+    with _display(logs=not for_python) as observer:
+        observer.names_keywords = for_python
+        yield observer
+
+
+@contextlib.contextmanager
+def _display(*, logs: bool) -> Iterator["_Messages"]:
     console = Console(stderr=True)
     if console.is_jupyter:
         with contextlib.closing(_NotebookBar()) as observer:
@@ -48,8 +56,13 @@ def _time_left(position: Position) -> str:
 
 
 class _Messages(Observer):
+    names_keywords = False
+
     def say(self, message: str) -> None:
-        print(printable(mask_message(message)), file=sys.stderr, flush=True)
+        self._print(printable(mask_message(with_keywords(message) if self.names_keywords else message)))
+
+    def _print(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
 
 
 class _NotebookBar(_Messages):
@@ -82,14 +95,14 @@ class _Log(_Messages):
             self.say(f"{position.step}, {done} of {position.cases} cases done, {_time_left(position)}")
 
 
-class _Bar(Observer):
+class _Bar(_Messages):
     def __init__(self, bar: Progress) -> None:
         self._bar, self.began = bar, time.perf_counter()
         self._task = bar.add_task("", total=1.0, left="starting")
         self._done = 0.0
 
-    def say(self, message: str) -> None:
-        self._bar.console.print(Text(printable(mask_message(message))))
+    def _print(self, text: str) -> None:
+        self._bar.console.print(Text(text))
 
     def advance(self, position: Position) -> None:
         if position.remaining:

@@ -1,5 +1,6 @@
 """`show`: one result's rows, each judged against its case's reference."""
 
+import itertools
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from perfkit.results.model import Note, Result, Row, Status
 from perfkit.results.summary import Summary, overlap
 from perfkit.suite import kernelbench
 from perfkit.tuning.roofline import Placement, place
+from perfkit.tuning.scaling import families
 
 
 @dataclass(slots=True)
@@ -108,13 +110,29 @@ def rank(result: Result, threshold: float | None = None) -> Ranking:
     return Ranking(result, ranked)
 
 
+def scaling_families(rows: list[RankedRow]) -> dict[str, dict[str, list[RankedRow]]]:
+    """Return the rows that differ only in size, by family and then by candidate, in order of size."""
+    by_row = {id(ranked.row): ranked for ranked in rows}
+    found: dict[str, dict[str, list[RankedRow]]] = {}
+    for name, members in families(ranked.row for ranked in rows if ranked.summary.typical).items():
+        for row in members:
+            found.setdefault(name, {}).setdefault(row.candidate, []).append(by_row[id(row)])
+    return found
+
+
+def faster_from(rows: list[RankedRow]) -> float | None:
+    """Return the size from which all of a candidate's rows, given in order of size, have the verdict `faster`."""
+    wins = itertools.takewhile(lambda ranked: ranked.judgement.verdict is Verdict.FASTER, reversed(rows))
+    return min((ranked.row.work["size"] for ranked in wins), default=None)
+
+
 def _scale_by_threads(rows: list[RankedRow]) -> None:
-    families: dict[tuple[str, ...], list[RankedRow]] = {}
+    groups: dict[tuple[str, ...], list[RankedRow]] = {}
     for ranked in rows:
         row = ranked.row
         if row.threads and row.params.get("threads") == row.threads and ranked.summary.typical:
-            families.setdefault(tuple(part for part in row.key if not part.startswith("threads=")), []).append(ranked)
-    for family in (family for family in families.values() if len(family) > 1):
+            groups.setdefault(tuple(part for part in row.key if not part.startswith("threads=")), []).append(ranked)
+    for family in (family for family in groups.values() if len(family) > 1):
         fewest = min(family, key=lambda ranked: ranked.row.params["threads"])
         for ranked in family:
             ranked.thread_speedup = speedup = (fewest.summary.typical or 1) / (ranked.summary.typical or 1)

@@ -26,12 +26,12 @@ def render(report: Report, width: int) -> list[Text]:
     def verbatim(heading: str, lines: Iterable[str]) -> list[Text]:
         return [*paragraphs([heading], "bold"), *(Text("  " + printable(line)) for line in lines)]
 
-    notes = Footnotes(report.tables, details=report.details)
+    notes = Footnotes(report.tables, report)
     tables, marked = [], set[int]()
     for table in report.tables:
         shown, folded = table.split(details=report.details)
         marked.update(number for line in shown for number in notes.of(line))
-        count = [f"{plural(len(folded), 'unchanged row')} not shown; --details lists them"] if folded else []
+        count = [f"{plural(len(folded), 'unchanged row')} not shown; {report.details_option} lists them"] * bool(folded)
         lines = _fitted(replace(table, lines=shown), notes, width) if shown else []
         tables.append([*lines, *paragraphs(count, "dim")])
     sections = [

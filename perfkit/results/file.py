@@ -2,11 +2,13 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from perfkit._errors import PerfkitError
 from perfkit._files import write_atomically
 from perfkit.results.masking import mask_document
 from perfkit.results.migration import FORMAT, migrate
@@ -18,6 +20,18 @@ from perfkit.results.validation import Malformed, check_times
 @functools.cache
 def _adapter() -> TypeAdapter[Result]:
     return TypeAdapter(Result)
+
+
+def ending_of(path: Path) -> str:
+    """Return the ending that names a file's format. A version or a temporary name's random part is not one."""
+    found = re.search(r"(?<=.)\.[a-z]{1,8}$", path.name.lower().removesuffix(".gz"))
+    return found[0] if found else ".json"
+
+
+def require_json_name(path: Path) -> None:
+    if (ending := ending_of(path)) != ".json":
+        hint = "end the name in .json or .json.gz; `perfkit show --format` or `save()` makes a report from it"
+        raise PerfkitError(f"{path}: a result is saved as JSON, and not as {ending}", hint)
 
 
 def save(result: Result, path: Path) -> None:

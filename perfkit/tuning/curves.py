@@ -43,12 +43,7 @@ def fit_cost(work: Sequence[float], seconds: Sequence[float]) -> Fit:
 
 def crossover(sizes: Sequence[float], ratios: Sequence[float]) -> Bracket | None:
     """From where on every larger size is won, given time over the reference's in order of size. None is never."""
-    return winning_end(sizes, [ratio * WINNING_SPEED <= 1 for ratio in ratios])
-
-
-def winning_end(sizes: Sequence[float], wins: Sequence[bool]) -> Bracket | None:
-    """Return the sizes between which the last unbroken run of wins begins, or None if the largest size is not won."""
     first = len(sizes)
-    while first and wins[first - 1]:
+    while first and ratios[first - 1] * WINNING_SPEED <= 1:
         first -= 1
     return None if first == len(sizes) else Bracket(sizes[first - 1] if first else None, sizes[first])

@@ -11,23 +11,20 @@ TORCH = "import torch; a = torch.ones(64, 64)", ("a @ a", "torch.einsum('ij,jk->
 
 
 def in_a_new_shell(setup, *statements):
-    """The seconds of `%timeit` and of two `%%perfkit` cells, and the interpreters that each of those started."""
+    """The seconds of `%timeit` and of two `%%perfkit` cells."""
     from IPython.core.interactiveshell import InteractiveShell
 
-    shell, started = InteractiveShell.instance(), []
-    sys.addaudithook(lambda event, args: event == "subprocess.Popen" and started.append(str(args[1])))
+    shell = InteractiveShell.instance()
     shell.run_cell(setup)
     start = time.perf_counter()
     for statement in statements:
         shell.run_line_magic("timeit", f"-q {statement}")
     found = {"%timeit": time.perf_counter() - start, "calls": []}
     for _ in range(2):
-        started.clear()
         start = time.perf_counter()
         shell.extension_manager.load_extension("perfkit")
         verdict = shell.run_cell_magic("perfkit", "", "\n".join(statements)).rows[1]["verdict"]
-        imports = sum("boot.py" in command and '"torch"' in command for command in started)
-        found["calls"].append((time.perf_counter() - start, verdict, imports))
+        found["calls"].append((time.perf_counter() - start, verdict))
     print(json.dumps(found))
 
 
@@ -39,10 +36,8 @@ def from_the_command_line(setup, statements):
 
 
 def main():
-    print(
-        "| Snippets | `%timeit` | First call | Second call | Command | Imports of torch in the two calls | Verdicts |"
-    )
-    print("|---|--:|--:|--:|--:|--:|---|")
+    print("| Snippets | `%timeit` | First call | Second call | Command | Verdicts |")
+    print("|---|--:|--:|--:|--:|---|")
     for setup, statements in [*((SETUP, pair) for pair in PAIRS), TORCH]:
         found = json.loads(
             subprocess.check_output([sys.executable, __file__, setup, *statements], stderr=subprocess.DEVNULL)
@@ -52,7 +47,6 @@ def main():
             ", ".join(f"`{statement}`" for statement in statements),
             f"{theirs:.1f} s",
             *(f"{run[0]:.1f} s, {run[0] / theirs:.0%}" for run in runs),
-            ", ".join(str(call[2]) for call in found["calls"]),
             ", ".join(dict.fromkeys(run[1] for run in runs)),
         ]
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -12,10 +12,10 @@ from perfkit.report.headline import outcome_cell
 from perfkit.report.html import plots
 from perfkit.report.html.plots import Axis, Point, Series, axis_over
 from perfkit.report.model import MANY_LINES, Cell, common_prefix
-from perfkit.report.ranking import RankedRow, Ranking, rank
+from perfkit.report.ranking import RankedRow, Ranking, faster_from, rank, scaling_families
 from perfkit.results.model import Result, Roof, Row, Status
 from perfkit.results.summary import Summary
-from perfkit.tuning.curves import WINNING_SPEED, Bracket, winning_end
+from perfkit.tuning.curves import WINNING_SPEED
 from perfkit.tuning.model import Calibration
 from perfkit.tuning.roofline import roof_for
 from perfkit.tuning.scaling import families
@@ -105,7 +105,7 @@ def of_calibration(calibration: Calibration) -> list[Section]:
             name,
             {backend: [(p.size, p.seconds) for p in curve.points] for backend, curve in operation.curves.items()},
             {
-                backend: curve.crossover(upload=False)
+                backend: bracket.above if (bracket := curve.crossover(upload=False)) else None
                 for backend, curve in operation.curves.items()
                 if backend != operation.reference
             },
@@ -159,33 +159,23 @@ def _samples(title: str, arms: list[tuple[str, Row, Summary]]) -> Card | None:
 
 
 def _scaling(rows: list[RankedRow]) -> list[Card]:
-    by_row = {id(ranked.row): ranked for ranked in rows}
     cards = []
-    for name, members in families(ranked.row for ranked in rows if ranked.summary.typical).items():
-        times: dict[str, list[Point]] = {}
-        verdicts: dict[str, list[tuple[float, Verdict]]] = {}
-        for ranked in (by_row[id(row)] for row in members):
-            candidate, size = ranked.row.candidate, ranked.row.work["size"]
-            times.setdefault(candidate, []).append((size, ranked.summary.typical or 0))
-            if ranked.judgement.verdict:
-                verdicts.setdefault(candidate, []).append((size, ranked.judgement.verdict))
-        brackets = {
-            candidate: winning_end([size for size, _ in own], [verdict is Verdict.FASTER for _, verdict in own])
-            for candidate, own in verdicts.items()
-        }
-        cards.append(_curves(name, times, brackets))
+    for name, candidates in scaling_families(rows).items():
+        times = {c: [(r.row.work["size"], r.summary.typical or 0) for r in own] for c, own in candidates.items()}
+        wins = {c: faster_from(own) for c, own in candidates.items() if any(r.judgement.verdict for r in own)}
+        cards.append(_curves(name, times, wins))
     return cards
 
 
-def _curves(title: str, series: dict[str, list[Point]], brackets: dict[str, Bracket | None]) -> Card:
+def _curves(title: str, series: dict[str, list[Point]], wins: dict[str, float | None]) -> Card:
+    """`wins` has the size from which each candidate wins, if it wins at the largest."""
     points = [point for own in series.values() for point in own]
-    x = axis_over([size for size, _ in points], lambda size: f"{size:,.0f}")
+    x = axis_over([size for size, _ in points], lambda size: f"{size:,.0f}", margin=1.15)
     y = axis_over([seconds for _, seconds in points], format_seconds, margin=1.2)
-    spans = [(bracket.below or bracket.above, bracket.above) for bracket in brackets.values() if bracket]
+    spans = [(size, x.high) for size in wins.values() if size]
     lines = [Series(own, index, line=True) for index, own in enumerate(series.values())]
     never = "has no clear win at the largest size"
-    wins = (f"{name} wins from {b.above:,.0f}" if b else f"{name} {never}" for name, b in brackets.items())
-    caption = "; ".join(wins)
+    caption = "; ".join(f"{name} wins from {size:,.0f}" if size else f"{name} {never}" for name, size in wins.items())
     return Card(title, [plots.chart("time per call against size", x, y, lines, spans)], list(series), caption)
 
 

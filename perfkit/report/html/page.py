@@ -32,7 +32,7 @@ def render(report: Report, sections: list[Section], *, inline: bool = False) -> 
     template = environment.from_string((files / "page.html").read_text(encoding="utf-8"))
     page = template.render(
         report=report,
-        notes=Footnotes(report.tables, details=report.details),
+        notes=Footnotes(report.tables, report),
         next_steps=NEXT_STEPS,
         sections=sections,
         inline=inline,
