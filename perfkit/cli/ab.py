@@ -10,12 +10,12 @@ import typer
 from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
 from perfkit.engine.affected import Change
-from perfkit.engine.contest import Contest, blank_results, stage_sides
 from perfkit.engine.engine import Purpose, measure
 from perfkit.engine.ordinary_tests import ChangeUnderTest
 from perfkit.engine.progress import Observer
 from perfkit.engine.recording import cases_for, complete_settings, fresh_path, thread_counts
 from perfkit.engine.saving import Saver
+from perfkit.engine.two_sides import NamedSides, blank_results, stage_sides
 from perfkit.judge.comparison import compare
 from perfkit.processes.interrupts import shielded
 from perfkit.processes.workspace import Workspace
@@ -53,15 +53,15 @@ def ab(
     """Measure two versions in turns, and say what got slower. Your checkout is not changed."""
     failing = output.read_gate(gate, gate_on)
     loaded = output.open_suite(suite)
-    contest = Contest(base, new, recipe)
+    named_sides = NamedSides(base, new, recipe)
     if list_only:
-        output.print_listing(_as_seen_by(loaded, contest, settings, Observer()), settings, format)
+        output.print_listing(_as_seen_by(loaded, named_sides, settings, Observer()), settings, format)
         return
     folder = folder or fresh_path(loaded.name, "")
     with output.measuring(format, folder) as observer:
         results = run_ab(
             loaded,
-            contest,
+            named_sides,
             settings,
             observer,
             folder,
@@ -83,7 +83,7 @@ def ab(
 
 def run_ab(
     suite: Suite,
-    contest: Contest,
+    named_sides: NamedSides,
     settings: Settings,
     observer: Observer,
     folder: Path,
@@ -98,7 +98,7 @@ def run_ab(
     base, new = results = blank_results(suite, settings)
     saver = Saver({folder / f"{result.side}.json": result for result in results}, observer)
     with saver.reserving(overwrite=overwrite), Workspace() as workspace:
-        suite, sides = stage_sides(suite, contest, results, workspace, observer)
+        suite, sides = stage_sides(suite, named_sides, results, workspace, observer)
         change: Change | ChangeUnderTest
         if suite.is_ordinary_tests:
             change, purpose = ChangeUnderTest(sides, settings, observer), Purpose()
@@ -123,12 +123,12 @@ def run_ab(
     return base, new
 
 
-def _as_seen_by(suite: Suite, contest: Contest, settings: Settings, observer: Observer) -> Suite:
+def _as_seen_by(suite: Suite, named_sides: NamedSides, settings: Settings, observer: Observer) -> Suite:
     """The suite with the benchmarks that `run_ab` would find, for listing them."""
     if not suite.is_discovered:
         return suite
     with Workspace() as workspace:
-        suite, _ = stage_sides(suite, contest, blank_results(suite, settings), workspace, observer)
+        suite, _ = stage_sides(suite, named_sides, blank_results(suite, settings), workspace, observer)
         cases_for(suite, settings)  # it keeps the list, which outlives the trees
         return suite
 

@@ -103,7 +103,7 @@ def own_path(suite: Suite, folder: Path) -> Path:
 
 
 def _measure(suite: Suite, settings: Settings, observer: Observer, output: Path, overwrite: bool) -> Result:
-    """A fixed number of blocks, since what settles a contest between candidates is too few to compare with later."""
+    """Measure a fixed number of blocks, since those that rank the candidates are too few for a later comparison."""
     if settings.smoke or settings.selection.shard:
         raise PerfkitError("a baseline is a whole, measured run", "leave out --smoke and --shard")
     counted = settings if settings.budget else replace(settings, blocks=settings.blocks or BLOCKS_WITH_NOTHING_TO_JUDGE)

@@ -7,7 +7,7 @@ import typer
 
 from perfkit._errors import EXIT_INTERRUPTED
 from perfkit.cli import options, output
-from perfkit.engine.contest import Contest
+from perfkit.engine.two_sides import NamedSides
 from perfkit.protocol.metrics import JUDGED, TIME
 from perfkit.report.commands import Commands
 from perfkit.report.progress import showing_progress
@@ -42,8 +42,8 @@ def bisect(
     if list_only:
         output.print_listing(loaded, settings, format)
         return
-    contest = Contest(good, bad, recipe)
+    named_sides = NamedSides(good, bad, recipe)
     with showing_progress() as observer:
-        bisection = run_bisect(loaded, contest, metric and metric.value, settings, observer)
+        bisection = run_bisect(loaded, named_sides, metric and metric.value, settings, observer)
     output.print_page(bisection_page(bisection, Commands(suite, recipe, settings)), format)
     raise typer.Exit(EXIT_INTERRUPTED if bisection.interrupted else 0)

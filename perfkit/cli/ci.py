@@ -10,7 +10,7 @@ from perfkit._errors import EXIT_UNABLE, PerfkitError
 from perfkit.cli import options, output
 from perfkit.cli.ab import run_ab
 from perfkit.cli.baseline import DEFAULT_FOLDER, Folder, check_against_baseline
-from perfkit.engine.contest import Contest
+from perfkit.engine.two_sides import NamedSides
 from perfkit.judge.comparison import compare
 from perfkit.report import publishing
 from perfkit.report.model import say
@@ -69,9 +69,16 @@ def ci(
                 path = folder / "new.json"
                 comparison = check_against_baseline(loaded, settings, observer, baselines_folder, path, overwrite=True)
             else:
-                contest = Contest(find_base(base, loaded), None, recipe)
+                named_sides = NamedSides(find_base(base, loaded), None, recipe)
                 results = run_ab(
-                    loaded, contest, settings, observer, folder, overwrite=True, gated=bool(failing), affected=affected
+                    loaded,
+                    named_sides,
+                    settings,
+                    observer,
+                    folder,
+                    overwrite=True,
+                    gated=bool(failing),
+                    affected=affected,
                 )
                 if settings.selection.shard and all(
                     row.status is Status.SKIPPED and not row.unaffected for r in results for row in r.rows

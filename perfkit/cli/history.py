@@ -8,7 +8,6 @@ import typer
 from perfkit._errors import EXIT_INTERRUPTED, PerfkitError
 from perfkit.cli import options, output
 from perfkit.cli.bisect import METRIC_NAMES, Metric
-from perfkit.engine.contest import Contest
 from perfkit.report.commands import Commands, commands_for
 from perfkit.report.progress import showing_progress
 from perfkit.report.tables.history import history_page
@@ -37,7 +36,7 @@ def history(
     format: options.FormatOption = options.Format.TABLE,
 ) -> None:
     """Show each case's trend and steps over revisions that take turns, or over saved results."""
-    contest, name = Contest(targets[0], None, recipe), metric and metric.value
+    name = metric and metric.value
     missing = [target for target in targets if not Path(target).exists()]
     if not missing:
         if steps:
@@ -48,7 +47,7 @@ def history(
     else:
         loaded = output.open_suite(suite)
         with showing_progress() as observer:
-            found = measure_history(loaded, targets, steps, contest, name, settings, observer)
+            found = measure_history(loaded, targets, steps, recipe, name, settings, observer)
     commands = Commands(suite, recipe, settings)
     if found.latest and found.latest.tool == "perfkit" and not suite:
         commands = commands_for(found.latest, settings.threshold)

@@ -6,8 +6,8 @@ import typer
 
 from perfkit._errors import EXIT_INTERRUPTED, PerfkitError
 from perfkit.cli import options, output
-from perfkit.engine.contest import Contest
 from perfkit.engine.recording import fresh_path
+from perfkit.engine.two_sides import NamedSides
 from perfkit.report.model import say
 from perfkit.report.progress import showing_progress
 from perfkit.report.tables.profiles import profiles_page
@@ -46,9 +46,9 @@ def profile(
         raise PerfkitError("--suite is given together with another suite or a command", "give only one")
     loaded = output.open_suite(suite or named_suite)
     if against:
-        contest = Contest(against, at, recipe)
+        named_sides = NamedSides(against, at, recipe)
         with showing_progress() as observer:
-            comparison = compare_profiles(loaded, contest, settings, observer, native=native)
+            comparison = compare_profiles(loaded, named_sides, settings, observer, native=native)
         output.print_page(profiles_page(comparison), format)
         raise typer.Exit(EXIT_INTERRUPTED if comparison.interrupted else 0)
     path = path or fresh_path(loaded.name, ".prof")

@@ -12,9 +12,9 @@ from perfkit._quantities import plural
 from perfkit.cli import output
 from perfkit.cli.ab import run_ab
 from perfkit.cli.options import Format
-from perfkit.engine.contest import Contest
 from perfkit.engine.progress import Observer
 from perfkit.engine.recording import fresh_path, restored_settings
+from perfkit.engine.two_sides import NamedSides
 from perfkit.judge.comparison import RECORDED_APART, ComparedRow, Comparison, compare
 from perfkit.judge.differences import software_differences
 from perfkit.judge.verdict import Verdict
@@ -137,8 +137,8 @@ def _measure_again(comparison: Comparison, suite: Suite, observer: Observer, fol
         seed=None,
     )
     recipe = replace(new.recipe, build=restore(new.build))
-    contest = Contest(f"git:{base.commit}", f"git:{new.commit}", recipe)
-    again = compare(*run_ab(suite, contest, settings, observer, folder), settings.threshold)
+    named_sides = NamedSides(f"git:{base.commit}", f"git:{new.commit}", recipe)
+    again = compare(*run_ab(suite, named_sides, settings, observer, folder), settings.threshold)
     measured = {row.row.key: row for row in again.rows if row.row.key in doubtful}
     rows = [_better(row, measured.get(row.row.key)) for row in comparison.rows]
     paired = all(row.paired for row in rows if row.judgement.ratio)

@@ -118,8 +118,8 @@ class CaseRun:
         return self.arms[0].entry.audit is not None
 
     @property
-    def contests(self) -> list[tuple[Arm, Arm]]:
-        return [(self.arms[base], self.arms[new]) for base, new in self.state.contests]
+    def judged_pairs(self) -> list[tuple[Arm, Arm]]:
+        return [(self.arms[base], self.arms[new]) for base, new in self.state.judged_pairs]
 
     def make_plan(self) -> None:
         """Plan the case, again whenever something new has been seen."""

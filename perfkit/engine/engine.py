@@ -245,7 +245,7 @@ class _Loop:
             return
         else:
             shards = self._settings.selection.shard[1] if self._settings.selection.shard else 1
-            count = shards * sum(len(state.contests) for state in self._states)
+            count = shards * sum(len(state.judged_pairs) for state in self._states)
         self._policy = replace(self._policy, comparisons=max(1, count))
 
     def _elapsed(self) -> float:

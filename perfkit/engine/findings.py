@@ -96,7 +96,7 @@ _SIGNS: dict[str, Callable[[Arm], float]] = {
 
 def _note_untimed_work(run: CaseRun, arm: Arm) -> None:
     """Note the signs that some of an arm's work is not timed, weighed against those of the arms it is compared with."""
-    rivals = [other for pair in run.contests if arm in pair for other in pair if other is not arm]
+    rivals = [other for pair in run.judged_pairs if arm in pair for other in pair if other is not arm]
     sides = [rival for rival in rivals if rival.side is not arm.side]
     amounts = {"lazy": arm.seen.lazy_result, "kept": float(f"{_soak(arm).kept_bytes:.2g}")}
     certain = {

@@ -121,9 +121,9 @@ def _unshared(states: Sequence[CaseState], launches: Sequence[list[Launch]], *, 
     """
     unshared = set()
     for state, own in zip(states, launches, strict=True):
-        contests = state.contests
-        unshared |= {own[index] for pair in contests if own[pair[0]] != own[pair[1]] for index in pair}
-        if contests or is_for_later:
-            paired = {index for pair in contests for index in pair}
+        pairs = state.judged_pairs
+        unshared |= {own[index] for pair in pairs if own[pair[0]] != own[pair[1]] for index in pair}
+        if pairs or is_for_later:
+            paired = {index for pair in pairs for index in pair}
             unshared |= {own[index] for index, arm in enumerate(state.arms) if not arm.ending and index not in paired}
     return unshared

@@ -116,7 +116,7 @@ class Narrator:
             and not state.arms[0].profiles
             and state.arms[0].side.result.side in ("base", "new")
         ):
-            for base, new in schedule.contest_rows(state):
+            for base, new in schedule.row_pairs(state):
                 if (judgement := judge_pair(base, new, policy)).verdict in CHANGED and not judgement.decided_by:
                     change = format_change(judgement.ratio or 1)
                     self._observer.say(f"{new.name.removesuffix('/python')}: {judgement.verdict}, {change}")

@@ -15,7 +15,7 @@ from perfkit.engine.state import CaseState, Effort
 from perfkit.judge.blocks import log_ratios
 from perfkit.judge.pair import judge_pair
 from perfkit.judge.policy import CHECKPOINTS, DEFAULT_THRESHOLD, Policy
-from perfkit.judge.stopping import Contests, has_enough_blocks, wants_narrower_interval
+from perfkit.judge.stopping import RowPairs, has_enough_blocks, wants_narrower_interval
 from perfkit.judge.verdict import Verdict
 from perfkit.results.model import Row
 from perfkit.results.plan import Plan
@@ -42,20 +42,20 @@ def need_of(state: CaseState, policy: Policy, *, least_blocks: int = 0) -> Need:
     if state.script:
         is_open = blocks < len(state.script)
     else:
-        contests, seconds = contest_rows(state), effort.seconds + (effort.trial_seconds or 0)
-        is_open = blocks < least_blocks or not has_enough_blocks(contests, blocks, policy, seconds)
+        pairs, seconds = row_pairs(state), effort.seconds + (effort.trial_seconds or 0)
+        is_open = blocks < least_blocks or not has_enough_blocks(pairs, blocks, policy, seconds)
         if effort.visits and (not is_open or effort.visits >= _VISITS_WITHOUT_SOAK) and watch_wanted(state, policy):
             return Need.WATCH
         if not is_open and 0 < effort.visits < _VISITS_FOR_NARROWING and effort.last_visit_seconds < _CHEAP_VISIT:
-            is_open = wants_narrower_interval(contests, policy)
+            is_open = wants_narrower_interval(pairs, policy)
     if not is_open:
         return Need.NOTHING
     return Need.TRIAL if effort.trial_seconds is None else Need.BLOCK
 
 
-def contest_rows(state: CaseState) -> Contests:
+def row_pairs(state: CaseState) -> RowPairs:
     rows = state.rows()
-    return [(rows[base], rows[new]) for base, new in state.contests]
+    return [(rows[base], rows[new]) for base, new in state.judged_pairs]
 
 
 def watch_wanted(state: CaseState, policy: Policy) -> tuple[float, list[int]] | None:
@@ -67,7 +67,7 @@ def watch_wanted(state: CaseState, policy: Policy) -> tuple[float, list[int]] | 
     if settings.smoke or not any(arm.seen.can_be_soaked for arm in state.live):
         return None
     rows, soak = state.rows(), soak_for(table, settings)
-    verdicts = {pair: judge_pair(rows[pair[0]], rows[pair[1]], policy).verdict for pair in state.contests}
+    verdicts = {pair: judge_pair(rows[pair[0]], rows[pair[1]], policy).verdict for pair in state.judged_pairs}
     if state.watched < soak:
         unsure = [index for pair, verdict in verdicts.items() if verdict is not Verdict.SAME for index in pair]
         return (soak, unsure) if unsure else None
@@ -130,10 +130,10 @@ _MOST_BLOCKS_IN_A_VISIT = 8
 def size_of_visit(state: CaseState, policy: Policy) -> tuple[int, int]:
     """Return the blocks of the next visit, and the rounds of each."""
     plan, effort, live, done = state.plan, state.effort, state.live, len(state.blocks)
-    contests = contest_rows(state)
-    rounds = rounds_for(plan, contests, policy)
-    is_counted = bool(policy.blocks or state.script or not contests)
-    blocks_left = max(1, (len(state.script) or policy.block_limit(judged=bool(contests))) - done)
+    pairs = row_pairs(state)
+    rounds = rounds_for(plan, pairs, policy)
+    is_counted = bool(policy.blocks or state.script or not pairs)
+    blocks_left = max(1, (len(state.script) or policy.block_limit(judged=bool(pairs))) - done)
     if plan.blocks_are_independent:
         wanted = blocks_left if is_counted else policy.next_checkpoint(done) - done
         return 1 if policy.budgeted else min(wanted, blocks_left, _MOST_BLOCKS_IN_A_VISIT), rounds
@@ -161,13 +161,13 @@ _RECENT_BLOCKS = 12
 _TO_DEVIATION = 1.48
 
 
-def rounds_for(plan: Plan, contests: Sequence[tuple[Row, Row]], policy: Policy) -> int:
+def rounds_for(plan: Plan, pairs: RowPairs, policy: Policy) -> int:
     """For the next block: more while the noise between rounds is large beside the change or the threshold."""
     if plan.rounds == plan.most_rounds:
         return plan.rounds
-    wanted = max((_rounds_wanted(base, new, policy) for base, new in contests if new.processes), default=0)
+    wanted = max((_rounds_wanted(base, new, policy) for base, new in pairs if new.processes), default=0)
     # An interval from a few blocks is wide however long they are, so they lengthen only as they add up.
-    blocks = max((len(new.processes) for _, new in contests), default=0)
+    blocks = max((len(new.processes) for _, new in pairs), default=0)
     wanted = min(wanted, max(_FEW_ROUNDS, plan.rounds * math.sqrt(blocks / 2)))
     return max(plan.rounds, min(plan.most_rounds, math.ceil(wanted / plan.round_step) * plan.round_step))
 

@@ -138,7 +138,7 @@ class CaseState:
         return None if first == index else first
 
     @property
-    def contests(self) -> list[tuple[int, int]]:
+    def judged_pairs(self) -> list[tuple[int, int]]:
         """The indices of each pair of live arms that gets a verdict."""
         pairs = ((self.baseline_of(index), index) for index, arm in enumerate(self.arms) if not arm.ending)
         return [(base, new) for base, new in pairs if base is not None and not self.arms[base].ending]

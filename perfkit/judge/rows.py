@@ -64,8 +64,8 @@ class RowJudge:
         self._base, self._new = base, new
         together = [recording.id for recording in base.recordings] == [recording.id for recording in new.recordings]
         self.paired = together and None not in (base.side, new.side) and base.side != new.side
-        contests = sum(all(row and row.status is Status.OK for row in match) for match in matches)
-        self.policy = Policy.for_result(new, threshold, contests)
+        comparisons = sum(all(row and row.status is Status.OK for row in match) for match in matches)
+        self.policy = Policy.for_result(new, threshold, comparisons)
         self._across_machines = across_machines
         self._same_code = SameCode(base, new, [] if self.paired else matches)
 

@@ -11,7 +11,7 @@ from perfkit.judge.verdict import CHANGED, Verdict
 from perfkit.protocol.metrics import METRICS
 from perfkit.results.model import Row
 
-Contests = Sequence[tuple[Row, Row]]
+RowPairs = Sequence[tuple[Row, Row]]
 
 # Other metrics are rougher than the time, and one that is unclear after so many blocks tends to stay so.
 _BLOCKS_FOR_METRICS = 14
@@ -19,20 +19,20 @@ _BLOCKS_FOR_METRICS = 14
 _LARGE, _WIDE = math.log(1.15), 0.25
 
 
-def has_enough_blocks(contests: Contests, blocks: int, policy: Policy, seconds: float = 0) -> bool:
+def has_enough_blocks(pairs: RowPairs, blocks: int, policy: Policy, seconds: float = 0) -> bool:
     """`seconds` is what the case has taken so far."""
-    if policy.blocks or not contests:
-        return blocks >= policy.block_limit(judged=bool(contests))
-    set_ups = len(pair_up(*contests[0]))
+    if policy.blocks or not pairs:
+        return blocks >= policy.block_limit(judged=bool(pairs))
+    set_ups = len(pair_up(*pairs[0]))
     if set_ups not in CHECKPOINTS:
         return False
-    judgements = [judge_pair(base, new, policy) for base, new in contests]
+    judgements = [judge_pair(base, new, policy) for base, new in pairs]
     if all(judgement.final for judgement in judgements):
-        awaits = set_ups < _BLOCKS_FOR_METRICS and any(_awaits_a_metric(base, new, policy) for base, new in contests)
+        awaits = set_ups < _BLOCKS_FOR_METRICS and any(_awaits_a_metric(base, new, policy) for base, new in pairs)
         return not awaits or policy.gives_up(set_ups, seconds)
     would_stop_a_gate = any(
         not judgement.final and judgement.may_hide_a_slowdown(policy.threshold_for(new))
-        for judgement, (_, new) in zip(judgements, contests, strict=True)
+        for judgement, (_, new) in zip(judgements, pairs, strict=True)
     )
     return policy.gives_up(set_ups, seconds, is_urgent=would_stop_a_gate)
 
@@ -50,7 +50,7 @@ def _awaits_a_metric(base: Row, new: Row, policy: Policy) -> bool:
     return False
 
 
-def wants_narrower_interval(contests: Contests, policy: Policy) -> bool:
-    judgements = [] if policy.blocks else [judge_paired(base, new, policy) for base, new in contests]
+def wants_narrower_interval(pairs: RowPairs, policy: Policy) -> bool:
+    judgements = [] if policy.blocks else [judge_paired(base, new, policy) for base, new in pairs]
     changes = filter(None, (judgement.interval for judgement in judgements if judgement.verdict in CHANGED))
     return any(change.size > _LARGE and change.margin > _WIDE * change.size for change in changes)

@@ -103,8 +103,8 @@ def rank(result: Result, threshold: float | None = None) -> Ranking:
     for row in result.rows:
         # Another tool's rows did not take turns, so each stands alone.
         cases.setdefault(row.case if result.tool == "perfkit" else row.name, []).append(row)
-    contests = sum(max(0, sum(row.status is Status.OK for row in rows) - 1) for rows in cases.values())
-    policy = Policy.for_result(result, threshold, contests)
+    comparisons = sum(max(0, sum(row.status is Status.OK for row in rows) - 1) for rows in cases.values())
+    policy = Policy.for_result(result, threshold, comparisons)
     ranked = [row for rows in cases.values() for row in _rank_case(rows, policy, result)]
     _scale_by_threads(ranked)
     return Ranking(result, ranked)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import format_change, plural
-from perfkit.engine.contest import Contest
 from perfkit.engine.progress import Observer
 from perfkit.engine.state import DEFAULT_TIMEOUT
+from perfkit.engine.two_sides import NamedSides
 from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import CHANGED, Verdict
 from perfkit.protocol.metrics import TIME
@@ -54,11 +54,13 @@ class Bisection:
     interrupted: bool = False
 
 
-def run_bisect(suite: Suite, contest: Contest, metric: str | None, settings: Settings, observer: Observer) -> Bisection:
+def run_bisect(
+    suite: Suite, named_sides: NamedSides, metric: str | None, settings: Settings, observer: Observer
+) -> Bisection:
     """After an interrupt or a spent budget, what was learned until then."""
     ancestry = Ancestry(working_root(suite))
-    line = ancestry.line(ancestry.commit(contest.base), ancestry.commit(contest.new or "HEAD"))
-    commits = Commits(suite, contest, settings, observer)
+    line = ancestry.line(ancestry.commit(named_sides.base), ancestry.commit(named_sides.new or "HEAD"))
+    commits = Commits(suite, named_sides.recipe, settings, observer)
     bisection = Bisection(line, [], ancestry)
     with commits.open([line[0], line[-1]]) as names:
         bisection.findings = [Finding(name, metric or TIME) for name in names]

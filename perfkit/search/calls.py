@@ -16,7 +16,7 @@ from perfkit.sides.side import Side
 
 _LIBRARY_FOLDERS = re.compile(r".*/(site-packages|dist-packages|lib/python3\.\w+)/")
 # Where a side's own code is installed, and where its debug information says that it was compiled.
-_BUILD_FOLDERS = re.compile(r".*/(\.perfkit-built|workshop-\w+/source|tree-\w+/source)/")
+_BUILD_FOLDERS = re.compile(r".*/(\.perfkit-built|incremental-\w+/source|tree-\w+/source)/")
 
 
 class Function(NamedTuple):

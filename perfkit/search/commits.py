@@ -7,18 +7,18 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from perfkit._errors import PerfkitError
-from perfkit.engine.contest import Contest, listed_on
 from perfkit.engine.engine import measure
 from perfkit.engine.footprints import footprints_of
 from perfkit.engine.ordinary_tests import ChangeUnderTest
 from perfkit.engine.progress import Observer
 from perfkit.engine.recording import blank_result, cases_for, complete_settings, new_recording
+from perfkit.engine.two_sides import listed_on
 from perfkit.judge.comparison import ComparedRow, compare
 from perfkit.judge.intervals import Interval
 from perfkit.judge.policy import Policy
 from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Note, Result, Row, Status
-from perfkit.settings import Settings
+from perfkit.settings import Recipe, Settings
 from perfkit.sides import proof
 from perfkit.sides.affected.suspects import Suspects
 from perfkit.sides.requirements import Requirements
@@ -65,10 +65,10 @@ class Measurement:
 class Commits:
     """Keeps the trees that were used last, so that the cases and the measurements share their builds."""
 
-    def __init__(self, suite: Suite, contest: Contest, settings: Settings, observer: Observer) -> None:
+    def __init__(self, suite: Suite, recipe: Recipe, settings: Settings, observer: Observer) -> None:
         if settings.smoke or settings.blocks == 1:
             raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
-        self._suite, self._contest, self._observer = suite, contest, observer
+        self._suite, self._recipe, self._observer = suite, recipe, observer
         self.cases = [] if suite.is_discovered else cases_for(suite, settings)
         self.settings = settings
         self.measured: set[str] = set()
@@ -91,7 +91,7 @@ class Commits:
     def notes(self) -> list[Note]:
         message = (
             "the suite loaded nothing from the commits' trees, so unless it runs a program there, it did not test them"
-        ) + ("" if self._contest.recipe.import_paths else "; --import-path adds a folder to import from")
+        ) + ("" if self._recipe.import_paths else "; --import-path adds a folder to import from")
         is_idle = self.measured and not self._loaded_own_code
         return [*self._endings, *([Note("nothing-imported", message)] if is_idle else [])]
 
@@ -150,7 +150,7 @@ class Commits:
                 recordings=[recording],
                 side=commit[:10],
                 label=commit[:10],
-                no_build=self._contest.recipe.no_build,
+                no_build=self._recipe.no_build,
             )
             sides[commit] = replace(one, result=result, stops_the_run=False)
         if sides:
@@ -191,7 +191,7 @@ class Commits:
 
     def _stager(self, commits: Sequence[str], workspace: Workspace) -> Stager:
         revisions = [Revision("git", commit[:10], working_root(self._suite), commit) for commit in commits]
-        return Stager(self._suite, revisions, self._contest.recipe, workspace, self._observer.say, self._build_times)
+        return Stager(self._suite, revisions, self._recipe, workspace, self._observer.say, self._build_times)
 
     def _staged(self, commit: str) -> Side | None:
         """None if the commit cannot be built."""

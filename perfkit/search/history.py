@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import format_change, format_percent, plural
-from perfkit.engine.contest import Contest
 from perfkit.engine.progress import Observer
 from perfkit.judge.intervals import NO_CHANGE, Interval
 from perfkit.judge.policy import DEFAULT_THRESHOLD
@@ -17,7 +16,7 @@ from perfkit.protocol.metrics import JUDGED, TIME
 from perfkit.results.model import Note, Result
 from perfkit.search.commits import Commits, Measurement, RowName
 from perfkit.search.trends import creep
-from perfkit.settings import Settings
+from perfkit.settings import Recipe, Settings
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
 from perfkit.suite.model import Suite
@@ -78,7 +77,7 @@ def measure_history(
     suite: Suite,
     targets: Sequence[str],
     steps: int | None,
-    contest: Contest,
+    recipe: Recipe,
     metric: str | None,
     settings: Settings,
     observer: Observer,
@@ -86,7 +85,7 @@ def measure_history(
     """After an interrupt or a spent budget, what was measured until then."""
     ancestry = Ancestry(working_root(suite))
     labels = _choose(targets, steps, ancestry)
-    line, commits = list(labels), Commits(suite, contest, settings, observer)
+    line, commits = list(labels), Commits(suite, recipe, settings, observer)
     history = History([*line], [*labels.values()], [], ancestry, paired=True)
     # Each batch spans the whole range, so that a run that ends early still shows the trend.
     count = max(1, math.ceil((len(line) - 2) / _BATCH))

@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import median
 
 from perfkit._errors import PerfkitError
-from perfkit.engine.contest import Contest, blank_results, stage_sides
 from perfkit.engine.engine import Stopped
 from perfkit.engine.progress import Observer
 from perfkit.engine.state import ArmState, CaseState
+from perfkit.engine.two_sides import NamedSides, blank_results, stage_sides
 from perfkit.judge.policy import Policy
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Profile
@@ -134,7 +134,7 @@ class ProfileComparison:
 
 
 def compare_profiles(
-    suite: Suite, contest: Contest, settings: Settings, observer: Observer, *, native: bool = False
+    suite: Suite, named_sides: NamedSides, settings: Settings, observer: Observer, *, native: bool = False
 ) -> ProfileComparison:
     """Profile both sides in turns, and return what changed. After an interrupt, the blocks until then are judged."""
     if settings.smoke or settings.blocks == 1:
@@ -144,7 +144,7 @@ def compare_profiles(
     turn = Profile(_SAMPLED_SECONDS, py_spy=find_py_spy()) if native else Profile(_TURN_SECONDS)
     results = blank_results(suite, settings)
     with Workspace() as workspace:
-        suite, sides = stage_sides(suite, contest, results, workspace, observer)
+        suite, sides = stage_sides(suite, named_sides, results, workspace, observer)
         case = only_case(suite, settings)
         threshold = Policy(settings.threshold).threshold_for(Row("", "", "", threshold=case.benchmark.table.threshold))
         base, new = (Calls(result.label or "") for result in results)

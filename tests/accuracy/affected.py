@@ -23,10 +23,10 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from perfkit.engine.affected import Change
-from perfkit.engine.contest import Contest, blank_results, stage_sides
 from perfkit.engine.progress import Observer
 from perfkit.engine.recording import cases_for
 from perfkit.engine.state import prepare_case
+from perfkit.engine.two_sides import NamedSides, blank_results, stage_sides
 from perfkit.processes.workspace import Workspace
 from perfkit.settings import Settings
 from perfkit.suite.loading import load_suite
@@ -73,7 +73,7 @@ def unaffected(base, new=None):
     """All the cases, and those that `--affected` would leave out. Footprints of a single call are the smallest."""
     suite, settings, observer = load_suite(None), Settings(smoke=True), Observer()
     with Workspace() as workspace:
-        suite, sides = stage_sides(suite, Contest(base, new), blank_results(suite, settings), workspace, observer)
+        suite, sides = stage_sides(suite, NamedSides(base, new), blank_results(suite, settings), workspace, observer)
         change = Change(suite, sides, settings, observer)
         cases = change.select(cases_for(suite, settings), workspace)
         runs = [prepare_case(suite, case, sides, settings, workspace.folder) for case in cases]

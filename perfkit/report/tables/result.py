@@ -83,11 +83,11 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
 def _headline(ranking: Ranking) -> list[str]:
     """What went wrong, then how the candidates did against their reference, or else the range of the times."""
     statuses = Counter(ranked.row.status for ranked in ranking.rows)
-    contests: dict[str, list[Judgement]] = {}
+    by_pair: dict[str, list[Judgement]] = {}
     for ranked in ranking.rows:
         if ranked.judgement.verdict:
-            contests.setdefault(f"{ranked.row.candidate} against {ranked.reference}", []).append(ranked.judgement)
-    findings = [f"{names}: {_counted(judgements)}" for names, judgements in contests.items()]
+            by_pair.setdefault(f"{ranked.row.candidate} against {ranked.reference}", []).append(ranked.judgement)
+    findings = [f"{names}: {_counted(judgements)}" for names, judgements in by_pair.items()]
     if (tasks := ranking.tasks) and tasks["total"] > 1:
         right, faster = (f"{tasks[key]} ({tasks[key] / tasks['total']:.0%})" for key in ("right", "faster"))
         findings = [f"of {tasks['total']} tasks, {right} are right, and {faster} are right and faster"]

@@ -16,7 +16,7 @@ from perfkit._quantities import listed
 from perfkit.results import masking
 from perfkit.sides import contents, projects, trees
 from perfkit.sides.building import toolchain
-from perfkit.sides.building.workshop import Workshop
+from perfkit.sides.building.build_folder import BuildFolder
 from perfkit.sides.contents import Contents
 from perfkit.sides.dependencies import Installer
 from perfkit.sides.environments import Environment, state_of
@@ -59,14 +59,14 @@ class Builder:
             if not (facts := self._cached(entry)):
                 self.tools.say(masking.mask(f"building {self.revision.label}: {command}"))
                 # It stays in the cache under this name, since a build may record its own path.
-                began, workshop = time.monotonic(), self._workshop(entry.start(), ())
+                began, build = time.monotonic(), self._build_folder(entry.start(), ())
                 inner = (folder for one in self.projects for folder in one.import_folders if folder != one.folder)
-                workshop.environment.folders = [workshop.source / folder for folder in inner]
-                workshop.equip(tool_sites, {})
+                build.environment.folders = [build.source / folder for folder in inner]
+                build.equip(tool_sites, {})
                 before = state_of(self.environment.base)
-                workshop.run_command(command)
+                build.run_command(command)
                 self._refuse_changes_to_the_environment(before)
-                facts = self._finish(entry, workshop, workshop.source, began)
+                facts = self._finish(entry, build, build.source, began)
             shutil.rmtree(self.tree)
             shutil.copytree(entry.folder / "source", self.tree, symlinks=True, ignore=shutil.ignore_patterns(".git"))
         return facts
@@ -89,18 +89,18 @@ class Builder:
                 self.tools.say(f"building {self.revision.label}" + (" with asv's commands" if commands else ""))
                 began = time.monotonic()
                 # All sides of a project are built in one folder, so that little is compiled twice.
-                with self.tools.cache.entry("workshop", conditions, self.revision.path) as shared:
+                with self.tools.cache.entry("incremental", conditions, self.revision.path) as shared:
                     earlier = None if self.fresh == set() else shared.use()
                     shared.start() if earlier is None else shared.reopen()
-                    workshop = self._workshop(shared.folder, (earlier or {}).get("packaged", ()))
-                    workshop.environment.sites = [*tool_sites, *self.environment.sites]
-                    workshop.environment.folders = own_tools
+                    build = self._build_folder(shared.folder, (earlier or {}).get("packaged", ()))
+                    build.environment.sites = [*tool_sites, *self.environment.sites]
+                    build.environment.folders = own_tools
                     before = state_of(self.environment.base)
                     try:
-                        workshop.install(self.revision, project.folder, asv, own)
+                        build.install(self.revision, project.folder, asv, own)
                         if commands:
                             self._refuse_changes_to_the_environment(before)
-                        facts = self._finish(entry, workshop, entry.start(), began, project)
+                        facts = self._finish(entry, build, entry.start(), began, project)
                     except PerfkitError as error:
                         if not isinstance(error, ToolHung):
                             shared.finish()  # what was compiled until then serves the next attempt
@@ -125,10 +125,10 @@ class Builder:
         self.tools.times.longest = max(self.tools.times.longest, facts["seconds"])
         return facts
 
-    def _workshop(self, folder: Path, packaged: Collection[str]) -> Workshop:
-        workshop = Workshop(folder, replace(self.environment), self.installer)
-        workshop.lay_out(self.revision, self.tree, self.files, set(packaged))
-        return workshop
+    def _build_folder(self, folder: Path, packaged: Collection[str]) -> BuildFolder:
+        build = BuildFolder(folder, replace(self.environment), self.installer)
+        build.lay_out(self.revision, self.tree, self.files, set(packaged))
+        return build
 
     def _refuse_changes_to_the_environment(self, before: dict[str, int]) -> None:
         if changed := sorted({Path(path).name for path, _ in before.items() ^ state_of(self.environment.base).items()}):
@@ -139,32 +139,30 @@ class Builder:
             )
 
     def _finish(
-        self, entry: Entry, workshop: Workshop, products: Path, began: float, project: Project | None = None
+        self, entry: Entry, build: BuildFolder, products: Path, began: float, project: Project | None = None
     ) -> dict[str, Any]:
         """Move what the build installed, beyond the files that it only copied, to `products`. Return the facts."""
-        site = workshop.environment.site_packages
+        site = build.environment.site_packages
         programs = [one for package in installed_in([site]).values() for one in package.distribution.files or ()]
         for program in (Path(os.path.normpath(site / one)) for one in programs if one.parts[0] == ".."):
-            if program.parent == workshop.environment.programs and program.exists():
+            if program.parent == build.environment.programs and program.exists():
                 (site / "bin").mkdir(exist_ok=True)
                 program.rename(site / "bin" / program.name)
         installed = contents.of_files(site, contents.walk(site), read_large=True)
         # An editable install names folders of the sources, and leaves its products there.
         links = [
-            name
-            for name in installed
-            if name.endswith(".pth") and str(workshop.source) in projects.text_of(site / name)
+            name for name in installed if name.endswith(".pth") and str(build.source) in projects.text_of(site / name)
         ]
         lines = (line for name in links for line in projects.lines_of(projects.text_of(site / name)))
-        folders = [inside for line in lines if (inside := trees.within(Path(line), [workshop.source]))]
+        folders = [inside for line in lines if (inside := trees.within(Path(line), [build.source]))]
         if project and (links or any("editable" in name and "/" not in name for name in installed)):
-            for name in contents.walk(workshop.source):
+            for name in contents.walk(build.source):
                 if (
                     name not in self.files
                     and contents.MODULE.fullmatch(Path(name).name)
                     and trees.make_room(products, name)
                 ):
-                    shutil.copy2(workshop.source / name, products / name)
+                    shutil.copy2(build.source / name, products / name)
             folders += project.import_folders
         installed = {
             name: one for name, one in installed.items() if name not in links and not _NAMING_THE_BUILD.search(name)
@@ -184,7 +182,7 @@ class Builder:
             folders=sorted({str(folder) for folder in (*homes.values(), *folders)}),
             packaged=packaged,
             has_binaries=any(map(projects.LIBRARY.search, installed.keys() - self.files.keys())),
-            failed=workshop.failed_sources(self.files),
+            failed=build.failed_sources(self.files),
             seconds=seconds,
         )
 

@@ -33,7 +33,7 @@ _KEEP_SYMBOLS = {"SKBUILD_INSTALL_STRIP": "false", "MATURIN_STRIP": "false", "CA
 _CYTHON_CACHE = "import Cython.Compiler.Options as options; options.default_options['cache'] = {!a}\n"
 
 
-class Workshop:
+class BuildFolder:
     def __init__(self, folder: Path, environment: Environment, installer: Installer) -> None:
         """`environment` holds the side's dependencies. The build gets one like it, with its own tools added."""
         self._folder, self._installer, self._tools = folder, installer, installer.tools

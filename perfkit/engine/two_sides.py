@@ -16,23 +16,25 @@ from perfkit.suite.model import Suite
 
 
 @dataclass(frozen=True)
-class Contest:
+class NamedSides:
+    """The two sides as the user named them, and how they are to be built."""
+
     base: str
-    new: str | None = None  # the working tree
+    new: str | None = None  # None stands for the working tree
     recipe: Recipe = field(default_factory=Recipe)
 
 
 def blank_results(suite: Suite, settings: Settings) -> list[Result]:
-    """For the base and the new side. They share a recording, which is what makes them paired."""
+    """Return empty results for the base and the new side. They share a recording, which is what makes them paired."""
     recording = new_recording(settings)
     return [replace(blank_result(suite, settings, recording), side=name) for name in ("base", "new")]
 
 
 def stage_sides(
-    suite: Suite, contest: Contest, results: Sequence[Result], workspace: Workspace, observer: Observer
+    suite: Suite, named_sides: NamedSides, results: Sequence[Result], workspace: Workspace, observer: Observer
 ) -> tuple[Suite, list[Side]]:
     """The suite as these sides see it, and the sides, whose rows will go into `results`."""
-    chosen, recipe = revisions.resolve_both(contest.base, contest.new, suite), contest.recipe
+    chosen, recipe = revisions.resolve_both(named_sides.base, named_sides.new, suite), named_sides.recipe
     staged = stage(suite, chosen, recipe, workspace, observer.say)
     staged.notes += revisions.notes_on_history(*chosen)
     sides, scrub = [], Scrubber()
@@ -53,5 +55,5 @@ def stage_sides(
 
 
 def listed_on(suite: Suite, sides: Sequence[Side]) -> Suite:
-    """An asv or pytest suite is listed on the sides themselves, since it may need their builds or interpreters."""
+    """Return the suite as listed on these sides, since asv and pytest may need their builds or interpreters."""
     return replace(suite, places=tuple(side.place for side in sides))
