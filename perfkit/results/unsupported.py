@@ -15,7 +15,7 @@ _KNOWN_FILES = (
         _OWN,
     ),
     (r"\Acase,candidate,(base_status|benchmark),", "a report from perfkit's `--format csv`, not a result", _OWN),
-    (r"median \[p5–p95]|p5–p95 is the spread", "a report that perfkit printed, not a result", _OWN),
+    (r"\[p5–p95]|p5–p95 is the", "a report that perfkit printed, not a result", _OWN),
     (r"^\[benchmarks[.\]]", "a suite, not a result", "measure it with `perfkit run SUITE -o FILE`"),
     (
         r'"jmhVersion"|"primaryMetric"|^Benchmark +(\(.*\) +)?Mode +Cnt|^"Benchmark","Mode"',

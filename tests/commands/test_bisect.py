@@ -203,7 +203,7 @@ def test_a_spent_budget_is_said_and_an_interrupt_gives_the_command_that_goes_on(
     assert shlex.join(["perfkit", "bisect", git("rev-parse", f"{middle}~2")[:10], middle[:10], "-k", "alpha"]) in out
 
 
-def test_a_first_call_is_traced_to_its_commit_and_no_profile_is_offered_for_it():
+def test_a_first_call_is_traced_to_its_commit_and_a_profile_is_offered_for_it():
     good = start("""
         helpers = ["clock.py"]
         [benchmarks.load]
@@ -213,11 +213,11 @@ def test_a_first_call_is_traced_to_its_commit_and_no_profile_is_offered_for_it()
         run = "import lib; clock.spend(lib.A)"
     """)
     slower = commit("loads slowly", a="A = 0.02")
-    steps = perfkit("ab", good, slower, "--threshold", "2%", *QUICK).out.partition("To find the cause")[2]
-    assert ("--threshold 2%" in steps, "perfkit bisect" in steps, "perfkit profile" in steps) == (True, True, False)
+    steps = perfkit("ab", good, slower, "--threshold", "2%", "--details", *QUICK).out.partition("To find the cause")[2]
+    assert ("--threshold 2%" in steps, "perfkit bisect" in steps, "perfkit profile" in steps) == (True, True, True)
     report = perfkit("bisect", good, *QUICK).out
     assert f"{slower[:10]} changed 1 case: loads slowly" in report
-    assert ("+100%" in report, "perfkit profile" in report) == (True, False)
+    assert ("+100%" in report, "perfkit profile" in report) == (True, True)
 
 
 def test_ends_that_make_no_range_are_refused(fake_workers):

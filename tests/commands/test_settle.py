@@ -74,7 +74,7 @@ def test_a_paired_comparison_has_enough_blocks_only_on_request(project, fake_wor
     commit_work(2e-3)
     perfkit("ab", "HEAD~", "HEAD", "-k", "changed", "-o", "ab", *BRIEFLY)
     report = perfkit("compare", "ab/base.json", "ab/new.json").out
-    assert (report.startswith("1 inconclusive"), "more blocks" in report, "--settle" in report) == (True, True, False)
+    assert (report.startswith("1 inconclusive"), "--budget" in report, "--settle" in report) == (True, True, False)
     assert perfkit("compare", "ab/base.json", "ab/new.json", "--settle").out.startswith("1 slower")
 
 
@@ -87,4 +87,4 @@ def test_baseline_check_settles(project):
         True,
         True,
     )
-    assert f"perfkit bisect {git('rev-parse', 'HEAD~')[:10]} {git('rev-parse', 'HEAD')[:10]} --suite" in outcome.out
+    assert f"--against {git('rev-parse', 'HEAD~')[:10]} --at {git('rev-parse', 'HEAD')[:10]}" in outcome.out

@@ -78,7 +78,9 @@ def test_a_report_is_as_stored(name, monkeypatch):
         install_calibration()
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")  # or the stored GPU would count as hidden
     monkeypatch.setenv("COLUMNS", str(width))
-    check(name, transcript(command, perfkit(*command.split())))
+    outcome = perfkit(*command.split())
+    assert "Traceback" not in outcome.err  # or renewing would store a fault as right
+    check(name, transcript(command, outcome))
 
 
 @pytest.mark.parametrize("name", HELP)

@@ -74,7 +74,7 @@ def test_the_headline_says_what_two_inconclusive_runs_do_show():
     headline = compared(run(0), run(10), "--format", "table").out.partition("\n\n")[0]
     bound = max(max(r["ratio_high"] - 1, 1 - r["ratio_low"]) for r in compared(run(0), run(10)).json["rows"])
     assert f"no row changed by more than {int(100 * bound) + 1}%; these runs cannot resolve less" in headline
-    assert ("no clear change" in headline, "same commit (aaaaaaaaaa) and software" in headline) == (True, True)
+    assert ("geometric mean" in headline, "same commit (aaaaaaaaaa) and software" in headline) == (False, True)
     assert "1.30× slower" in table(pair("a", 1.3), pair("b", 1.3))
 
 
@@ -87,10 +87,10 @@ def test_a_long_table_folds_the_same_rows_and_says_a_shared_doubt_once(columns, 
     text, whole = (table(*pairs, flags=flags, commit="b" * 40) for flags in ((), ("--details",)))
     report = text.partition("To find")[0]
     assert max(map(cell_len, report.splitlines())) <= columns
-    assert re.findall(r"…test_operation\[n=(\d+)]", text) == ["0", "1"]
+    assert re.findall(r"(?m)^test_operation\[n=(\d+)]", text) == ["0", "1"]
     assert ("28 unchanged rows" in text, "test_operation[n=29]" in whole, "first call" in text) == (True, True, False)
     assert (text.count("the times are rough"), "on 30 of 30 rows" in text, "¹" in text) == (1, True, False)
-    assert "watched for 200 ms or more" in text
+    assert ("every 200 ms" in text, "every 200 ms" in whole) == (False, True)
 
 
 def test_notes_of_one_kind_share_a_footnote():
@@ -112,7 +112,7 @@ def test_a_name_longer_than_the_line_is_broken_between_its_parts(monkeypatch):
 
 
 def test_a_bare_version_is_called_pythons():
-    assert "\nPython 3.11\n" in table(pair("a"), machine={"python": "3.11"})
+    assert "\nPython 3.11; 1 thread at work\n" in table(pair("a"), machine={"python": "3.11"})
 
 
 def test_the_suggested_commands_keep_the_limits_and_a_zero():
@@ -133,10 +133,7 @@ def test_markdown_has_short_hashes_code_spans_and_the_next_step():
     base.commit, base.label, new.commit, new.label = "a" * 40, "a" * 40, "b" * 40, "b" * 40
     text = compared(base, new, "--format", "markdown").out
     assert ("a" * 11 in text, "\\`" in text, "in `before`" in text) == (False, False, True)
-    assert text.endswith(
-        "perfkit bisect aaaaaaaaaa bbbbbbbbbb --suite simulated -k a\n"
-        "perfkit profile simulated -k a --against aaaaaaaaaa --at bbbbbbbbbb\n```\n"
-    )
+    assert text.endswith("\n```\nperfkit profile simulated -k a --against aaaaaaaaaa --at bbbbbbbbbb\n```\n")
 
 
 @pytest.mark.parametrize("format", ["table", "markdown", "html"])
@@ -175,3 +172,14 @@ def test_the_pages_ticks_are_round():
 
 def test_no_switch_looks_as_if_it_took_a_value():
     assert [path for path in commands() if "<bool>" in perfkit(*path, "--help").out] == []
+
+
+def test_a_paired_table_shows_the_times_that_its_change_comes_from():
+    """The machine is slow in half of the rounds, and a stray sample tips the new side's median into that half."""
+    base, new = pair("a")
+    for before, after in zip(base.processes, new.processes, strict=True):
+        before.values, after.values = [1e-3] * 9 + [2e-3] * 7, [1e-3] * 7 + [1.9e-3, 2e-3] + [2e-3] * 7
+    after.values[7:9] = before.values[7:9] = [1e-3, 2e-3]
+    assert new.summary().median > 1.5 * base.summary().median
+    times = re.search(r"(?m)^a +([\d.]+) \[.*?] ms +([\d.]+) \[.*?] ms +([-+.\d]+)%", table((base, new)))
+    assert float(times[2]) / float(times[1]) == pytest.approx(1 + float(times[3]) / 100, abs=0.01)

@@ -87,7 +87,7 @@ def test_init_writes_a_suite_that_runs_and_never_replaces_one():
     assert perfkit("init").code == 0
     outcome = perfkit("run", "--smoke")
     (saved,) = Path("perfkit-results").glob("*.json")
-    assert (outcome.code, f"saved {saved}" in outcome.err, "5 ok" in outcome.out) == (0, True, True)
+    assert (outcome.code, f"saved {saved}" in outcome.err, " against " in outcome.out) == (0, True, True)
     assert perfkit("init").code == 2
 
 
