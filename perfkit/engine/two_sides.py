@@ -41,7 +41,7 @@ def stage_sides(
     for result, revision, side in zip(results, chosen, staged.sides, strict=True):
         result.label, result.commit = scrub(revision.label), revision.commit
         result.dirty = git.is_dirty(revision.path) if revision.kind == "working tree" else None
-        result.notes += staged.notes
+        result.notes += [replace(note, message=side.scrub(note.message)) for note in staged.notes]
         result.build, result.import_paths = recipe.build and scrub(recipe.build), list(recipe.import_paths)
         result.no_build, result.isolated, result.shared = recipe.no_build, recipe.isolated, list(recipe.shared)
         sides.append(side.measured_into(result))

@@ -13,15 +13,15 @@ import uv
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
 from perfkit.processes.interpreters import Interpreter
-from perfkit.protocol.registry import BACKENDS, RUN_BY_PYTEST
+from perfkit.protocol.registry import RUN_BY_PYTEST
 from perfkit.results import masking
 from perfkit.sides.packages import Package, installed_in
-from perfkit.sides.projects import Project, read_toml, text_of
+from perfkit.sides.projects import Project, read_toml
 from perfkit.sides.requirements import Ask, parse
+from perfkit.sides.selection import modules_named_by
 from perfkit.sides.tools import Tools
 from perfkit.suite.model import Suite
 
-_NAMES_MODULES = re.compile(r"\bfrom \w+(?=[\w.]* import )|(?<![\w.] )\bimport [\w., ]+|\brequires *= *\[[^]]*]")
 # The project's settings for uv that say where packages come from. Its others, such as `required-version`, do not apply.
 _INDEX_SETTINGS = re.compile(r".*index.*|find-links|keyring-provider|native-tls|system-certs|offline|allow-insecure.*")
 
@@ -144,12 +144,10 @@ class Installer:
         """Return the packages that the suite's tool needs or that the suite names, if installed or `optional`."""
         kind = suite.source.text.partition(":")[0] if suite.is_discovered else None
         kind = "pytest" if kind in RUN_BY_PYTEST else kind
-        helpers = [text_of(suite.folder / name) for name in suite.helpers if name.endswith(".py")]
-        named = set(re.findall(r"\w+", " ".join(_NAMES_MODULES.findall("\n".join([suite.source.text, *helpers])))))
-        named |= {"numpy", kind or ""} | (set(re.findall(r"\w+", suite.source.text)) & BACKENDS.keys())
+        named = modules_named_by(suite) | {"numpy", kind or ""}
         used = {name for name in optional if name.replace("-", "_") in named}
         for name, package in self.installed.items():
-            is_plugin = kind == "pytest" and package.distribution.entry_points.select(group="pytest11")
+            is_plugin = kind == "pytest" and package.entry_points.select(group="pytest11")
             if is_plugin or any(module.partition(".")[0] in named for module in package.modules):
                 used.add(name)
         return used

@@ -32,6 +32,7 @@ _EDITABLE_FINDER = re.compile("editable|importer|redirect")
 class Environment:
     prefix: Path
     base: Interpreter
+    users: Mapping[str, Package]  # the packages of `base`
     checkouts: Sequence[Path]  # the user's folders from which nothing may be imported
     folders: Sequence[Path] = ()  # of source code, which come first on the import path
     sites: Sequence[Path] = ()  # of installed packages, each of which replaces the user's package of its name
@@ -63,7 +64,7 @@ class Environment:
     def create(self) -> set[str]:
         """Write the environment's files. Return the names of the modules that are not the user's environment's."""
         self._create_interpreter()
-        users, own = installed_in(self.base.folders), installed_in(self.sites)
+        users, own = self.users, installed_in(self.sites)
         hidden = {*self.hidden, *(users[name] for name in own.keys() & users.keys())}
         modules = {name for package in (*hidden, *own.values()) for name in package.modules}
         # An editable install's .pth file imports its finder, which is then taken out again.
@@ -113,7 +114,7 @@ class Environment:
         """Give every Python program this environment's interpreter, since the user's would import the user's code."""
         scripts = {}
         for package in packages:
-            for entry in package.distribution.entry_points:
+            for entry in package.entry_points:
                 if entry.group in ("console_scripts", "gui_scripts") and entry.attr:
                     code = _PROGRAM.format(module=entry.module, owner=entry.attr.split(".")[0], function=entry.attr)
                     scripts[Path(entry.name).name] = code.encode()

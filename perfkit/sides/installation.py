@@ -1,5 +1,6 @@
 """Installing one copy of a tree: first the dependencies that it needs of its own, and then its projects."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,9 +40,13 @@ class Installation:
     built_folders: list[Path] = field(default_factory=list)  # to import from, from the top of the tree
     failed_sources: set[str] = field(default_factory=set)
     is_built: bool = False  # whether its binaries are products of its own build
+    _provided_for: list[Ask] | None = None
 
     def provide_dependencies(self, suite: Suite, compared: Sequence[Requirements], *, is_isolated: bool) -> None:
-        """Get the side its own version of each package that the sides ask for differently, or of all that it needs."""
+        """Get the side its own version of each package that the sides ask for differently, or of all that it needs.
+
+        Called again, this does nothing unless the requirements have changed.
+        """
         asked, users, own = self.requirements, self.installer.installed, {project.name for project in self.projects}
         contested = asks_of_side(asked, compared)
         needed = set(asked.required)
@@ -53,6 +58,10 @@ class Installation:
             needed |= {ask.name for line in suite.project.requirements if (ask := parse(line, {}))}
             asks = {name: asks.get(name) or asked.asks_for(name)[:1] or [Ask(name)] for name in needed - own}
         wanted = [ask for name in sorted(asks) for ask in asks[name]]
+        if wanted == self._provided_for:
+            return
+        self._provided_for = wanted
+        self.notes = [note for note in self.notes if note.code != "own-dependencies"]
         provided = self.installer.provide(wanted, own, asked.locked, completely=is_isolated)
         self.environment.sites = provided.sites
         if is_isolated:  # a .pth file would fail if the modules of its package were hidden
@@ -76,7 +85,9 @@ class Installation:
         """Run the builds that are needed, and write the metadata of the projects that need none."""
         has_commands = bool(asv.build_commands or asv.install_commands)
         compiled = [project for project in self.projects if project.is_compiled(self.files)]
-        unclear = [one for one in self.projects if not one.is_static or (one == main and has_commands)]
+        unclear = [
+            one for one in self.projects if not (one.is_static or one.is_spare) or (one == main and has_commands)
+        ]
         by_backend = [] if recipe.build or recipe.no_build else list(dict.fromkeys([*compiled, *unclear]))
         if recipe.build or by_backend:
             files = contents.of_files(self.tree, {*self.files, *contents.walk(self.tree)}, read_large=True)
@@ -96,6 +107,12 @@ class Installation:
             users = self.installer.installed.get(name)
             project = next(one for one in self.projects if one.name == name)
             project.write_metadata(self.tree / BUILT, users.version if users else "0")
+
+    def learn_computed_requirements(self) -> None:
+        """Add the requirements that only a build could tell, such as those that setup.py computes."""
+        for name, package in installed_in([self.tree / BUILT]).items():
+            if any(project.name in (name, "") and not project.is_spare for project in self.projects):
+                self.requirements.add(package.distribution.requires or (), is_required=True)
 
     def _record(self, facts: dict[str, Any], *, is_built: bool) -> None:
         self.built_folders += map(Path, facts["folders"])
@@ -121,4 +138,4 @@ class Installation:
 def _in_one_line(error: str) -> str:
     """Return the end of what a failed tool printed. The error's last line, which names the log, is left out."""
     lines = error.splitlines()
-    return " ".join(" ".join(lines[1:-1][-6:] or lines[:1]).split())[-400:]
+    return re.split(r"\berror: ", " ".join(" ".join(lines[1:-1][-8:] or lines[:1]).split()), maxsplit=1)[-1][-400:]

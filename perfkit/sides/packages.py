@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import Distribution
+from importlib.metadata import Distribution, EntryPoints
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -26,6 +26,10 @@ class Package:
     @property
     def version(self) -> str:
         return self.distribution.version or "0"
+
+    @cached_property
+    def entry_points(self) -> EntryPoints:
+        return self.distribution.entry_points
 
     @property
     def record(self) -> str:
@@ -56,7 +60,7 @@ class Package:
 def installed_in(folders: Iterable[str | Path]) -> dict[str, Package]:
     """Return the packages by their normalised names. Of two with one name, the one in the earlier folder counts."""
     found: dict[str, Package] = {}
-    for folder in map(Path, folders):
-        for info in sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")]):
-            found.setdefault(canonicalize_name(info.stem.partition("-")[0]), Package(info))
+    for folder in filter(os.path.isdir, folders):
+        for name in sorted(name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info"))):
+            found.setdefault(canonicalize_name(name.rpartition(".")[0].partition("-")[0]), Package(Path(folder, name)))
     return found

@@ -33,6 +33,7 @@ _ACTIVE_SETTINGS = re.compile(r"'(hooks|force-include|shared-scripts|script-file
 class Project:
     tree: Path
     folder: Path  # from the top of the tree
+    is_spare: bool = False  # nothing suggests that the benchmarks use it, so it is not worth a build
 
     @property
     def path(self) -> Path:
@@ -152,6 +153,8 @@ class Project:
         for group, key in (("console_scripts", "scripts"), ("gui_scripts", "gui-scripts")):
             if isinstance(scripts := self.declared(key), dict):
                 groups[group] = {name: target for name, target in scripts.items() if isinstance(target, str)}
+        if self.is_spare:  # pytest would load its plugin, whose dependencies the user need not have
+            groups.pop("pytest11", None)
         sections = []
         for group, entries in groups.items():
             lines = map(" = ".join, entries.items()) if isinstance(entries, dict) else lines_of(entries)

@@ -99,7 +99,7 @@ def _refuse_sources_that_failed(base: Side, new: Side, differing: list[str]) -> 
     for side in (base, new):
         missing = {name.rpartition(".")[2] for name in side.not_found if name not in side.extensions}
         skipped = {name for name in differing if name in side.compiled.sources and Path(name).stem in missing}
-        failed = side.compiled.failed if headers else side.compiled.failed & {*differing}
+        failed = side.compiled.failed if headers and missing else side.compiled.failed & {*differing}
         if names := sorted(failed | skipped if side.compiled.is_built else ()):
             raise PerfkitError(
                 f"the sides differ in {listed(differing)}, but {listed(names)} did not compile on {side.title}",

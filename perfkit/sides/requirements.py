@@ -65,7 +65,7 @@ class Requirements:
 
     def __init__(self, places: Sequence[Project], original: Path, markers: Mapping[str, str]) -> None:
         """`places` are the folders whose files count. `original` is the user's folder that the tree was copied from."""
-        self._original, self._markers = original, markers
+        self._original, self._markers = original, {**markers, "extra": ""}
         self.locked: dict[str, Ask] = {}
         self.stated: dict[str, list[Ask]] = defaultdict(list)
         self.required: set[str] = set()  # the names without which the project does not run

@@ -1,21 +1,34 @@
 """Which projects of a tree a suite uses, and so which are installed on a side."""
 
 import os
+import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from perfkit.protocol.registry import BACKENDS
 from perfkit.sides.packages import Package
-from perfkit.sides.projects import Project, is_own, projects_in
+from perfkit.sides.projects import Project, is_own, projects_in, text_of
 from perfkit.sides.requirements import Requirements
-from perfkit.sides.trees import within
+from perfkit.sides.trees import importable_names, within
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
+
+_NAMES_MODULES = re.compile(r"\bfrom \w+(?=[\w.]* import )|(?<![\w.] )\bimport [\w., ]+|\brequires *= *\[[^]]*]")
+_COMMON_NAMES = {"setup", "tests", "conftest"}
+
+
+def modules_named_by(suite: Suite) -> set[str]:
+    """Return the modules that the suite or its helpers import, and the backends that it names."""
+    texts = [suite.source.text, *(text_of(suite.folder / name) for name in suite.helpers if name.endswith(".py"))]
+    imported = re.findall(r"\w+", " ".join(_NAMES_MODULES.findall("\n".join(texts))))
+    return set(imported) | (set(re.findall(r"\w+", suite.source.text)) & BACKENDS.keys())
 
 
 class Selection:
     def __init__(self, suite: Suite, checkouts: Collection[Path], installed: Mapping[str, Package]) -> None:
         """`checkouts` are the user's folders that the sides stand in for, and `installed` are the user's packages."""
-        self._checkouts, self._installed = checkouts, installed
+        self._suite, self._checkouts, self._installed = suite, checkouts, installed
         self.suite_folder = None if suite.origin in bundled_suites() else within(suite.folder, checkouts)
         self.current_folder = within(Path.cwd().resolve(), checkouts) or Path()
         starts = (self.suite_folder or self.current_folder, self.current_folder)
@@ -37,7 +50,8 @@ class Selection:
     ) -> tuple[list[Project], Requirements]:
         """Return the projects to install, and what they and the folders above the suite ask for.
 
-        The main project comes first. Another one is installed if the user has it, it is required, or that is free.
+        The main project comes first. Another one is used if the user has it, or a used one or the suite asks for it.
+        The remaining ones in pure Python come last, since installing them without a build costs nothing.
         """
         found = {project.folder: project for project in projects_in(tree, files) if project.is_package}
         chosen = [found[folder] for folder in self.folders if folder in found]
@@ -48,21 +62,30 @@ class Selection:
             for pattern in Project(tree, folder).setting("tool.uv.workspace.members") or ()
         ]
         members = {Path(os.path.relpath(path, tree)) for pattern in patterns for path in tree.glob(pattern)}
+        named = modules_named_by(self._suite) if len(found) > len(chosen) else set()
         while True:
             places = dict.fromkeys([*(Project(tree, folder) for folder in self.folders), *chosen])
             asked = Requirements(list(places), original, markers)
             urls = {ask.url for name in asked.names for ask in asked.asks_for(name)}
-            names, before = {project.name for project in chosen}, len(chosen)
-            for project in [one for one in found.values() if one not in chosen]:
-                is_named = project.folder in local | members or project.path.as_uri() in urls
-                is_wanted = project.name in self._installed or project.name in asked.required or project.folder in local
-                is_free = project.is_static and not project.is_compiled(files)
-                is_ours = is_named or is_own(project.folder)
-                if is_ours and (is_wanted or is_free) and (not project.name or project.name not in names):
-                    chosen.append(project)
-                    names.add(project.name)
-            if len(chosen) == before:
-                return chosen, asked
+            names = {project.name for project in chosen} - {""}
+            others: dict[object, Project] = {}  # of two with one name, the first counts
+            for folder, project in found.items():
+                is_ours = is_own(folder) or folder in local | members or project.path.as_uri() in urls
+                if is_ours and project not in chosen and project.name not in names:
+                    others.setdefault(project.name or folder, project)
+            used = [
+                project
+                for project in others.values()
+                if project.name in self._installed.keys() | asked.required
+                or project.folder in local
+                or any(named & importable_names(tree / folder) - _COMMON_NAMES for folder in project.import_folders)
+            ]
+            if not used:
+                spare = (
+                    replace(project, is_spare=True) for project in others.values() if not project.is_compiled(files)
+                )
+                return [*chosen, *spare], asked
+            chosen += used
 
     def import_folders(self, tree: Path, projects: Collection[Project]) -> list[Path]:
         """Return the folders that hold the projects' packages, and those of a tree with no packaging."""

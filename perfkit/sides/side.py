@@ -14,7 +14,6 @@ from perfkit.results.model import Result, Row
 from perfkit.results.privacy import Scrubber
 from perfkit.sides.contents import Contents
 from perfkit.sides.environments import UNUSED_MARK
-from perfkit.sides.trees import within
 
 _MAX_LISTED = 5
 _SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", "pytest.toml", "entry_points.txt", "METADATA")
@@ -128,17 +127,7 @@ class Side:
                 f"{self.title} ran a mix of its own code and other code in {row.case}:{listed}\n"
                 "An import hook or a changed sys.path supplied what this side's tree lacks. Commit the missing file, "
                 "or list files that belong to the benchmark under `helpers`. "
-                f"If it is compiled or generated, {building}.{self._import_path_hint(*strays[0])}"
+                f"If it is compiled or generated, {building}."
             )
             if self.stops_the_run:
                 raise PerfkitError(self.problem)
-
-    def _import_path_hint(self, module: str, file: str) -> str:
-        """The tree may well have the module, in a folder that no packaging file names."""
-        path = within(Path(file).resolve(), map(Path, self.place.foreign_roots))
-        top = module.partition(".")[0]
-        if not path or top in self.place.project or not Path(self.place.root or "", path).exists():
-            return ""
-        depth = module.count(".") + (path.stem == "__init__")
-        folder = Path(*path.parts[: -1 - depth]).as_posix()
-        return f"\nThis side has its own {top}: add `--import-path {folder}` to import it from there."

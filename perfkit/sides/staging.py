@@ -91,16 +91,23 @@ class Stager:
         ignored = IgnoredFiles(self._suite, self._root, self._copier, [copy.files for copy in copies])
         all_trees = list(map(self._tree, [*by_number, len(revisions)]))  # the last is for the base's own benchmarks
 
-        def install(copy: Installation, own: Suite | None = None) -> Side:
-            copy.environment.hidden = list(installed_copies)
+        def install(copy: Installation) -> None:
+            self._tools.label, copy.environment.hidden = copy.revision.label, list(installed_copies)
             copy.provide_dependencies(self._suite, compared, is_isolated=recipe.isolated)
             main = next((one for one in copy.projects if one.folder in self._selection.folders), None)
             copy.install_projects(recipe, self._suite.project, main, fresh)
+
+        def complete(copy: Installation, own: Suite | None = None) -> Side:
+            copy.provide_dependencies(self._suite, compared, is_isolated=recipe.isolated)  # builds may have told more
             return self._side_of(copy, ignored, [tree for tree in all_trees if tree != copy.tree], own)
 
+        for copy in copies:
+            install(copy)
+        for copy in copies:
+            copy.learn_computed_requirements()
         for number, revision in enumerate(revisions):
             self._tools.label = revision.label
-            sides.append(install(by_number[number]) if number in by_number else self._side_without_tree(number))
+            sides.append(complete(by_number[number]) if number in by_number else self._side_without_tree(number))
         notes = [note for copy in copies for note in copy.notes]
         if len(copies) == len(revisions) > 1 and self._are_identical(copies[0], copies[-1]):
             notes.append(Note("identical-sides", "both sides are identical: no file differs between them"))
@@ -109,9 +116,12 @@ class Stager:
                 say(f"warning: --import-path {name} has no effect, since the top of the tree has no such folder")
 
         def place_apart(own: Suite) -> Place:
-            self._tools.label = f"{revisions[0].label} with its own benchmarks"
-            copy = self._copy(len(revisions), revisions[0])
-            return install(copy, replace(own, folder=copy.tree / (self._selection.suite_folder or ""))).place
+            copy = self._copy(
+                len(revisions), replace(revisions[0], label=f"{revisions[0].label} with its own benchmarks")
+            )
+            copy.requirements = copies[0].requirements
+            install(copy)
+            return complete(copy, replace(own, folder=copy.tree / (self._selection.suite_folder or ""))).place
 
         return Stage(sides, notes, self._base_suites(sides[0], place_apart) if with_base else None)
 
@@ -148,7 +158,9 @@ class Stager:
         return BaseSuites(shared, own, own_is_predecessor=newest is suite)
 
     def _environment(self, number: int) -> Environment:
-        return Environment(self._folder / f"{number:03}.env", self._installer.python, self._checkouts)
+        return Environment(
+            self._folder / f"{number:03}.env", self._installer.python, self._installer.installed, self._checkouts
+        )
 
     def _copy(self, number: int, revision: Revision, only: re.Pattern[str] | None = None) -> Installation:
         tree, markers = self._tree(number), self._installer.python.markers

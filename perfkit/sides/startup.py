@@ -20,6 +20,8 @@ def enter(side: "dict[str, Any]") -> None:
     _hide_replaced_packages(side)
     is_forked = sys.prefix != side["prefix"]
     sys.path[:0] = side["folders"]
+    first = next((at for at, folder in enumerate(sys.path) if folder.endswith("-packages")), len(sys.path))
+    sys.path[first:first] = side["own_sites"]
     for folder in side["own_sites"] + ([] if is_forked else side["user_sites"]):
         site.addsitedir(folder)
     sys.path[:] = [folder for folder in dict.fromkeys(sys.path) if os.path.abspath(folder) not in side["checkouts"]]
@@ -35,7 +37,9 @@ def enter(side: "dict[str, Any]") -> None:
 
 def _hide_replaced_packages(side: "dict[str, Any]") -> None:
     machinery = sys.modules["_frozen_importlib_external"]
-    find_spec, find_distributions = machinery.FileFinder.find_spec, machinery.PathFinder.find_distributions
+    find_spec = machinery.FileFinder.find_spec
+    # The package importlib_metadata deletes this, and looks for metadata by itself.
+    find_distributions = getattr(machinery.PathFinder, "find_distributions", lambda *_, **__: ())
 
     def find_own_spec(finder: "Any", name: str, target: object = None) -> object:
         folder, homes = finder.path + os.sep, side["homes"].get(name)

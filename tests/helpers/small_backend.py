@@ -1,6 +1,7 @@
 """A real build backend that starts in no time, for a project whose package is `lib` or `src/lib`.
 
-It packs the package's Python files and a generated version, and compiles each C file to an optional module.
+It packs the package's Python files and a generated version, and compiles each C file to a module.
+A file named `optional` lets it go on after an error, and one named `needs-REQUIREMENT` adds a requirement.
 """
 
 import glob
@@ -8,6 +9,10 @@ import os
 import subprocess
 import sysconfig
 import zipfile
+
+
+def _requirement(file):
+    return f"Requires-Dist: {file.removeprefix('needs-')}\n"
 
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
@@ -20,7 +25,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
         elif not os.path.exists("optional"):
             raise SystemExit("the small backend gives up")
     info = {
-        "METADATA": "Metadata-Version: 2.1\nName: lib\nVersion: 7\n",
+        "METADATA": "Metadata-Version: 2.1\nName: lib\nVersion: 7\n" + "".join(map(_requirement, glob.glob("needs-*"))),
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         "entry_points.txt": "[console_scripts]\nlib-cost = lib:show\n",
         "RECORD": "",

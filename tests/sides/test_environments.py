@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from helpers.cli import codes, commit_all, perfkit, said, write
-from helpers.projects import SUITE, ab, environment, project, sides_of
+from helpers.projects import SUITE, ab, environment, project, sides_of, use_small_backend
 
 
 @pytest.fixture
@@ -69,6 +69,14 @@ def test_only_what_differs_is_installed_and_a_row_that_needs_what_is_not_to_be_h
     outcome = ab("main", "--gate")
     assert (outcome.code, outcome.rows["work"]["verdict"]) == (2, "inconclusive")
     assert ["requirements-differ" in codes(outcome.rows[name]) for name in ("work", "other")] == [True, False]
+
+
+def test_a_requirement_that_only_the_build_can_tell_counts(release):
+    release("engine", "1", "COST = 0.010"), release("engine", "2", "COST = 0.030")
+    use_small_backend(), write("needs-engine==1", "")
+    project(code="from engine import COST")
+    Path("needs-engine==1").rename("needs-engine==2")
+    assert ab("main").rows["work"]["ratio"] == pytest.approx(3)
 
 
 def test_an_isolated_side_has_only_what_it_declares_and_no_release_stands_in_for_a_member(release):
