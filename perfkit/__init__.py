@@ -10,8 +10,7 @@ from perfkit._errors import PerfkitError
 
 if TYPE_CHECKING:
     from perfkit.api import Comparison, Result, compare, load, run, timeit
-    from perfkit.tuning.plan import Plan
-    from perfkit.tuning.router import route
+    from perfkit.tuning.routing import Plan, route
 
 __version__ = "0.1.0"
 __all__ = ["Comparison", "PerfkitError", "Plan", "Result", "compare", "load", "route", "run", "timeit"]
@@ -26,6 +25,6 @@ def __getattr__(name: str) -> object:
     # Resolved on first use, so that `perfkit --help` pays for no numerical import.
     if name not in __all__:
         raise AttributeError(f"module 'perfkit' has no attribute {name!r}")
-    module = "perfkit.tuning.router" if name in ("Plan", "route") else "perfkit.api"
+    module = "perfkit.tuning.routing" if name in ("Plan", "route") else "perfkit.api"
     globals()[name] = value = getattr(_import_module(module), name)
     return value

@@ -4,6 +4,7 @@ that reports print are all made. So a printed command cannot drop a flag.
 `Selection` and `Settings` are stored in results under the names of their fields.
 """
 
+import fnmatch
 import functools
 import operator
 import re
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from typing import Any, TypeVar
 
-from perfkit._errors import PerfkitError
+from perfkit._errors import PerfkitError, suggest
 from perfkit._quantities import format_percent, parse_cpu_list, parse_duration, parse_limit, parse_percent, spell
 
 T = TypeVar("T")
@@ -231,3 +232,16 @@ def command_line(*words: object) -> str:
         else:
             texts.append(word)
     return shlex.join(texts) + ending
+
+
+def matching_names(names: Sequence[str], patterns: Iterable[str]) -> set[str]:
+    """A whole name selects only itself. Any other pattern is a part of a name, or a glob."""
+    wanted: set[str] = set()
+    for pattern in patterns:
+        glob = pattern.replace("[", "[[]")  # brackets are part of a case's name
+        found = [name for name in names if pattern in name or fnmatch.fnmatchcase(name, glob)]
+        if not found:
+            hint = suggest(pattern, [*(name.partition("[")[0] for name in names), *names])
+            raise PerfkitError(f"nothing is selected by -k {pattern}", hint)
+        wanted.update([pattern] if pattern in found else found)
+    return wanted

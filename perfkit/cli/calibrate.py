@@ -25,7 +25,7 @@ from perfkit.tuning.health import state_of
 from perfkit.tuning.model import Calibration, Operation
 from perfkit.tuning.noise import estimate_noise
 from perfkit.tuning.operations import calibrate_operations, fit_uploads
-from perfkit.tuning.roofs import copy_cases, find_roofs
+from perfkit.tuning.roofline import copy_cases, find_roofs
 
 OWN_SUITE = "calibration"
 _NO_LIMITS = Limits()
@@ -58,9 +58,9 @@ def calibrate(
             calibration = store.load(count)
         else:
             calibration = calibrate_machine(count, observer, limits=limits)
-        findings = verify_plans(calibration, observer, limits.cpus) if verify else []
-    output.print_page(verification_page(findings) if verify else calibration_page(calibration), format)
-    if any(finding.violation for finding in findings):
+        checks = verify_plans(calibration, observer, limits.cpus) if verify else []
+    output.print_page(verification_page(checks) if verify else calibration_page(calibration), format)
+    if any(check.violation for check in checks):
         raise typer.Exit(EXIT_FAILED)
 
 
@@ -137,9 +137,9 @@ def calibrate_suite(
 
 def verify_plans(
     calibration: Calibration, observer: Observer, cpus: tuple[int, ...] | None = None
-) -> list[verification.Finding]:
+) -> list[verification.PlanCheck]:
     points = [(op, params) for op in calibration.operations.values() for params in verification.held_out(op)]
-    findings = []
+    checks = []
     for origin in dict.fromkeys(op.suite for op, _ in points):
         own = [(op, params) for op, params in points if op.suite == origin]
         bench = Bench(load_suite(bundled_suites().get(origin, origin)), calibration.key.threads, observer, Limits(cpus))
@@ -150,9 +150,9 @@ def verify_plans(
         ]
         rows = bench.run(cases, blocks=verification.BLOCKS).rows
         for case, (op, _) in zip(cases, own, strict=True):
-            findings.append(
+            checks.append(
                 verification.judge_point(calibration, op, [r for r in rows if r.case == case.name], len(points))
             )
-    if not any(finding.choice for finding in findings):
+    if not any(check.choice for check in checks):
         raise PerfkitError("no size between the calibrated ones could be measured, so nothing was verified")
-    return [finding for finding in findings if finding.choice]
+    return [check for check in checks if check.choice]

@@ -8,8 +8,7 @@ import typer
 from perfkit._errors import PerfkitError, suggest
 from perfkit.cli import options, output
 from perfkit.report.tables.calibration import plan_page
-from perfkit.tuning.plan import make_plan
-from perfkit.tuning.router import calibration_or_reason
+from perfkit.tuning.routing import calibration_or_reason, make_plan
 
 
 def explain(

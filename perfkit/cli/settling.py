@@ -16,14 +16,13 @@ from perfkit.engine.progress import Observer
 from perfkit.engine.recording import fresh_path, restored_settings
 from perfkit.engine.two_sides import NamedSides
 from perfkit.judge.comparison import RECORDED_APART, ComparedRow, Comparison, compare
-from perfkit.judge.differences import software_differences
 from perfkit.judge.verdict import Verdict
 from perfkit.processes.cpus import allowed_cpus
 from perfkit.processes.identity import identify
 from perfkit.protocol.specs import python_name
 from perfkit.report.model import say
 from perfkit.report.pages import comparison_page
-from perfkit.results.hardware import unlike_hardware
+from perfkit.results.machines import software_differences, unlike_hardware
 from perfkit.results.masking import restore
 from perfkit.results.model import Note, Result, Status
 from perfkit.sides import git

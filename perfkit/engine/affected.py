@@ -18,7 +18,7 @@ from perfkit.engine.progress import Observer
 from perfkit.engine.state import CaseState
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Footprint
-from perfkit.results.model import Changed, Result
+from perfkit.results.model import Changed, Result, RowName
 from perfkit.settings import Settings
 from perfkit.sides import projects
 from perfkit.sides.affected.reach import MODULE_LEVEL, Dependencies, dependencies, differing
@@ -28,7 +28,6 @@ from perfkit.sides.revisions import working_root
 from perfkit.sides.side import Side
 from perfkit.suite.model import Case, Entry, Suite
 
-RowName = tuple[str, str]  # the case and the candidate
 _VAGUE = ("", "<file>", MODULE_LEVEL)  # these name no definition
 _NO_TRIAL = "its trial did not finish on both sides"
 

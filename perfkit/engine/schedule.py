@@ -12,8 +12,8 @@ from statistics import fmean, median
 
 from perfkit.engine.plan import soak_for, watch_for
 from perfkit.engine.state import CaseState, Effort
-from perfkit.judge.blocks import log_ratios
 from perfkit.judge.pair import judge_pair
+from perfkit.judge.paired import log_ratios
 from perfkit.judge.policy import CHECKPOINTS, DEFAULT_THRESHOLD, Policy
 from perfkit.judge.stopping import RowPairs, has_enough_blocks, wants_narrower_interval
 from perfkit.judge.verdict import Verdict

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, replace
 from statistics import geometric_mean
 from typing import Any
 
-from perfkit.judge.differences import differences
 from perfkit.judge.doubts import doubts_about
 from perfkit.judge.findings import excuse_old_flaws, notes_to_dicts
 from perfkit.judge.intervals import NO_CHANGE, Interval
@@ -15,9 +14,10 @@ from perfkit.judge.policy import Policy
 from perfkit.judge.rows import RowJudge, match_rows
 from perfkit.judge.verdict import CHANGED, Judgement, MetricChange, Verdict, classify
 from perfkit.protocol.metrics import JUDGED, METRICS, TIME
+from perfkit.results.machines import differences
 from perfkit.results.model import Changed, Note, Result, Row, Status
-from perfkit.results.patterns import matching_names
 from perfkit.results.summary import Summary, overlap
+from perfkit.settings import matching_names
 
 RECORDED_APART = Note(
     "recorded-apart",

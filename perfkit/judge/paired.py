@@ -1,11 +1,11 @@
 """The verdict on the times of two arms that took turns. The engine and the reports both ask here, so they agree."""
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from perfkit._quantities import format_change, format_percent
-from perfkit.judge.blocks import log_ratios, total_log_ratio, typical_log_ratio
 from perfkit.judge.intervals import Estimate, plain_mean, trimmed_mean_of_groups
 from perfkit.judge.policy import Policy
 from perfkit.judge.verdict import CHANGED, Judgement, Verdict, classify
@@ -133,3 +133,26 @@ def _weigh_processes(judgement: Judgement, groups: list[list[Pair]], threshold: 
         )
         judgement.withhold(Note("uneven-processes", message))
         judgement.final = False
+
+
+def log_ratios(base: Sequence[float], new: Sequence[float]) -> list[float]:
+    """One for each round."""
+    return list(map(math.log, map(operator.truediv, new, base)))
+
+
+def typical_log_ratio(base: Sequence[float], new: Sequence[float]) -> float:
+    """The median log ratio of the rounds, taken apart for each order and its mirror image so that order cancels."""
+    ratios = list(map(operator.truediv, new, base))
+    halves = [half for half in (ratios[::2], ratios[1::2]) if half]
+    return sum(map(_log_median, halves)) / len(halves)
+
+
+def _log_median(ratios: list[float]) -> float:
+    ratios.sort()
+    middle = len(ratios) // 2
+    return math.log(ratios[middle] * ratios[~middle]) / 2
+
+
+def total_log_ratio(base: Sequence[float], new: Sequence[float]) -> float:
+    """Of the total times, which count the rare slow calls that a median ignores."""
+    return math.log(sum(new) / len(new) / (sum(base) / len(base)))

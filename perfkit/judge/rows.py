@@ -15,7 +15,7 @@ from perfkit.judge.ranges import judge_by_ranges, too_little
 from perfkit.judge.same_code import SameCode
 from perfkit.judge.separate import judge_separate
 from perfkit.judge.verdict import Judgement, Verdict
-from perfkit.results.hardware import unlike_hardware
+from perfkit.results.machines import unlike_hardware
 from perfkit.results.model import Note, Result, Row, Status
 
 Match = tuple[Row | None, Row | None]

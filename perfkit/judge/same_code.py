@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable
 from statistics import median
 
-from perfkit.judge.differences import differences
 from perfkit.judge.drift import Drift
 from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import CHANGED, Judgement
+from perfkit.results.machines import differences
 from perfkit.results.model import FLOOR, Note, Result, Row, Status
 
 SAME_CODE = Note(

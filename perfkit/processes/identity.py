@@ -13,7 +13,7 @@ import psutil
 
 from perfkit.processes.cpus import allowed_cpus, cpu_quota, read_line
 from perfkit.processes.nvml import attempt, list_gpus
-from perfkit.results.hardware import hardware
+from perfkit.results.machines import hardware
 
 # Variables that change speed. No other is ever recorded.
 _VARIABLES = re.compile(

@@ -1,5 +1,6 @@
 """Figures as text."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,10 +16,11 @@ from perfkit._quantities import (
     scale_for,
 )
 from perfkit.judge.findings import Kind, kind_of
+from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import Judgement, Verdict
-from perfkit.protocol.metrics import METRICS
+from perfkit.protocol.metrics import METRICS, TIME
 from perfkit.report.model import Cell, Tone
-from perfkit.results.model import Result, Row, Status
+from perfkit.results.model import Result, Row, RowName, Status
 from perfkit.results.summary import Summary
 
 SPREAD_LEGEND = "Times are per call, and p5–p95 is the range of the middle 90% of the samples."
@@ -187,3 +189,22 @@ def _span(counts: Sequence[int], noun: str) -> str | None:
     if not counts:
         return None
     return ("" if min(counts) == max(counts) else f"{min(counts)} to ") + plural(max(counts), noun)
+
+
+def row_title(name: RowName, metric: str) -> str:
+    case, candidate = name
+    what = "" if metric == TIME else METRICS[metric].label or metric
+    return case + ("" if candidate in ("", "python") else f"/{candidate}") + (f" ({what})" if what else "")
+
+
+def change_cell(change: Interval | None, *, stands_out: bool = True) -> Cell:
+    if change is None:
+        return Cell()
+    text = format_change(change.ratio)
+    if math.isfinite(change.margin):
+        text += f" [{format_change(math.exp(change.low))}, {format_change(math.exp(change.high))}]"
+    return Cell(text, "plain" if not stands_out else "bad" if change.centre > 0 else "good")
+
+
+def shorten(text: str | None, width: int = 48) -> str:
+    return text[: width - 1] + "…" if text and len(text) > width else text or ""

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from perfkit.judge.comparison import Comparison
 from perfkit.judge.verdict import Verdict
 from perfkit.protocol.metrics import TIME
-from perfkit.results.model import Result
+from perfkit.results.model import Result, RowName
 from perfkit.results.privacy import has_placeholder
-from perfkit.search.commits import RowName
 from perfkit.settings import COMMAND_PREFIX, Recipe, Selection, Settings, as_arguments, command_line
 from perfkit.suite import ad_hoc, kernelbench
 

@@ -9,10 +9,10 @@ from matplotlib import pyplot, ticker
 from perfkit._quantities import format_seconds
 from perfkit.judge.comparison import Comparison
 from perfkit.judge.verdict import Judgement, Verdict
+from perfkit.report.cells import shorten
 from perfkit.report.html.plots import Axis
 from perfkit.report.model import printable
 from perfkit.report.ranking import RankedRow, Ranking, faster_from, scaling_families
-from perfkit.report.steps import shorten
 
 # A row's name, its judgement and its threshold.
 _Change = tuple[str, Judgement, float]

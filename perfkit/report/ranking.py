@@ -14,8 +14,8 @@ from perfkit.protocol.metrics import METRICS
 from perfkit.results.model import Note, Result, Row, Status
 from perfkit.results.summary import Summary, overlap
 from perfkit.suite import kernelbench
+from perfkit.tuning.curves import families
 from perfkit.tuning.roofline import Placement, place
-from perfkit.tuning.scaling import families
 
 
 @dataclass(slots=True)

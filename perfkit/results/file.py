@@ -14,7 +14,7 @@ from perfkit.results.masking import mask_document
 from perfkit.results.migration import FORMAT, migrate
 from perfkit.results.model import Result, Status
 from perfkit.results.plan import Plan
-from perfkit.results.validation import Malformed, check_times
+from perfkit.results.readers.common import Malformed, check_times
 
 
 @functools.cache

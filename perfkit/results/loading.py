@@ -26,7 +26,7 @@ from perfkit.results.readers import (
     pytest_benchmark,
     pytest_codspeed,
 )
-from perfkit.results.validation import Malformed
+from perfkit.results.readers.common import Malformed
 
 MAX_BYTES = 256 << 20
 SIDE_FILES = ("base.json", "new.json")  # in a folder of `ab`

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from perfkit._errors import PerfkitError
-from perfkit.results.hardware import unlike_hardware
+from perfkit.results.machines import unlike_hardware
 from perfkit.results.model import Result, Row, Status
 
 # Of one row's statuses in several runs, the first here stands.

@@ -16,6 +16,8 @@ METHOD = 3
 # The key under which a process of a baseline keeps its fastest sample, since most of its samples are dropped.
 FLOOR = "floor"
 
+RowName = tuple[str, str]  # the case and the candidate
+
 
 class Status(StrEnum):
     OK = "ok"

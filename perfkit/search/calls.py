@@ -10,7 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 from perfkit.protocol.messages import FunctionTime, Sample
-from perfkit.search.profiles import K, Level, levels
+from perfkit.search.profile_differences import K, Level, levels
 from perfkit.search.profiling import is_harness
 from perfkit.sides.side import Side
 
@@ -29,7 +29,7 @@ ROOT = Function("", "(the timed call)")
 
 
 @dataclass
-class Calls:
+class SideProfile:
     """One side's profile. Times are seconds for each call of the row."""
 
     label: str

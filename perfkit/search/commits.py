@@ -17,7 +17,7 @@ from perfkit.judge.comparison import ComparedRow, compare
 from perfkit.judge.intervals import Interval
 from perfkit.judge.policy import Policy
 from perfkit.processes.workspace import Workspace
-from perfkit.results.model import Note, Result, Row, Status
+from perfkit.results.model import Note, Result, Row, RowName, Status
 from perfkit.settings import Recipe, Settings
 from perfkit.sides import proof
 from perfkit.sides.affected.suspects import Suspects
@@ -27,8 +27,6 @@ from perfkit.sides.side import Side
 from perfkit.sides.staging import Stager
 from perfkit.sides.tools import BuildTimes
 from perfkit.suite.model import Case, Suite
-
-RowName = tuple[str, str]  # the case and the candidate
 
 _KEPT_TREES = 16
 # A build is taken to hang after this many times as long as the slower end's, but is given at least these seconds.

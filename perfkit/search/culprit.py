@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from perfkit.search.calls import Function
-from perfkit.search.profiles import Difference
+from perfkit.search.profile_differences import Difference
 
 Callees = Mapping[Function, Mapping[Function, float]]  # the seconds within each call, by caller and callee
 

@@ -13,8 +13,8 @@ from perfkit.judge.intervals import NO_CHANGE, Interval
 from perfkit.judge.policy import DEFAULT_THRESHOLD
 from perfkit.judge.verdict import has_changed
 from perfkit.protocol.metrics import JUDGED, TIME
-from perfkit.results.model import Note, Result
-from perfkit.search.commits import Commits, Measurement, RowName
+from perfkit.results.model import Note, Result, RowName
+from perfkit.search.commits import Commits, Measurement
 from perfkit.search.trends import creep
 from perfkit.settings import Recipe, Settings
 from perfkit.sides.ancestry import Ancestry

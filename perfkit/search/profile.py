@@ -1,10 +1,12 @@
 """`profile`: the hot spots of one row."""
 
+import marshal
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit._files import reserved_output
@@ -21,7 +23,6 @@ from perfkit.search.profiling import (
     profile_row,
     without_harness,
 )
-from perfkit.search.pstats_export import to_pstats
 from perfkit.settings import Settings
 from perfkit.suite.model import Case, Suite
 
@@ -64,7 +65,7 @@ def find_hot_spots(
         (arm,) = profile_row(suite, case, sides, once, workspace, observer, request)
         [[sample]], case = arm.profiles, replace(case, entries=(arm.entry,))
         functions, row_calls = without_harness(sample.profile), sample.profiled_calls
-        output.write_bytes(to_pstats(functions, row_calls))
+        output.write_bytes(_to_pstats(functions, row_calls))
         shown = sorted(functions.values(), key=lambda function: -function.seconds)[:_SHOWN]
         stepped: Sequence[FunctionTime] = ()
         if not (native or arm.seen.call_style.starts_processes):
@@ -103,3 +104,29 @@ def _operations(
             seconds[name] += entry.seconds / entries[0].calls
     whole = max(function.seconds / (function.calls or 1), sum(seconds.values()))
     return sorted(((name, part / whole) for name, part in seconds.items()), key=lambda pair: -pair[1])
+
+
+def _to_pstats(functions: Mapping[int, FunctionTime], row_calls: float) -> bytes:
+    """Return a file for pstats, snakeviz and tuna. It has these functions, with totals over `row_calls` calls."""
+
+    def count(calls: float) -> int:
+        return round(calls * row_calls)
+
+    names = {index: (one.file, one.line, one.short_name) for index, one in functions.items()}
+    callers: dict[int, dict[Any, Any]] = {index: {} for index in functions}
+    for index, function in functions.items():
+        for callee, total, calls, own in function.callees:
+            if callee in functions:
+                callers[callee][names[index]] = count(calls), count(calls), own * row_calls, total * row_calls
+    return marshal.dumps(
+        {
+            names[index]: (
+                count(one.calls - one.recursive_calls),
+                count(one.calls),
+                one.seconds * row_calls,
+                one.total_seconds * row_calls,
+                callers[index],
+            )
+            for index, one in functions.items()
+        }
+    )

@@ -16,10 +16,10 @@ from perfkit.judge.policy import Policy
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Profile
 from perfkit.results.model import Note, Row
-from perfkit.search.calls import ROOT, Calls, Function, namer, summed
+from perfkit.search.calls import ROOT, Function, SideProfile, namer, summed
 from perfkit.search.culprit import choose_culprit, path_of_change, reachable
 from perfkit.search.profile import only_case
-from perfkit.search.profiles import Difference, Level, always_differ, differences, levels, total_of, totals
+from perfkit.search.profile_differences import Difference, Level, always_differ, differences, levels, total_of, totals
 from perfkit.search.profiling import (
     LEAST_OPERATION,
     find_py_spy,
@@ -49,8 +49,8 @@ _PLUMBING = re.compile(r"<frozen (importlib|runpy)|runpy\.py$|importlib/__init__
 @dataclass
 class ProfileComparison:
     case: str
-    base: Calls
-    new: Calls
+    base: SideProfile
+    new: SideProfile
     threshold: float
     candidate: str = ""
     trees: list[Version] = field(default_factory=list)  # of both sides, if both have one
@@ -147,7 +147,7 @@ def compare_profiles(
         suite, sides = stage_sides(suite, named_sides, results, workspace, observer)
         case = only_case(suite, settings)
         threshold = Policy(settings.threshold).threshold_for(Row("", "", "", threshold=case.benchmark.table.threshold))
-        base, new = (Calls(result.label or "") for result in results)
+        base, new = (SideProfile(result.label or "") for result in results)
         comparison = ProfileComparison(case.name, base, new, threshold, is_sampled=native)
         if all(side.place.root for side in sides):
             comparison.trees = [Version(Path(side.place.root or ""), ()) for side in sides]

@@ -14,14 +14,12 @@ from perfkit._quantities import format_change, plural
 from perfkit.judge.intervals import Interval
 from perfkit.judge.policy import Policy
 from perfkit.protocol.metrics import TIME
-from perfkit.results.hardware import hardware
 from perfkit.results.loading import load
-from perfkit.results.model import Note, Result, Row, Status
-from perfkit.results.patterns import matching_names
-from perfkit.search.commits import RowName
+from perfkit.results.machines import hardware
+from perfkit.results.model import Note, Result, Row, RowName, Status
 from perfkit.search.history import History, Jump, Trend
 from perfkit.search.trends import between_ends, find_steps
-from perfkit.settings import Settings
+from perfkit.settings import Settings, matching_names
 from perfkit.sides.ancestry import Ancestry
 from perfkit.sides.revisions import working_root
 

@@ -10,8 +10,7 @@ from typing import Any
 from perfkit._errors import PerfkitError, suggest
 from perfkit._quantities import spell
 from perfkit.protocol.specs import Snippet
-from perfkit.results.patterns import matching_names
-from perfkit.settings import Selection
+from perfkit.settings import Selection, matching_names
 from perfkit.suite.benchmarks import CONDITION_NAMES
 from perfkit.suite.matching import with_lineups
 from perfkit.suite.model import Benchmark, Case, Entry, Suite

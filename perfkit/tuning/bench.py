@@ -10,7 +10,7 @@ from perfkit.results.model import Result, Row
 from perfkit.settings import Selection, Settings
 from perfkit.suite.model import Case, Suite
 from perfkit.suite.selection import case_at, select
-from perfkit.tuning.operations import Params
+from perfkit.tuning.model import Params
 
 # Ratios of a few percent do not matter here, so short blocks will do.
 _BLOCKS, _ROUNDS = 3, 6

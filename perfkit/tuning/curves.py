@@ -1,9 +1,11 @@
-"""Time as a function of size: interpolation, cost models and crossovers."""
+"""Time as a function of size: series of rows, interpolation, cost models and crossovers."""
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+from perfkit.results.model import Row, Status
 
 # A backend wins where it is this many times as fast as the reference.
 WINNING_SPEED = 1.1
@@ -47,3 +49,24 @@ def crossover(sizes: Sequence[float], ratios: Sequence[float]) -> Bracket | None
     while first and ratios[first - 1] * WINNING_SPEED <= 1:
         first -= 1
     return None if first == len(sizes) else Bracket(sizes[first - 1] if first else None, sizes[first])
+
+
+def families(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    """By a name such as `matmul[dtype=float32]`, and in order of size."""
+    benchmarks: dict[str, list[Row]] = {}
+    for row in rows:
+        if row.status is Status.OK and row.work.get("size"):
+            benchmarks.setdefault(row.benchmark, []).append(row)
+    found: dict[str, list[Row]] = {}
+    for benchmark, members in benchmarks.items():
+        for row in sorted(members, key=lambda row: row.work["size"]):
+            others = ",".join(f"{name}={row.params.get(name)}" for name in _other_params(members))
+            found.setdefault(f"{benchmark}[{others}]" if others else benchmark, []).append(row)
+    return {name: members for name, members in found.items() if len({row.work["size"] for row in members}) > 1}
+
+
+def _other_params(rows: list[Row]) -> list[str]:
+    """Those that take several values at one size."""
+    names = dict.fromkeys(name for row in rows for name in row.params)
+    sizes = len({row.work["size"] for row in rows})
+    return [name for name in names if len({(row.work["size"], repr(row.params.get(name))) for row in rows}) > sizes]

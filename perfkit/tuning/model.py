@@ -10,6 +10,8 @@ from perfkit.tuning.curves import WINNING_SPEED, Bracket, crossover, interpolate
 
 HEALTHY, ABSENT = "healthy", "absent"
 
+Params = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Point:
@@ -72,7 +74,7 @@ class Operation:
     unit: str  # of work: flop or element
     sizes: list[float]
     work: list[float]
-    params: list[dict[str, Any]]  # of each size
+    params: list[Params]  # of each size
     elements: list[float]  # in the largest input, at each size
     dimensions: int  # of that input
     curves: dict[str, Curve]

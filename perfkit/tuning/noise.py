@@ -5,8 +5,8 @@ import math
 import time
 from statistics import median
 
-from perfkit.judge.blocks import log_ratios
 from perfkit.judge.intervals import t_quantile, trimmed_mean_of_groups
+from perfkit.judge.paired import log_ratios
 from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
 from perfkit.results.model import Result, Row, Status
 from perfkit.tuning.model import Detectable, Noise

@@ -8,11 +8,9 @@ from typing import Any
 from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import Policy
 from perfkit.results.model import Row, Status
-from perfkit.tuning.curves import fit_cost
-from perfkit.tuning.model import ABSENT, Curve, Operation, Point
-from perfkit.tuning.scaling import families
+from perfkit.tuning.curves import families, fit_cost
+from perfkit.tuning.model import ABSENT, Curve, Operation, Params, Point
 
-Params = dict[str, Any]
 # Measures each benchmark at the parameters beside it.
 Measure = Callable[[list[tuple[str, Params]]], list[Row]]
 Uploads = dict[str, tuple[float, float]]

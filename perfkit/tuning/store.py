@@ -16,7 +16,7 @@ from perfkit._errors import PerfkitError
 from perfkit._files import claim_output, read_text, write_atomically
 from perfkit.processes.identity import identify
 from perfkit.protocol.specs import python_name
-from perfkit.results.hardware import unlike_hardware
+from perfkit.results.machines import unlike_hardware
 from perfkit.results.model import Roof
 from perfkit.tuning.model import Calibration, Key
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import Policy
 from perfkit.results.model import Row, Status
-from perfkit.tuning.model import Calibration, Operation
-from perfkit.tuning.operations import Params, between
-from perfkit.tuning.plan import make_plan
+from perfkit.tuning.model import Calibration, Operation, Params
+from perfkit.tuning.operations import between
+from perfkit.tuning.routing import make_plan
 
 BLOCKS = 6
 OVER_REFERENCE, OVER_FASTEST = 1.10, 1.25
 
 
 @dataclass(frozen=True)
-class Finding:
+class PlanCheck:
     op: str
     size: float | None
     choice: str | None = None
@@ -32,15 +32,15 @@ def held_out(operation: Operation) -> list[Params]:
     return [params for params in middles if params not in operation.params]
 
 
-def judge_point(calibration: Calibration, operation: Operation, rows: list[Row], points: int) -> Finding:
+def judge_point(calibration: Calibration, operation: Operation, rows: list[Row], points: int) -> PlanCheck:
     """`rows` are one case's. Only a violation that the interval supports counts."""
     ok = {row.candidate: row for row in rows if row.status is Status.OK}
     if operation.reference not in ok:
-        return Finding(operation.name, None)  # the benchmark does not take this size
+        return PlanCheck(operation.name, None)  # the benchmark does not take this size
     size = ok[operation.reference].work["size"]
     choice = make_plan(calibration, operation.name, round(size), upload=False).backend
     if choice not in ok:
-        return Finding(operation.name, size, choice, violation=f"{choice} was chosen, and did not run")
+        return PlanCheck(operation.name, size, choice, violation=f"{choice} was chosen, and did not run")
 
     def against(other: str) -> tuple[float, float]:
         if other == choice:
@@ -56,7 +56,7 @@ def judge_point(calibration: Calibration, operation: Operation, rows: list[Row],
         violation = f"over {OVER_REFERENCE - 1:.0%} slower than {operation.reference}"
     elif ratios[fastest][1] > OVER_FASTEST and not near:
         violation = f"over {OVER_FASTEST - 1:.0%} slower than {fastest}"
-    return Finding(
+    return PlanCheck(
         operation.name, size, choice, ratios[operation.reference][0], fastest, ratios[fastest][0], near, violation
     )
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfkit.judge.intervals import Interval, plain_mean
-from perfkit.search.bisection import Search
+from perfkit.search.bisect_search import Search
 
 from helpers.cli import codes, fork_perfkit, git, perfkit, said
 from helpers.histories import QUICK, SUITE, commit, found, snapshot, start

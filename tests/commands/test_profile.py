@@ -7,7 +7,7 @@ import pytest
 
 from perfkit.search.calls import Function
 from perfkit.search.culprit import choose_culprit, path_of_change
-from perfkit.search.profiles import Difference, Level, differences
+from perfkit.search.profile_differences import Difference, Level, differences
 
 from helpers.cli import commit_all, perfkit, write
 

@@ -9,7 +9,7 @@ import pytest
 from perfkit.results import file
 from perfkit.results.loading import load
 from perfkit.tuning import store
-from perfkit.tuning.plan import make_plan
+from perfkit.tuning.routing import make_plan
 
 from helpers.cli import REPOSITORY, codes, perfkit
 

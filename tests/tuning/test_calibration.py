@@ -19,8 +19,8 @@ from perfkit.results.model import ArrayShape, Bandwidth, Note, Roof, Status
 from perfkit.suite.loading import load_suite
 from perfkit.tuning import store
 from perfkit.tuning.operations import calibrate_operations
-from perfkit.tuning.plan import make_plan
-from perfkit.tuning.roofs import copy_cases, find_roofs
+from perfkit.tuning.roofline import copy_cases, find_roofs
+from perfkit.tuning.routing import make_plan
 
 from helpers.cli import REPOSITORY, codes, measure, perfkit, said, write
 from helpers.golden import install_calibration

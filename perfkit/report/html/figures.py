@@ -15,10 +15,9 @@ from perfkit.report.model import MANY_LINES, Cell, common_prefix
 from perfkit.report.ranking import RankedRow, Ranking, faster_from, rank, scaling_families
 from perfkit.results.model import Result, Roof, Row, Status
 from perfkit.results.summary import Summary
-from perfkit.tuning.curves import WINNING_SPEED
+from perfkit.tuning.curves import WINNING_SPEED, families
 from perfkit.tuning.model import Calibration
 from perfkit.tuning.roofline import roof_for
-from perfkit.tuning.scaling import families
 
 _WINS = f"Shaded: from where a candidate beats the reference by {WINNING_SPEED - 1:.0%} at every larger size."
 _FASTER = "Shaded: from where a candidate has the verdict `faster` at every larger size."

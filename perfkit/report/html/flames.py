@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from perfkit._quantities import format_seconds
 from perfkit.report.model import printable
-from perfkit.search.calls import ROOT, Calls, Function
+from perfkit.search.calls import ROOT, Function, SideProfile
 from perfkit.search.profile_against import ProfileComparison
 
 _WIDTH, _LANE, _LETTER = 1200, 18, 7
@@ -22,7 +22,7 @@ class _Box(NamedTuple):
     change: float = 0.0
 
 
-def flame_graph(comparison: ProfileComparison, side: Calls) -> str:
+def flame_graph(comparison: ProfileComparison, side: SideProfile) -> str:
     scale = _WIDTH / (max(comparison.base.total, comparison.new.total) or 1)
     boxes = list(_boxes(comparison, side, 1 / scale))
     largest = max((abs(difference.change) for difference in comparison.changed), default=1)
@@ -49,7 +49,7 @@ def flame_graph(comparison: ProfileComparison, side: Calls) -> str:
     )
 
 
-def _boxes(comparison: ProfileComparison, side: Calls, narrowest: float) -> Iterator[_Box]:
+def _boxes(comparison: ProfileComparison, side: SideProfile, narrowest: float) -> Iterator[_Box]:
     """A profile knows only who called whom, so a function's callees are divided among its callers by their time."""
     callees, changes = side.callees(), {difference.key: difference.change for difference in comparison.changed}
     pending: list[tuple[tuple[Function, ...], float, float]] = [((ROOT,), 0.0, side.total)]

@@ -197,17 +197,17 @@ def distributions(axis: Axis, arms: Sequence[tuple[Sequence[float], Summary]]) -
         return 6 + axis.share(value) * (canvas.width - 12)
 
     for index, (values, summary) in enumerate(arms):
-        floor, counts = lane * (index + 1) - 10, [0] * _BINS
+        bottom, counts = lane * (index + 1) - 10, [0] * _BINS
         for value in values:
             counts[min(int(axis.share(value) * _BINS), _BINS - 1)] += 1
         step, tallest = (canvas.width - 12) / _BINS, max(*counts, 1)
-        outline = "".join(f"V{floor - 26 * count / tallest:.0f}h{step:g}" for count in counts)
-        canvas.parts.append(f'<path class="area {colour(index)}" d="M6 {floor}{outline}V{floor}z"/>')
+        outline = "".join(f"V{bottom - 26 * count / tallest:.0f}h{step:g}" for count in counts)
+        canvas.parts.append(f'<path class="area {colour(index)}" d="M6 {bottom}{outline}V{bottom}z"/>')
         if summary.p5 and summary.p95:
-            canvas.line((to_x(summary.p5), floor + 5), (to_x(summary.p95), floor + 5), f"curve {colour(index)}")
+            canvas.line((to_x(summary.p5), bottom + 5), (to_x(summary.p95), bottom + 5), f"curve {colour(index)}")
         if summary.typical:
             canvas.parts.append(
-                f'<path class="big dots {colour(index)}" d="M{to_x(summary.typical):.1f} {floor + 5}h0"/>'
+                f'<path class="big dots {colour(index)}" d="M{to_x(summary.typical):.1f} {bottom + 5}h0"/>'
             )
     _label_ticks(canvas, ((to_x(tick), axis.label(tick)) for tick in axis.ticks()), canvas.height - 5)
     return canvas.svg()

@@ -5,16 +5,16 @@ from collections import Counter
 from typing import Any
 
 from perfkit._quantities import format_change, plural
-from perfkit.judge.findings import notes_to_dicts
+from perfkit.judge.outcomes import notes_to_dicts
 from perfkit.judge.verdict import Verdict
 from perfkit.protocol.metrics import TIME
+from perfkit.report.cells import change_cell, row_title, shorten
 from perfkit.report.commands import MOST_COMMANDS, Commands
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.report.pages import Page
-from perfkit.report.steps import change_cell, row_title, shorten
 from perfkit.results.model import Note
-from perfkit.search.bisect import Bisection, Finding
-from perfkit.search.bisection import Reason, Stretch
+from perfkit.search.bisect import Bisection, RowOutcome
+from perfkit.search.bisect_search import Reason, Stretch
 
 # What a table calls a range, and why it was narrowed no further.
 _REASONS: dict[Reason, tuple[str, str]] = {
@@ -28,15 +28,15 @@ _REASONS: dict[Reason, tuple[str, str]] = {
 
 def bisection_page(bisection: Bisection, commands: Commands) -> Page:
     def document() -> dict[str, Any]:
-        rows = [_row(bisection, finding) for finding in bisection.findings]
+        rows = [_row(bisection, outcome) for outcome in bisection.outcomes]
         ends = {"good": bisection.line[0], "bad": bisection.line[-1]}
         return {**ends, "measured": bisection.measured, "notes": notes_to_dicts(bisection.notes), "rows": rows}
 
     return Page(lambda: _report(bisection, commands), document)
 
 
-def _row(bisection: Bisection, finding: Finding) -> dict[str, Any]:
-    search, whole = finding.search, finding.whole
+def _row(bisection: Bisection, outcome: RowOutcome) -> dict[str, Any]:
+    search, whole = outcome.search, outcome.whole
     steps = [
         {
             "commit": step.commit,
@@ -53,12 +53,12 @@ def _row(bisection: Bisection, finding: Finding) -> dict[str, Any]:
         {"from": part.before, "to": part.commit, "commits": part.commits, "reason": part.reason} | part.change.to_dict()
         for part in (search.stretches if search else ())
     ]
-    notes = [*_notes(finding), *(_range_note(part) for part in (search.stretches if search else ()))]
+    notes = [*_notes(outcome), *(_range_note(part) for part in (search.stretches if search else ()))]
     return {
-        "case": finding.name[0],
-        "candidate": finding.name[1],
-        "metric": finding.metric,
-        "verdict": finding.verdict.value,
+        "case": outcome.name[0],
+        "candidate": outcome.name[1],
+        "metric": outcome.metric,
+        "verdict": outcome.verdict.value,
         **(whole.to_dict() if whole else dict.fromkeys(["ratio", "ratio_low", "ratio_high"])),
         "steps": steps,
         "ranges": ranges,
@@ -72,31 +72,31 @@ def _range_note(part: Stretch) -> Note:
     return Note(part.reason, f"{format_change(part.change.ratio)} lies in {where}: {_REASONS[part.reason][1]}")
 
 
-def _notes(finding: Finding) -> list[Note]:
-    search, notes = finding.search, list(finding.notes)
-    if finding.verdict is Verdict.SAME:
+def _notes(outcome: RowOutcome) -> list[Note]:
+    search, notes = outcome.search, list(outcome.notes)
+    if outcome.verdict is Verdict.SAME:
         notes.append(Note("ends-alike", "the ends do not differ by the threshold; --threshold looks for less"))
     if search and search.remainder:
         rest = format_change(math.exp(search.remainder))
         notes.append(Note("unplaced", f"a further {rest} could not be placed; it may have come in smaller steps"))
-    if finding.problems:
-        commit, problem = next(iter(finding.problems.items()))
-        count, reason = plural(len(finding.problems), "commit"), " ".join(problem.split())[:200]
+    if outcome.problems:
+        commit, problem = next(iter(outcome.problems.items()))
+        count, reason = plural(len(outcome.problems), "commit"), " ".join(problem.split())[:200]
         notes.append(Note("skipped-commits", f"{count} could not be tested; at {commit[:10]}, {reason}"))
     return notes
 
 
-def _lines(bisection: Bisection, finding: Finding) -> list[Line]:
-    title, search = row_title(finding.name, finding.metric), finding.search
+def _lines(bisection: Bisection, outcome: RowOutcome) -> list[Line]:
+    title, search = row_title(outcome.name, outcome.metric), outcome.search
     if not search:
-        cells = [change_cell(finding.whole, stands_out=False), Cell(), Cell(), Cell(finding.verdict.value, "faint")]
-        return [Line(title, [*cells, Cell()], _notes(finding), routine=True)]
+        cells = [change_cell(outcome.whole, stands_out=False), Cell(), Cell(), Cell(outcome.verdict.value, "faint")]
+        return [Line(title, [*cells, Cell()], _notes(outcome), routine=True)]
 
     def share(centre: float) -> Cell:
         return Cell(f"{centre / search.whole.centre:.0%}")
 
     ends = [change_cell(search.whole), Cell(), Cell("end to end", "faint"), Cell(), Cell()]
-    lines = [Line(title, ends, _notes(finding))]
+    lines = [Line(title, ends, _notes(outcome))]
     for step in search.steps:
         subject = Cell(shorten(bisection.ancestry.subject(step.commit)))
         cells = [change_cell(step.change), share(step.change.centre), Cell(step.commit[:10]), subject]
@@ -110,7 +110,7 @@ def _lines(bisection: Bisection, finding: Finding) -> list[Line]:
 
 
 def _report(bisection: Bisection, commands: Commands) -> Report:
-    findings = sorted(bisection.findings, key=lambda f: -f.search.whole.centre if f.search else math.inf)
+    outcomes = sorted(bisection.outcomes, key=lambda one: -one.search.whole.centre if one.search else math.inf)
     columns = [
         Column("change"),
         Column("share", right=True),
@@ -118,18 +118,18 @@ def _report(bisection: Bisection, commands: Commands) -> Report:
         Column("subject", fold=2),
         Column("merged by", fold=1),
     ]
-    table = Table(columns, [line for finding in findings for line in _lines(bisection, finding)])
-    searches = [(finding, finding.search) for finding in findings if finding.search]
+    table = Table(columns, [line for outcome in outcomes for line in _lines(bisection, outcome)])
+    searches = [(outcome, outcome.search) for outcome in outcomes if outcome.search]
     unfinished = [
-        commands.bisect(part.before, part.commit, finding.name, finding.metric)
-        for finding, search in searches
+        commands.bisect(part.before, part.commit, outcome.name, outcome.metric)
+        for outcome, search in searches
         for part in search.stretches
         if part.reason == "unfinished"
     ]
     profiles = [
-        commands.profile(search.steps[0].before, search.steps[0].commit, finding.name)
-        for finding, search in searches
-        if search.steps and finding.metric == TIME
+        commands.profile(search.steps[0].before, search.steps[0].commit, outcome.name)
+        for outcome, search in searches
+        if search.steps and outcome.metric == TIME
     ]
     good, bad = bisection.line[0], bisection.line[-1]
     return Report(
@@ -144,9 +144,9 @@ def _report(bisection: Bisection, commands: Commands) -> Report:
 
 
 def _summary(bisection: Bisection) -> list[str]:
-    searches = [finding.search for finding in bisection.findings if finding.search]
+    searches = [outcome.search for outcome in bisection.outcomes if outcome.search]
     if not searches:
-        alike = all(finding.verdict in (Verdict.SAME, Verdict.SKIPPED) for finding in bisection.findings)
+        alike = all(outcome.verdict in (Verdict.SAME, Verdict.SKIPPED) for outcome in bisection.outcomes)
         return ["no case differs between the ends" if alike else "cannot tell whether the ends differ"]
     culprits = Counter(step.commit for search in searches for step in search.steps)
     lines = [

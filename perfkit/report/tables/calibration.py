@@ -12,8 +12,8 @@ from perfkit.results.model import Note, Roof
 from perfkit.tuning.curves import WINNING_SPEED
 from perfkit.tuning.model import HEALTHY, Calibration, Noise
 from perfkit.tuning.noise import ROWS
-from perfkit.tuning.plan import Plan
-from perfkit.tuning.verification import Finding
+from perfkit.tuning.routing import Plan
+from perfkit.tuning.verification import PlanCheck
 
 
 def calibration_page(calibration: Calibration) -> Page:
@@ -122,30 +122,28 @@ def _models_table(rows: list[dict[str, Any]]) -> Table:
     return Table(columns, list(map(line, rows)), "operation")
 
 
-def verification_page(findings: list[Finding]) -> Page:
-    def line(finding: Finding) -> Line:
-        ratios = (
-            "" if ratio is None else f"{digits(ratio)}×" for ratio in (finding.over_reference, finding.over_fastest)
-        )
+def verification_page(checks: list[PlanCheck]) -> Page:
+    def line(check: PlanCheck) -> Line:
+        ratios = ("" if ratio is None else f"{digits(ratio)}×" for ratio in (check.over_reference, check.over_fastest))
         outcome = (
-            Cell(finding.violation, "bad")
-            if finding.violation
-            else Cell("near a crossover" if finding.near_crossover else "holds")
+            Cell(check.violation, "bad")
+            if check.violation
+            else Cell("near a crossover" if check.near_crossover else "holds")
         )
-        return Line(finding.op, [*map(Cell, (f"{finding.size:.0f}", finding.choice or "", *ratios)), outcome])
+        return Line(check.op, [*map(Cell, (f"{check.size:.0f}", check.choice or "", *ratios)), outcome])
 
     columns = [Column("size", right=True), Column("choice"), Column("over reference", right=True)]
     columns += [Column("over fastest", right=True), Column("contract", fold=1)]
-    violations = sum(bool(finding.violation) for finding in findings)
+    violations = sum(bool(check.violation) for check in checks)
     report = Report(
         "plans tested on sizes that were not used for fitting",
-        tables=[Table(columns, list(map(line, findings)), "operation")],
+        tables=[Table(columns, list(map(line, checks)), "operation")],
         legend=[
             "ratios are the chosen backend's time over another's; only a violation that the interval supports counts"
         ],
-        summary=[f"{plural(violations, 'violation')} at {plural(len(findings), 'size')}"],
+        summary=[f"{plural(violations, 'violation')} at {plural(len(checks), 'size')}"],
     )
-    return Page(lambda: report, lambda: {"violations": violations, "rows": list(map(asdict, findings))})
+    return Page(lambda: report, lambda: {"violations": violations, "rows": list(map(asdict, checks))})
 
 
 def plan_page(plan: Plan) -> Page:

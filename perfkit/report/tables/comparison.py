@@ -10,7 +10,7 @@ from perfkit.judge.verdict import CHANGED, Judgement, Verdict
 from perfkit.report import cells, changed_code, commands
 from perfkit.report.headline import headline, metrics_cell, outcome_cell
 from perfkit.report.model import Cell, Column, Line, Report, Table
-from perfkit.report.plans import plans_table
+from perfkit.report.tables.plans import plans_table
 from perfkit.results.model import Note, Result, Row, Status
 from perfkit.results.summary import Summary
 from perfkit.suite import existing

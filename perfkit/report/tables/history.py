@@ -7,12 +7,12 @@ from typing import Any
 from perfkit._quantities import format_change, plural
 from perfkit.judge.findings import notes_to_dicts
 from perfkit.judge.verdict import has_changed
+from perfkit.report.cells import change_cell, row_title, shorten
 from perfkit.report.commands import MOST_COMMANDS, Commands
 from perfkit.report.html.figures import Card, Section
 from perfkit.report.html.trends import trend_chart
 from perfkit.report.model import Cell, Column, Line, Report, Table
 from perfkit.report.pages import Page
-from perfkit.report.steps import change_cell, row_title, shorten
 from perfkit.search.history import History, Jump, Trend
 
 _BARS = "▁▂▃▄▅▆▇█"

@@ -11,7 +11,7 @@ from perfkit.report.pages import Page
 from perfkit.results.model import Note
 from perfkit.search.calls import ROOT, Function
 from perfkit.search.profile_against import ProfileComparison
-from perfkit.search.profiles import Difference
+from perfkit.search.profile_differences import Difference
 
 # The table of own times has this many lines below a culprit, and without one. A longer path loses its middle.
 _SHOWN_BELOW_CULPRIT, _SHOWN, _LONGEST_PATH = 5, 15, 8

@@ -12,8 +12,8 @@ from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.protocol.metrics import METRICS
 from perfkit.report import cells
 from perfkit.report.model import Cell, Column, Line, Report, Table
-from perfkit.report.plans import plans_table
 from perfkit.report.ranking import RankedRow, Ranking
+from perfkit.report.tables.plans import plans_table
 from perfkit.results.model import Status
 from perfkit.results.summary import Summary
 from perfkit.tuning.roofline import Placement

@@ -7,7 +7,7 @@ from typing import Any
 
 from perfkit.results.model import Reading, Result, Row, Status
 from perfkit.results.readers import common
-from perfkit.results.validation import Malformed
+from perfkit.results.readers.common import Malformed
 
 _TIMED = re.compile(r"time(raw)?_|Time(raw)?[A-Z_]")
 _FACTS = {"name": "machine", "cpu": "cpu", "architecture": "arch", "os": "os", "ram": "ram", "python": "python"}

@@ -1,4 +1,4 @@
-"""What the readers of other tools' files do alike."""
+"""What the readers of result files do alike: checking times, and making rows from them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,11 +7,31 @@ from typing import Any
 
 from perfkit.results.model import Note, Process, Recording, Result, Row, Status
 from perfkit.results.summary import Summary, summarise
-from perfkit.results.validation import LONGEST, SHORTEST, Malformed, check_times
 
+# Outside this range a time is a mistake, and ratios of times would overflow.
+SHORTEST, LONGEST = 1e-18, 1e12
 MAX_ROWS = 200_000
 _LAST_MILLISECOND = 1e14
 _TOO_FAST = Note("too-fast", "too fast for its tool to measure: the file has times of zero")
+
+
+class Malformed(Exception):
+    """A file of a known format that cannot be used, with the place in it."""
+
+    def __init__(self, place: str, cause: str) -> None:
+        super().__init__(f"{place}: {cause}")
+
+
+def check_times(values: Any, place: str) -> list[float]:
+    """Samples must be there, positive and finite. The sum catches a NaN, which `min` may miss."""
+    try:
+        valid = isinstance(values, list) and min(values) >= SHORTEST and sum(values) < LONGEST
+    except (TypeError, ValueError, OverflowError):
+        valid = False
+    if not valid:
+        raise Malformed(place, "its samples are not a list of positive, finite times")
+    checked: list[float] = values
+    return checked
 
 
 def named(name: Any, candidate: str = "", **fields: Any) -> Row:

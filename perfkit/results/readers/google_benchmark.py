@@ -5,7 +5,7 @@ from typing import Any
 
 from perfkit.results.model import Result, Row, Status
 from perfkit.results.readers import common
-from perfkit.results.validation import Malformed
+from perfkit.results.readers.common import Malformed
 
 _SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 _FIGURES = {"mean": "mean", "median": "median", "stddev": "stdev", "min": "min", "max": "max"}

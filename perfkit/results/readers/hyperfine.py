@@ -4,7 +4,7 @@ from typing import Any
 
 from perfkit.results.model import Result, Row, Status
 from perfkit.results.readers import common
-from perfkit.results.validation import Malformed
+from perfkit.results.readers.common import Malformed
 
 _SECONDS_IN = {"second": 1.0, "millisecond": 1e-3, "microsecond": 1e-6, "nanosecond": 1e-9}
 _FIGURES = {"median": "median", "mean": "mean", "stdev": "stddev", "min": "min", "max": "max"}

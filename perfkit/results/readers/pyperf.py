@@ -4,7 +4,7 @@ from typing import Any
 
 from perfkit.results.model import Result
 from perfkit.results.readers import common
-from perfkit.results.validation import Malformed
+from perfkit.results.readers.common import Malformed
 
 
 def recognises(document: dict[str, Any]) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from perfkit.results.model import Result
 from perfkit.results.readers import common
-from perfkit.results.validation import Malformed
+from perfkit.results.readers.common import Malformed
 
 WALLTIME = "run it with --codspeed --codspeed-mode=walltime, and name the file that it saves under .codspeed/"
 _FIGURES = ("median", "mean", "stdev", "min", "max", "q1", "q3")

@@ -1,15 +1,21 @@
-"""Which backend to use for an operation at a size, and why."""
+"""Which backend to use for an operation at a size, and why. `perfkit.route` caches these plans."""
 
+import functools
+import operator
 import os
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from perfkit._errors import suggest
+from perfkit._errors import PerfkitError, suggest
 from perfkit._quantities import digits
+from perfkit.tuning import store
 from perfkit.tuning.curves import WINNING_SPEED
 from perfkit.tuning.model import ABSENT, HEALTHY, Calibration, Operation
 
 CPU = "numpy"
+_REMEMBERED_PLANS, _REMEMBERED_FALLBACKS = 4096, 1000
 
 
 @dataclass(frozen=True)
@@ -78,3 +84,48 @@ def _choose(operation: Operation, op: str, size: float, upload: bool) -> Plan:
     if not operation.sizes[0] <= size <= operation.sizes[-1]:
         reason += f" (extrapolated: sizes {operation.sizes[0]:.0f} to {operation.sizes[-1]:.0f} were measured)"
     return Plan(op, size, choice, reason, choice == reference and bool(unhealthy), tuple(options))
+
+
+def calibration_or_reason(threads: int) -> Calibration | str:
+    try:
+        return store.load(threads)
+    except PerfkitError as error:
+        return str(error)
+
+
+class _Router:
+    def __init__(self) -> None:
+        self._fallbacks: deque[Plan] = deque(maxlen=_REMEMBERED_FALLBACKS)
+        self._calibration = functools.cache(calibration_or_reason)
+        self._plan = functools.lru_cache(_REMEMBERED_PLANS)(self._make_plan)
+
+    def __call__(self, op: str, shape: int | Iterable[int], *, upload: bool = False, threads: int = 1) -> Plan:
+        """The backend for `op` on an input of this shape, or at this size. The first call reads the calibration.
+
+        `upload` counts the time to move the inputs from the host. With no usable calibration the choice is the CPU.
+        """
+        try:
+            key = tuple(map(operator.index, shape)) if isinstance(shape, Iterable) else operator.index(shape)
+        except TypeError:
+            raise PerfkitError(f"shape: {shape!r} is neither a whole number nor a sequence of them") from None
+        plan = self._plan(op, key, upload, threads)
+        if plan.fallback:
+            self._fallbacks.append(plan)
+        return plan
+
+    def _make_plan(self, op: str, shape: int | tuple[int, ...], upload: bool, threads: int) -> Plan:
+        return make_plan(self._calibration(threads), op, shape, upload=upload)
+
+    @property
+    def fallbacks(self) -> list[Plan]:
+        """The latest plans that fell back to the CPU, oldest first."""
+        return list(self._fallbacks)
+
+    def reset(self) -> None:
+        """Empty the log, and read the calibration again on the next call."""
+        self._fallbacks.clear()
+        self._calibration.cache_clear()
+        self._plan.cache_clear()
+
+
+route = _Router()
