@@ -15,8 +15,8 @@ from perfkit._errors import PerfkitError
 from perfkit._quantities import format_bytes
 
 LOCK_SUFFIX = ".perfkit-lock"
-# A folder that holds this file was made by perfkit, and never counts as part of a project.
 RESULTS_FOLDER = Path("perfkit-results")
+# A folder that holds this file was made by perfkit, and never counts as part of a project.
 OWN_MARK = ".perfkit-output"
 
 

@@ -159,7 +159,7 @@ class Comparison(_Reported):
 
     @property
     def geomean(self) -> float | None:
-        return self._judged.geomean
+        return self._judged.mean_change.ratio
 
     @property
     def differences(self) -> list[str]:

@@ -48,6 +48,10 @@ class Arm:
         index = self.run.state.baseline_of(self.index)
         return None if index is None else self.run.arms[index]
 
+    @property
+    def live_baseline(self) -> "Arm | None":
+        return self.baseline if self.baseline and self.baseline.live else None
+
     def update(self, **changes: Any) -> None:
         arms = list(self.run.state.arms)
         arms[self.index] = replace(self.state, **changes)

@@ -29,8 +29,7 @@ _PATIENCE, _LEAST_PATIENCE = 20, 5.0
 def first_check(run: CaseRun, arm: Arm) -> messages.Check:
     """Return the request for an arm's first call, whose result is compared with the reference's where that tells."""
     is_compared = len(run.live) > 1 and not run.case.benchmark.table.random
-    base = arm.baseline if arm.baseline and arm.baseline.live else None
-    return messages.Check(draws.rules_for(run, arm, base) if is_compared else None)
+    return messages.Check(draws.rules_for(run, arm, arm.live_baseline) if is_compared else None)
 
 
 def refill(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observation:
@@ -43,19 +42,18 @@ def refill(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observa
 
 def second_draw(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Observation:
     """Call an arm on other inputs, as its trial's last step. Under an audit, only the reference does that here."""
-    table, base = run.case.benchmark.table, arm.baseline if arm.baseline and arm.baseline.live else None
-    has_purpose = run.is_audited or (len(run.live) > 1 or bool(table.expect or table.check))
+    table, base = run.case.benchmark.table, arm.live_baseline
+    has_purpose = run.is_audited or len(run.live) > 1 or table.expect or table.check
     if not (arm.live and has_purpose) or seen.call_style.calls_once or seen.call_style.starts_processes:
         return seen
     if base:
         chosen = [] if run.is_audited else [draw for draw, outcome in base.seen.drawn if not outcome.lost]
-        requests = [TryDraw(draw, draws.rules_for(run, arm, base)) for draw in chosen]
     else:
         spare = run.state.input_seconds, soak_for(table, run.settings)
         fixed = draws.fixed_inputs(run) if draws.needs_set_up(run) else None
         chosen = draws_for(seen, draws.first_draw(run, "trial"), fixed, *spare, table, is_audit=run.is_audited)
-        requests = [TryDraw(draw, draws.rules_for(run, arm, None)) for draw in chosen]
-    return replace(seen, drawn=tuple((request.draw, worker.ask(request)) for request in requests))
+    rules = draws.rules_for(run, arm, base)
+    return replace(seen, drawn=tuple((draw, worker.ask(TryDraw(draw, rules))) for draw in chosen))
 
 
 @contextlib.contextmanager
@@ -81,7 +79,7 @@ def _describe(draw: Draw, fault: Fault) -> str:
 
 def conclude(run: CaseRun, pool: Pool) -> None:
     """Audit the arms, or note the outputs that differ, after every arm has had its trial."""
-    for base in [arm for arm in run.live if not (arm.baseline and arm.baseline.live)]:
+    for base in [arm for arm in run.live if not arm.live_baseline]:
         others = [arm for arm in run.live if arm.baseline is base]
         if run.is_audited:
             _Audit(run, pool, base).hold(others)
@@ -260,13 +258,8 @@ class BlockAudit:
         """Return whether the arm passed. One that did not is never tried again, since it may be wrong only at times."""
         outcome = worker.ask(ReviewSamples())
         if outcome.fault:
-            arm.end(
-                RowEnded(
-                    Status.WRONG,
-                    outcome.fault.code,
-                    f"{outcome.fault.message} (block {len(self._run.state.blocks) + 1})",
-                )
-            )
+            message = f"{outcome.fault.message} (block {len(self._run.state.blocks) + 1})"
+            arm.end(RowEnded(Status.WRONG, outcome.fault.code, message))
         elif outcome.lost:
             arm.note("not-audited", outcome.lost)
         return not outcome.fault

@@ -62,16 +62,14 @@ def named_from(root: Path | None, footprint: Footprint, state: CaseState, arm: A
         kept = (f"{path}{os.sep}".removeprefix(top) for path in paths if not f"{path}{os.sep}".startswith(scratch))
         return sorted({path.replace(os.sep, "/")[:-1] or "." for path in kept})
 
-    place = arm.place
     is_traced = arm.entry.program.kind in _TRACED_KINDS and not arm.seen.call_style.starts_processes
-    helpers = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
     paths = {name: named(getattr(footprint, name)) for name in ("modules", "functions", "files", "folders")}
     return replace(
         footprint,
         **paths,
         # A figure such as the process's peak of memory covers the imports too.
         late_modules=named(footprint.modules if arm.ending and arm.description.metrics else footprint.late_modules),
-        helpers=named(helpers.intersection(footprint.modules)),
+        helpers=named(arm.place.helper_paths.keys() & footprint.modules),
         written=[],
         doubts=footprint.doubts if is_traced else ["its calls may run in another process"],
     )

@@ -51,9 +51,6 @@ class ComparedRow:
     judgement: Judgement
     paired: bool = False
 
-    def has_note(self, *codes: str) -> bool:
-        return any(note.code in codes for note in self.judgement.notes)
-
     @property
     def outputs_differ(self) -> bool:
         return any(note.code == "outputs-differ" for note in self.judgement.objections)
@@ -61,11 +58,6 @@ class ComparedRow:
     @property
     def metrics(self) -> dict[str, MetricChange]:
         return self.judgement.metrics
-
-    @property
-    def time_misleads(self) -> bool:
-        """Its ratio is precise, but may not be that of the work."""
-        return self.judgement.misleads
 
     @property
     def fails(self) -> bool:
@@ -140,19 +132,15 @@ class Comparison:
         return [
             row
             for row in self.rows
-            if (ratio := row.judgement.estimate) and not (ratio < 1 and (row.judgement.objections or row.time_misleads))
+            if (ratio := row.judgement.estimate)
+            and not (ratio < 1 and (row.judgement.objections or row.judgement.misleads))
         ]
-
-    @property
-    def geomean(self) -> float | None:
-        ratios = [row.judgement.ratio or 1 for row in self.averaged]
-        return geometric_mean(ratios) if ratios else None
 
     @property
     def mean_change(self) -> Judgement:
         """The geometric mean of the ratios that gave the verdicts, judged by an interval of its own."""
         parts = [row.judgement for row in self.averaged]
-        mean = Judgement(ratio=self.geomean)
+        mean = Judgement(ratio=geometric_mean(part.ratio or 1 for part in parts) if parts else None)
         if any(part.floor_ratio or part.total_ratio for part in parts):
             mean.floor_ratio = geometric_mean(part.estimate or 1 for part in parts)
         if not mean.estimate or not all(part.ratio_low and part.ratio_high for part in parts):

@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from perfkit.judge.intervals import Interval
-from perfkit.results.model import FLOOR, Block, Result, Row
+from perfkit.results.model import Block, Result, Row
 
 # A neighbour can cost real code this many times what it costs the controls, in log time.
 SENSITIVITY = 2.5
@@ -89,7 +89,7 @@ def _harm(lags: Mapping[str, float]) -> float:
 
 def _scatter(row: Row) -> float:
     """From the floor of its fastest process to that of its median one."""
-    floors = [process.metrics.get(FLOOR) or min(process.values) for process in row.processes]
+    floors = [process.floor for process in row.processes]
     return math.log(median(floors) / min(floors))
 
 

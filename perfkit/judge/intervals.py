@@ -48,6 +48,10 @@ class Interval:
     def less(self, log: float) -> "Interval":
         return Interval(self.centre - log, self.low - log, self.high - log)
 
+    def relative_to(self, base: "Interval") -> "Interval":
+        """Return the change from `base` to this figure, with room for the worst case of both ranges."""
+        return Interval(self.centre - base.centre, self.low - base.high, self.high - base.low)
+
     def to_dict(self) -> dict[str, float | None]:
         # Beyond this, an end would not be a finite number in JSON.
         ends = (max(self.low, self.centre - 300), min(self.high, self.centre + 300))

@@ -81,8 +81,7 @@ def _from_errors(base: Reading, new: Reading) -> Interval | None:
         least = 1 if base.unit == "bytes" else _TINY * value
         return Interval(*(math.log(max(least, value + sign * error)) for sign in (0, -1, 1)))
 
-    old, now = logs(base.value, base.error), logs(new.value, new.error)
-    return Interval(now.centre - old.centre, now.low - old.high, now.high - old.low)
+    return logs(new.value, new.error).relative_to(logs(base.value, base.error))
 
 
 def _from_processes(base: Row, new: Row, name: str, policy: Policy, *, paired: bool) -> Interval | None:
@@ -101,5 +100,5 @@ def _by_set_up(row: Row, name: str) -> dict[tuple[int, int], float]:
     logs: dict[tuple[int, int], list[float]] = {}
     for process in row.processes:
         if name in process.metrics:
-            logs.setdefault((process.recording, process.set_up), []).append(math.log(max(process.metrics[name], _TINY)))
+            logs.setdefault(process.set_up, []).append(math.log(max(process.metrics[name], _TINY)))
     return {key: fmean(own) for key, own in logs.items()}

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from statistics import fmean
+from statistics import fmean, median
 
 from perfkit._quantities import format_change, format_percent
 from perfkit.judge.intervals import Estimate, plain_mean, trimmed_mean_of_groups
@@ -43,12 +43,12 @@ def pair_up(base: Row, new: Row) -> list[list[Pair]]:
     groups: dict[tuple[int, int], list[Pair]] = {}
     for process in new.processes:
         if partner := partners.get((process.recording, process.block)):
-            groups.setdefault((process.recording, process.set_up), []).append((partner, process.values))
+            groups.setdefault(process.set_up, []).append((partner, process.values))
     return list(groups.values())
 
 
 def _by_set_up(groups: list[list[Pair]], statistic: Callable[[list[float], list[float]], float]) -> list[float]:
-    return [sum(statistic(*pair) for pair in group) / len(group) for group in groups]
+    return [fmean(statistic(*pair) for pair in group) for group in groups]
 
 
 def _typical_change(groups: list[list[Pair]]) -> Estimate:
@@ -142,17 +142,10 @@ def log_ratios(base: Sequence[float], new: Sequence[float]) -> list[float]:
 
 def typical_log_ratio(base: Sequence[float], new: Sequence[float]) -> float:
     """The median log ratio of the rounds, taken apart for each order and its mirror image so that order cancels."""
-    ratios = list(map(operator.truediv, new, base))
-    halves = [half for half in (ratios[::2], ratios[1::2]) if half]
-    return sum(map(_log_median, halves)) / len(halves)
-
-
-def _log_median(ratios: list[float]) -> float:
-    ratios.sort()
-    middle = len(ratios) // 2
-    return math.log(ratios[middle] * ratios[~middle]) / 2
+    logs = log_ratios(base, new)
+    return fmean(median(half) for half in (logs[::2], logs[1::2]) if half)
 
 
 def total_log_ratio(base: Sequence[float], new: Sequence[float]) -> float:
     """Of the total times, which count the rare slow calls that a median ignores."""
-    return math.log(sum(new) / len(new) / (sum(base) / len(base)))
+    return math.log(fmean(new) / fmean(base))

@@ -82,9 +82,6 @@ class Policy:
     def block_limit(self, *, judged: bool) -> int:
         return self.blocks or (_MAX_BLOCKS if judged else BLOCKS_WITH_NOTHING_TO_JUDGE)
 
-    def fewest_blocks(self, *, judged: bool) -> int:
-        return self.blocks or (min(CHECKPOINTS) if judged else BLOCKS_WITH_NOTHING_TO_JUDGE)
-
     def gives_up(self, blocks: int, seconds: float, *, is_urgent: bool = False) -> bool:
         """Return whether an undecided case gets no further block. One that would stop a gate gets twice as long."""
         blocks_spent, seconds_spent = blocks / (1 + is_urgent), seconds / (1 + is_urgent)

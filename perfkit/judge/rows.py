@@ -89,7 +89,7 @@ class RowJudge:
 
     def _judge_apart(self, base: Row, new: Row) -> Judgement:
         threshold = self.policy.threshold_for(new)
-        if min(len({(p.recording, p.set_up) for p in row.processes}) for row in (base, new)) < 2:
+        if min(len({process.set_up for process in row.processes}) for row in (base, new)) < 2:
             ours = self._base.tool == self._new.tool == "perfkit"
             judgement = too_little(base.summary(), new.summary()) if ours else judge_by_ranges(base, new, threshold)
         else:

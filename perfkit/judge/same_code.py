@@ -8,7 +8,7 @@ from perfkit.judge.drift import Drift
 from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import CHANGED, Judgement
 from perfkit.results.machines import differences
-from perfkit.results.model import FLOOR, Note, Result, Row, Status
+from perfkit.results.model import Note, Result, Row, Status
 
 SAME_CODE = Note(
     "same-code",
@@ -44,4 +44,4 @@ def _is_same(old: Row, now: Row) -> bool:
 
 
 def _floor(row: Row) -> float:
-    return min(process.metrics.get(FLOOR) or min(process.values) for process in row.processes)
+    return min(process.floor for process in row.processes)

@@ -4,7 +4,7 @@ Noise only adds time, so the rows are compared on their floors: their fastest sa
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
@@ -42,19 +42,15 @@ def _verdict(change: Interval, drift: Interval, threshold: float) -> Verdict:
 def _gap(row: Row, times: list[float]) -> float:
     """From the fastest process to the third fastest. In a merged result, whole runs may lie further apart."""
     set_ups = [min(own) for own in _grouped(row, times)]
-    runs = [min(own) for own in _grouped(row, times, lambda process: process.recording)]
+    runs = [min(own) for own in _grouped(row, times, "recording")]
     return max(math.log(sorted(own)[:3][-1] / min(own)) for own in (set_ups, runs))
 
 
-def _set_up_of(process: Process) -> object:
-    return process.recording, process.set_up
-
-
-def _grouped(row: Row, times: list[float], key: Callable[[Process], object] = _set_up_of) -> list[list[float]]:
+def _grouped(row: Row, times: list[float], attribute: str = "set_up") -> list[list[float]]:
     """By default, the figures of each set-up. Its forks are alike, and count as one process."""
     groups: dict[object, list[float]] = {}
     for process, time in zip(row.processes, times, strict=True):
-        groups.setdefault(key(process), []).append(time)
+        groups.setdefault(getattr(process, attribute), []).append(time)
     return list(groups.values())
 
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from perfkit.judge.metrics import has_enough_calls, judge_metrics
+from perfkit.judge.metrics import has_enough_calls
 from perfkit.judge.pair import judge_pair
 from perfkit.judge.paired import judge_paired, pair_up
 from perfkit.judge.policy import CHECKPOINTS, Policy
-from perfkit.judge.verdict import CHANGED, Verdict
+from perfkit.judge.verdict import CHANGED, Judgement, Verdict
 from perfkit.protocol.metrics import METRICS
 from perfkit.results.model import Row
 
@@ -26,21 +26,21 @@ def has_enough_blocks(pairs: RowPairs, blocks: int, policy: Policy, seconds: flo
     set_ups = len(pair_up(*pairs[0]))
     if set_ups not in CHECKPOINTS:
         return False
-    judgements = [judge_pair(base, new, policy) for base, new in pairs]
+    judgements, new_rows = [judge_pair(base, new, policy) for base, new in pairs], [new for _, new in pairs]
     if all(judgement.final for judgement in judgements):
-        awaits = set_ups < _BLOCKS_FOR_METRICS and any(_awaits_a_metric(base, new, policy) for base, new in pairs)
+        awaits = set_ups < _BLOCKS_FOR_METRICS and any(map(_awaits_a_metric, judgements, new_rows))
         return not awaits or policy.gives_up(set_ups, seconds)
     would_stop_a_gate = any(
         not judgement.final and judgement.may_hide_a_slowdown(policy.threshold_for(new))
-        for judgement, (_, new) in zip(judgements, pairs, strict=True)
+        for judgement, new in zip(judgements, new_rows, strict=True)
     )
     return policy.gives_up(set_ups, seconds, is_urgent=would_stop_a_gate)
 
 
-def _awaits_a_metric(base: Row, new: Row, policy: Policy) -> bool:
+def _awaits_a_metric(judgement: Judgement, new: Row) -> bool:
     """One that the suite asks for, or that seems to have changed by much more than the time."""
-    time = math.log(judge_paired(base, new, policy).ratio or 1)
-    for name, change in judge_metrics(base, new, policy, paired=True).items():
+    time = math.log(judgement.ratio or 1)
+    for name, change in judgement.metrics.items():
         metric, interval = METRICS[name], change.interval
         if change.verdict is Verdict.INCONCLUSIVE and interval and metric.rule and name not in new.metrics:
             is_asked = metric.single_calls and has_enough_calls(new, metric)

@@ -40,7 +40,7 @@ class MetricChange:
     ratio: float | None = None
     ratio_low: float | None = None
     ratio_high: float | None = None
-    verdict: Verdict | None = None  # a tracked value has none
+    verdict: Verdict | None = None
 
     @property
     def interval(self) -> Interval | None:

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import os
 import platform
 import sys
 from collections.abc import Iterable, Sequence
@@ -85,6 +86,11 @@ class Place(Message):
     replaced: Sequence[str] = ()  # the top-level modules that this environment replaces or hides
     programs: Sequence[str] = ()  # the folders for the front of PATH
 
+    @property
+    def helper_paths(self) -> dict[str, str]:
+        """The name of each helper, by its absolute path."""
+        return {os.path.normpath(os.path.join(self.here, name)): name for name in self.helpers}
+
 
 class Found(Message):
     """One benchmark, as its own tool finds it. A module that cannot be imported is one too, with no `address`."""
@@ -133,20 +139,21 @@ def python_name() -> str:
 def leading_imports(setup: Sequence[Snippet]) -> str:
     """Return the imports that a set-up begins with. Cases may share them, since nothing of a case ran before them."""
     statements = (statement for snippet in setup for statement in ast.parse(snippet.text).body)
-    return "\n".join(map(ast.unparse, itertools.takewhile(_is_import, statements)))
+    imports = itertools.takewhile(lambda statement: isinstance(statement, ast.Import | ast.ImportFrom), statements)
+    return "\n".join(map(ast.unparse, imports))
+
+
+def leading_modules(setup: Sequence[Snippet]) -> list[str]:
+    """Return the names of the modules that a set-up imports before any other code."""
+    statements = ast.parse(leading_imports(setup)).body
+    return [getattr(s, "module", None) or alias.name for s in statements for alias in getattr(s, "names", ())]
 
 
 def first_libraries(setup: Sequence[Snippet]) -> list[str]:
     """Return the slow libraries that a set-up imports before any code that could configure them."""
-    statements = ast.parse(leading_imports(setup)).body
-    modules = [getattr(s, "module", None) or alias.name for s in statements for alias in getattr(s, "names", ())]
     harmless = {"numpy", "scipy", *PRELOADABLE, *sys.stdlib_module_names}
-    first = list(itertools.takewhile(lambda module: module.partition(".")[0] in harmless, modules))
+    first = list(itertools.takewhile(lambda module: module.partition(".")[0] in harmless, leading_modules(setup)))
     return [name for name in PRELOADABLE if any(f"{module}.".startswith(f"{name}.") for module in first)]
-
-
-def _is_import(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Import | ast.ImportFrom)
 
 
 def assigned_names(statement: ast.stmt) -> list[str]:

@@ -12,11 +12,8 @@ _MOST_NAMED = 5
 
 
 def causes(row: ComparedRow, *, details: bool) -> list[Note]:
-    has_changed = row.outputs_differ or {*row.verdicts.values(), row.verdict} & {
-        *CHANGED,
-        Verdict.BROKEN,
-        Verdict.FIXED,
-    }
+    verdicts = {*row.verdicts.values(), row.verdict}
+    has_changed = row.outputs_differ or verdicts & {*CHANGED, Verdict.BROKEN, Verdict.FIXED}
     if not row.paired or not (details or has_changed):
         return []
     notes = [f"changed code that it uses: {_listed(row.row.affected_by, details)}"] if row.row.affected_by else []

@@ -101,7 +101,7 @@ def _resolution(comparison: Comparison) -> str | None:
 def _bound(row: ComparedRow) -> float | None:
     """The largest change in time that its interval allows, unless that says little."""
     low, high = row.judgement.ratio_low, row.judgement.ratio_high
-    if not low or not high or row.time_misleads or row.judgement.decided_by or max(high, 1 / low) > 2:
+    if not low or not high or row.judgement.misleads or row.judgement.decided_by or max(high, 1 / low) > 2:
         return None
     return max(high - 1, 1 - low)
 

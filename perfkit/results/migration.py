@@ -7,8 +7,6 @@ FORMAT = 2
 # Format 1 kept these metrics under keys of their own, on the row and on each process.
 _ROW_METRICS = {"peak_memory": "memory", "device_memory": "device_memory", "process_memory": "process_memory"}
 _PROCESS_METRICS = ("cold", "faults", "dispatch")
-# Format 1 repeated some notes as facts of the row.
-_REPEATED_NOTES = ("untimed_work", "outputs_differ", "shares_files")
 # How far off a memory figure may be, in bytes, where method 2 or 3 stored no error with it.
 _MEMORY_ERROR = 1 << 20
 # Method 1 could read this much more than later ones for a tight loop.
@@ -23,8 +21,6 @@ def migrate(document: dict[str, Any]) -> None:
     own["format"], method = FORMAT, own.get("method", 1)
     for row in own["rows"]:
         _gather_metrics(row, method)
-        for key in _REPEATED_NOTES:
-            row.pop(key, None)
         if "plan" not in row:  # methods 1 and 2 have these facts only as notes
             codes = [note["code"] for note in row.get("notes", ())]
             row["plan"] = {"totals": "unrecorded"} if "judged-on-totals" in codes else {}

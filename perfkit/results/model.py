@@ -75,9 +75,14 @@ class Process:
     lost: float = 0.0  # the share of its samples that other programs took, where the plan could not leave that out
 
     @property
-    def set_up(self) -> int:
-        """The block in which its set-up ran. Processes that agree on it count as one observation."""
-        return self.block if self.template is None else self.template
+    def set_up(self) -> tuple[int, int]:
+        """The recording and the block in which its set-up ran. Processes that agree on it count as one observation."""
+        return self.recording, self.block if self.template is None else self.template
+
+    @property
+    def floor(self) -> float:
+        """Its fastest sample."""
+        return self.metrics.get(FLOOR) or min(self.values)
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,7 +77,7 @@ def run_bisect(
         while commits.seconds_left != 0 and (leads := _next_leads(bisection.outcomes)):
             _follow(leads, commits, observer)
     bisection.measured, bisection.interrupted = len(commits.measured), commits.interrupted
-    bisection.notes += commits.notes
+    bisection.notes = commits.notes
     return bisection
 
 
@@ -113,7 +113,7 @@ def _judge_ends(
         outcome.notes = [Note("no-figure", f"it has no figure for {metric or 'time or memory'}")]
         return True
     set_ups = {process.set_up for process in row.row.processes}
-    threshold, needed = commits.threshold_for(row.row), math.ceil(_BLOCKS_SHARE * len(set_ups))
+    threshold, needed = commits.policy.threshold_for(row.row), math.ceil(_BLOCKS_SHARE * len(set_ups))
     outcome.blocks = commits.settings.blocks or max(_FEWEST_BLOCKS, needed)
     outcome.needs_soak = bool(row.row.plan.totals)
     differing = [name for name in changes if verdicts[name] in CHANGED]

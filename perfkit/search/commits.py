@@ -68,7 +68,7 @@ class Commits:
             raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
         self._suite, self._recipe, self._observer = suite, recipe, observer
         self.cases = [] if suite.is_discovered else cases_for(suite, settings)
-        self.settings = settings
+        self.settings, self.policy = settings, Policy(settings.threshold)
         self.measured: set[str] = set()
         self.unusable: dict[str, str] = {}
         self.interrupted, self._loaded_own_code = False, bool(suite.named_files)
@@ -122,9 +122,6 @@ class Commits:
                 message = f"the budget of {self.settings.budget:g} s ended the run early"
                 self._endings.append(Note("budget-spent", message))
 
-    def threshold_for(self, row: Row) -> float:
-        return Policy(self.settings.threshold).threshold_for(row)
-
     def measure(
         self, commits: Sequence[str], names: Collection[RowName], *, share: float, blocks: int | None = None
     ) -> Measurement:
@@ -154,10 +151,9 @@ class Commits:
         if sides:
             with Workspace() as workspace:
                 runs = measure(self._suite, cases, [*sides.values()], settings, workspace, self._observer)
-                if failed := [
-                    row for side in sides.values() for row in side.result.rows if row.status is Status.FAILED
-                ]:
-                    workspace.require_room(failed[0].notes[0].message)
+                rows = (row for side in sides.values() for row in side.result.rows)
+                if failed := next((row for row in rows if row.status is Status.FAILED), None):
+                    workspace.require_room(failed.notes[0].message)
             for arm, footprint in footprints_of(runs).items() if not self.measured else ():
                 self.suspects.learn((arm.description.case, arm.description.candidate), arm.entry.program, footprint)
         self._require_that_changes_ran([side for side in sides.values() if not side.problem], cases)

@@ -105,7 +105,7 @@ def measure_history(
         _confirm_jumps(history, line, commits, observer)
     for trend in history.trends:
         _start_at_first(trend)
-    history.notes, history.interrupted = history.notes + commits.notes, commits.interrupted
+    history.notes, history.interrupted = commits.notes, commits.interrupted
     return history
 
 
@@ -143,7 +143,7 @@ def _add_points(
     anchor = line[0] if has_first else line[-1]
     if measurement.problem(anchor, trend.name) or not (row := measurement.row(anchor, trend.name)):
         return
-    trend.metric, trend.threshold = metric or row.main_metric, commits.threshold_for(row)
+    trend.metric, trend.threshold = metric or row.main_metric, commits.policy.threshold_for(row)
     others = [commit for commit in batch if commit != anchor and not measurement.problem(commit, trend.name)]
     changes = {commit: measurement.change(trend.name, trend.metric, anchor, commit) for commit in others}
     if metric and others and not any(changes.values()):
@@ -186,5 +186,5 @@ def _start_at_first(trend: Trend) -> None:
     if len(trend.points) < 2:
         return
     first, last = trend.points[min(trend.points)], trend.points[max(trend.points)]
-    trend.whole = Interval(last.centre - first.centre, last.low - first.high, last.high - first.low)
+    trend.whole = last.relative_to(first)
     trend.points = {index: point.less(first.centre) for index, point in trend.points.items()}

@@ -20,12 +20,7 @@ from perfkit.search.calls import ROOT, Function, SideProfile, namer, summed
 from perfkit.search.culprit import choose_culprit, path_of_change, reachable
 from perfkit.search.profile import only_case
 from perfkit.search.profile_differences import Difference, Level, always_differ, differences, levels, total_of, totals
-from perfkit.search.profiling import (
-    LEAST_OPERATION,
-    find_py_spy,
-    note_missing_symbols,
-    profile_row,
-)
+from perfkit.search.profiling import LEAST_OPERATION, find_py_spy, note_missing_symbols, profile_row
 from perfkit.settings import Settings
 from perfkit.sides import proof
 from perfkit.sides.affected.outlines import is_edited

@@ -93,8 +93,8 @@ def _matching(cases: list[str], patterns: Sequence[str]) -> set[str]:
 def _read(paths: Sequence[Path], metric: str | None, settings: Settings, notes: list[Note]) -> Iterator[_Run]:
     """A folder may hold other files too, but a file that was named must be a result."""
     for given in paths:
-        found = sorted(p for p in given.rglob("*") if p.name.endswith((".json", ".json.gz"))) if given.is_dir() else []
-        for path in [path for path in found if path.name not in _ASV_INDEXES] if given.is_dir() else [given]:
+        found = (path for path in given.rglob("*") if path.name.endswith((".json", ".json.gz")))
+        for path in sorted(path for path in found if path.name not in _ASV_INDEXES) if given.is_dir() else [given]:
             try:
                 yield _run(path, load(path), metric, settings)
             except PerfkitError as error:
@@ -155,10 +155,7 @@ def _trend(name: RowName, machine: str, figures: dict[int, _Figure]) -> Trend:
     indices, logs = list(figures), [figure.logs.centre for figure in figures.values()]
     last = figures[indices[-1]]
     trend = Trend(name, last.metric, last.threshold, machine)
-    for index, figure in figures.items():
-        trend.points[index] = Interval(
-            *(end - logs[0] for end in (figure.logs.centre, figure.logs.low, figure.logs.high))
-        )
+    trend.points = {index: figure.logs.less(logs[0]) for index, figure in figures.items()}
     if len(logs) < 2:
         return trend
     steps = find_steps(logs, trend.threshold)

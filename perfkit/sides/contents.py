@@ -62,9 +62,8 @@ def _file_blob(path: str) -> str:
         return hashlib.file_digest(file, lambda: start).hexdigest()
 
 
-def digest(contents: Contents, without: Iterable[str] = ()) -> str:
-    names = sorted(contents.keys() - set(without))
-    return hashlib.sha256(os.fsencode("\0".join(f"{name}\0{contents[name]}" for name in names))).hexdigest()
+def digest(contents: Contents) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(f"{name}\0{contents[name]}" for name in sorted(contents)))).hexdigest()
 
 
 def walk(root: Path, start: str = "") -> Iterator[str]:

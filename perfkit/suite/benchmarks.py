@@ -1,6 +1,5 @@
 """Resolving one benchmark: its defaults, its candidates, and each candidate's snippets."""
 
-import ast
 import builtins
 import functools
 import json
@@ -9,7 +8,15 @@ from typing import Any
 
 from perfkit._errors import suggest
 from perfkit.protocol.names import Names
-from perfkit.protocol.specs import PROVIDED_NAMES, Program, Snippet, Snippets, leading_imports, names_in
+from perfkit.protocol.specs import (
+    PROVIDED_NAMES,
+    Program,
+    Snippet,
+    Snippets,
+    leading_imports,
+    leading_modules,
+    names_in,
+)
 from perfkit.suite.candidates import Candidates, check_name
 from perfkit.suite.model import Benchmark, Candidate, Entry
 from perfkit.suite.schema import BenchmarkTable, SuiteTable
@@ -187,7 +194,5 @@ class BenchmarkResolver:
 
 def _shared(spec: Snippets) -> str:
     """What cases with the same imports have in common, unless those cost too little to be worth sharing."""
-    statements = ast.parse(text := leading_imports(spec.setup)).body
-    modules = [getattr(s, "module", None) or alias.name for s in statements for alias in getattr(s, "names", ())]
-    is_cheap = {name.partition(".")[0] for name in modules} <= {"numpy", *sys.stdlib_module_names}
-    return "" if is_cheap else f"{spec.seed}: {text}"
+    is_cheap = {name.partition(".")[0] for name in leading_modules(spec.setup)} <= {"numpy", *sys.stdlib_module_names}
+    return "" if is_cheap else f"{spec.seed}: {leading_imports(spec.setup)}"

@@ -43,14 +43,6 @@ def fit_cost(work: Sequence[float], seconds: Sequence[float]) -> Fit:
     return Fit(overhead, per_unit, float(residual) / math.sqrt(len(work)))
 
 
-def crossover(sizes: Sequence[float], ratios: Sequence[float]) -> Bracket | None:
-    """From where on every larger size is won, given time over the reference's in order of size. None is never."""
-    first = len(sizes)
-    while first and ratios[first - 1] * WINNING_SPEED <= 1:
-        first -= 1
-    return None if first == len(sizes) else Bracket(sizes[first - 1] if first else None, sizes[first])
-
-
 def families(rows: Iterable[Row]) -> dict[str, list[Row]]:
     """By a name such as `matmul[dtype=float32]`, and in order of size."""
     benchmarks: dict[str, list[Row]] = {}

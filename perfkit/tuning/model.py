@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from perfkit.results.model import Roof
-from perfkit.tuning.curves import WINNING_SPEED, Bracket, crossover, interpolate
+from perfkit.tuning.curves import WINNING_SPEED, Bracket, interpolate
 
 HEALTHY, ABSENT = "healthy", "absent"
 
@@ -23,6 +23,9 @@ class Point:
 
     def ratio_for(self, *, upload: bool) -> float:
         return self.ratio + self.upload / self.reference_seconds if upload else self.ratio
+
+    def wins(self, *, upload: bool) -> bool:
+        return self.ratio_for(upload=upload) * WINNING_SPEED <= 1
 
 
 class Span(NamedTuple):
@@ -43,14 +46,18 @@ class Curve:
     device: str = "cpu"
 
     def crossover(self, *, upload: bool) -> Bracket | None:
-        return crossover([p.size for p in self.points], [p.ratio_for(upload=upload) for p in self.points])
+        """Return the sizes between which the last unbroken run of wins begins, or None if the largest is not won."""
+        points, first = self.points, len(self.points)
+        while first and points[first - 1].wins(upload=upload):
+            first -= 1
+        return None if first == len(points) else Bracket(points[first - 1].size if first else None, points[first].size)
 
     def wins(self, *, upload: bool) -> list[Span]:
         """Where it beats the reference. This one rule is behind both `calibrate`'s table and every plan.
 
         A span ends at measured sizes, so that nothing is staked on where between two of them the winner changes.
         """
-        runs = itertools.groupby(self.points, lambda point: point.ratio_for(upload=upload) * WINNING_SPEED <= 1)
+        runs = itertools.groupby(self.points, lambda point: point.wins(upload=upload))
         won = [list(points) for winning, points in runs if winning]
         first, last = self.points[0], self.points[-1]
         return [Span(None if p[0] is first else p[0].size, None if p[-1] is last else p[-1].size) for p in won]

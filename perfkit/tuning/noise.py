@@ -8,7 +8,7 @@ from statistics import median
 from perfkit.judge.intervals import t_quantile, trimmed_mean_of_groups
 from perfkit.judge.paired import log_ratios
 from perfkit.judge.policy import DEFAULT_THRESHOLD, Policy
-from perfkit.results.model import Result, Row, Status
+from perfkit.results.model import Result, Status
 from perfkit.tuning.model import Detectable, Noise
 
 # The figures are for a suite of this many rows, and for finding a change four times in five.
@@ -23,7 +23,7 @@ def estimate_noise(runs: list[Result]) -> Noise:
     ratios: dict[str, list[list[float]]] = {}
     levels: dict[str, list[float]] = {}
     for run in runs:
-        rows: list[Row] = [row for row in run.rows if row.status is Status.OK]
+        rows = [row for row in run.rows if row.status is Status.OK]
         for first, twin in zip(rows[::2], rows[1::2], strict=True):
             pairs = zip(first.processes, twin.processes, strict=True)
             ratios.setdefault(first.case, []).extend(log_ratios(a.values, b.values) for a, b in pairs)

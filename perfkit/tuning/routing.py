@@ -12,7 +12,7 @@ from perfkit._errors import PerfkitError, suggest
 from perfkit._quantities import digits
 from perfkit.tuning import store
 from perfkit.tuning.curves import WINNING_SPEED
-from perfkit.tuning.model import ABSENT, HEALTHY, Calibration, Operation
+from perfkit.tuning.model import ABSENT, Calibration, Operation
 
 CPU = "numpy"
 _REMEMBERED_PLANS, _REMEMBERED_FALLBACKS = 4096, 1000
@@ -76,7 +76,7 @@ def _choose(operation: Operation, op: str, size: float, upload: bool) -> Plan:
 
     options = [Option(name, seconds, rejection(name)) for name, seconds in times.items()]
     options += [Option(name, None, fault) for name, fault in faults.items()]
-    unhealthy = [f"{name} is {fault}" for name, fault in faults.items() if not fault.startswith((ABSENT, HEALTHY))]
+    unhealthy = [f"{name} is {fault}" for name, fault in faults.items() if not fault.startswith(ABSENT)]
     if choice != reference:
         reason = f"predicted {digits(times[reference] / times[choice])}× as fast as {reference}"
     else:

@@ -10,6 +10,7 @@ from perfkit.results.summary import Summary
 
 Point = tuple[float, float]
 
+WIDTH = 420
 _COLOURS = 6
 _BINS = 48
 _MOST_DOTS = 160
@@ -30,6 +31,10 @@ class Axis:
         scale = math.log if self.log else float
         span = scale(self.high) - scale(self.low)
         return (scale(min(max(value, self.low), self.high)) - scale(self.low)) / span if span else 0.5
+
+    def across_strip(self, value: float) -> float:
+        """Return the x of a value in a drawing that has no room for labels at its sides."""
+        return 6 + self.share(value) * (WIDTH - 12)
 
     def ticks(self) -> list[float]:
         """A few round values."""
@@ -66,7 +71,6 @@ class Series:
 
 @dataclass
 class Canvas:
-    width: int
     height: int
     description: str
     parts: list[str] = field(default_factory=list)
@@ -77,8 +81,16 @@ class Canvas:
     def text(self, at: Point, text: str, anchor: str = "middle") -> None:
         self.parts.append(f'<text x="{at[0]:.1f}" y="{at[1]:.1f}" text-anchor="{anchor}">{_safe(text)}</text>')
 
+    def dot(self, place: str, style: str, title: str = "") -> None:
+        ending = f"><title>{_safe(title)}</title></path>" if title else "/>"
+        self.parts.append(f'<path class="big dots {style}" d="M{place}h0"{ending}')
+
+    def shade(self, left: float, right: float, top: int, bottom: int) -> None:
+        size = f'width="{max(right - left, 2):.1f}" height="{bottom - top}"'
+        self.parts.append(f'<rect class="zone" x="{left:.1f}" y="{top}" {size}/>')
+
     def svg(self) -> str:
-        frame = f'viewBox="0 0 {self.width} {self.height}" role="img" aria-label="{_safe(self.description)}"'
+        frame = f'viewBox="0 0 {WIDTH} {self.height}" role="img" aria-label="{_safe(self.description)}"'
         return f"<svg {frame}>{''.join(self.parts)}</svg>"
 
 
@@ -95,7 +107,7 @@ def _label_ticks(canvas: Canvas, labels: Iterable[tuple[float, str]], y: float) 
     taken: dict[str, Point] = {}
     for x, text in labels:
         half = len(text) * _LETTER_WIDTH / 2
-        x = min(max(x, half), canvas.width - half)
+        x = min(max(x, half), WIDTH - half)
         if text not in taken and all(abs(x - other) > half + reach + 4 for other, reach in taken.values()):
             taken[text] = x, half
             canvas.text((x, y), text)
@@ -107,7 +119,7 @@ def _number_points(canvas: Canvas, points: list[Point]) -> None:
     for number, (x, y) in enumerate(points, start=1):
         steps = [(dx * reach, dy * reach) for reach in range(1, 5) for dx, dy in _DIRECTIONS]
         places = [(x + dx * _LABEL_ROOM, y + dy * _LABEL_ROOM) for dx, dy in steps]
-        places = [(px, py) for px, py in places if px < canvas.width - _LETTER_WIDTH and py > _LETTER_WIDTH]
+        places = [(px, py) for px, py in places if px < WIDTH - _LETTER_WIDTH and py > _LETTER_WIDTH]
         free = (place for place in places if all(math.dist(place, other) >= _LABEL_ROOM - 1 for other in taken))
         taken.append(place := next(free, places[0]))
         if math.dist(place, (x, y)) > 1.5 * _LABEL_ROOM:
@@ -119,8 +131,8 @@ def chart(
     description: str, x: Axis, y: Axis, series: Sequence[Series], spans: Sequence[Point] = (), height: int = 230
 ) -> str:
     """`spans` are ranges of x to shade."""
-    canvas = Canvas(420, height, description)
-    left, right, top, bottom = 84, canvas.width - 8, 10, height - 22
+    canvas = Canvas(height, description)
+    left, right, top, bottom = 84, WIDTH - 8, 10, height - 22
 
     def to_x(value: float) -> float:
         return left + x.share(value) * (right - left)
@@ -129,10 +141,7 @@ def chart(
         return bottom - y.share(value) * (bottom - top)
 
     for start, end in spans:
-        width = max(to_x(end) - to_x(start), 2)
-        canvas.parts.append(
-            f'<rect class="zone" x="{to_x(start):.1f}" y="{top}" width="{width:.1f}" height="{bottom - top}"/>'
-        )
+        canvas.shade(to_x(start), to_x(end), top, bottom)
     previous = math.inf
     for tick in y.ticks():
         if previous - to_y(tick) >= _LINE_HEIGHT:
@@ -145,9 +154,7 @@ def chart(
         if one.line:
             canvas.parts.append(f'<path class="curve {colour(one.colour)}" d="M{"L".join(places)}"/>')
         for place, title in zip(places, one.titles, strict=False):
-            canvas.parts.append(
-                f'<path class="big dots {colour(one.colour)}" d="M{place}h0"><title>{_safe(title)}</title></path>'
-            )
+            canvas.dot(place, colour(one.colour), title)
         if one.numbered:
             _number_points(canvas, [(to_x(px), to_y(py)) for px, py in one.points])
         if one.dots and not one.titles:
@@ -160,22 +167,19 @@ def chart(
 
 def interval(axis: Axis, ratio: float, ends: Point | None, threshold: float, tone: str) -> str:
     """One row of an interval plot, with the threshold shaded around no change."""
-    canvas = Canvas(420, 18, "the change and its interval")
-
-    def to_x(value: float) -> float:
-        return 6 + axis.share(value) * (canvas.width - 12)
-
+    canvas = Canvas(18, "the change and its interval")
+    to_x = axis.across_strip
     start, end = to_x(1 / (1 + threshold)), to_x(1 + threshold)
     canvas.parts.append(f'<rect class="zone" x="{start:.1f}" width="{end - start:.1f}" height="18"/>')
     canvas.line((to_x(1), 0), (to_x(1), 18), "zero")
     if ends:
         canvas.line((to_x(ends[0]), 9), (to_x(ends[1]), 9), f"curve {tone}")
-    canvas.parts.append(f'<path class="big dots {tone}" d="M{to_x(ratio):.1f} 9h0"/>')
+    canvas.dot(f"{to_x(ratio):.1f} 9", tone)
     return canvas.svg()
 
 
 def interval_axis(axis: Axis) -> str:
-    canvas = Canvas(420, 18, "the scale of the changes")
+    canvas = Canvas(18, "the scale of the changes")
     labels = {1.0: "0" if axis.high < 2 else "×1"}
     if axis.high < 2:
         step = _round_up((axis.high - 1) / 3)
@@ -184,30 +188,25 @@ def interval_axis(axis: Axis) -> str:
         factors = [tick for tick in Axis(1, axis.high, str).ticks() if tick > 1]
         labels |= {tick: text for f in factors for tick, text in ((f, f"×{f:g}"), (1 / f, f"÷{f:g}"))}
     inside = ((tick, text) for tick, text in labels.items() if axis.low <= tick <= axis.high)
-    _label_ticks(canvas, ((6 + axis.share(tick) * (canvas.width - 12), text) for tick, text in inside), 13)
+    _label_ticks(canvas, ((axis.across_strip(tick), text) for tick, text in inside), 13)
     return canvas.svg()
 
 
 def distributions(axis: Axis, arms: Sequence[tuple[Sequence[float], Summary]]) -> str:
     """A histogram for each arm, over a bar from p5 to p95 with a dot at the median."""
     lane = 40
-    canvas = Canvas(420, lane * len(arms) + 20, "the distribution of the samples")
-
-    def to_x(value: float) -> float:
-        return 6 + axis.share(value) * (canvas.width - 12)
-
+    canvas = Canvas(lane * len(arms) + 20, "the distribution of the samples")
+    to_x = axis.across_strip
     for index, (values, summary) in enumerate(arms):
         bottom, counts = lane * (index + 1) - 10, [0] * _BINS
         for value in values:
             counts[min(int(axis.share(value) * _BINS), _BINS - 1)] += 1
-        step, tallest = (canvas.width - 12) / _BINS, max(*counts, 1)
+        step, tallest = (WIDTH - 12) / _BINS, max(*counts, 1)
         outline = "".join(f"V{bottom - 26 * count / tallest:.0f}h{step:g}" for count in counts)
         canvas.parts.append(f'<path class="area {colour(index)}" d="M6 {bottom}{outline}V{bottom}z"/>')
         if summary.p5 and summary.p95:
             canvas.line((to_x(summary.p5), bottom + 5), (to_x(summary.p95), bottom + 5), f"curve {colour(index)}")
         if summary.typical:
-            canvas.parts.append(
-                f'<path class="big dots {colour(index)}" d="M{to_x(summary.typical):.1f} {bottom + 5}h0"/>'
-            )
+            canvas.dot(f"{to_x(summary.typical):.1f} {bottom + 5}", colour(index))
     _label_ticks(canvas, ((to_x(tick), axis.label(tick)) for tick in axis.ticks()), canvas.height - 5)
     return canvas.svg()

@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from html import escape
 
 from perfkit._quantities import format_change
-from perfkit.report.html.plots import Axis, Canvas
-from perfkit.report.model import printable
+from perfkit.report.html.plots import WIDTH, Axis, Canvas
 from perfkit.search.history import Trend
 
 _MOST_DOTS = 60
 
 
 def trend_chart(trend: Trend, labels: Sequence[str]) -> str:
-    canvas = Canvas(420, 200, "the change at each revision")
-    left, right, top, bottom = 60, canvas.width - 8, 10, canvas.height - 22
+    canvas = Canvas(200, "the change at each revision")
+    left, right, top, bottom = 60, WIDTH - 8, 10, canvas.height - 22
     points = sorted(trend.points.items())
     first, last = points[0][0], points[-1][0]
     centres = [point.centre for _, point in points]
@@ -28,8 +26,7 @@ def trend_chart(trend: Trend, labels: Sequence[str]) -> str:
         return bottom - axis.share(math.exp(log)) * (bottom - top)
 
     for jump in trend.jumps:
-        size = f'width="{max(x(jump.after) - x(jump.before), 2):.1f}" height="{bottom - top}"'
-        canvas.parts.append(f'<rect class="zone" x="{x(jump.before):.1f}" y="{top}" {size}/>')
+        canvas.shade(x(jump.before), x(jump.after), top, bottom)
     for log in (min(centres) - room, 0, max(centres) + room):
         canvas.line((left, y(log)), (right, y(log)), "grid" if log else "zero")
         if not log or abs(y(log) - y(0)) > 12:
@@ -44,7 +41,6 @@ def trend_chart(trend: Trend, labels: Sequence[str]) -> str:
     canvas.parts.append(f'<path class="curve c0" d="M{"L".join(places.values())}"/>')
     tones = {jump.after: "bad" if jump.change.centre > 0 else "good" for jump in trend.jumps}
     for index in places if len(places) <= _MOST_DOTS else tones:
-        title = escape(printable(f"{labels[index]}: {format_change(trend.points[index].ratio)}"))
-        style = f"big dots {tones.get(index, 'c0')}"
-        canvas.parts.append(f'<path class="{style}" d="M{places[index]}h0"><title>{title}</title></path>')
+        title = f"{labels[index]}: {format_change(trend.points[index].ratio)}"
+        canvas.dot(places[index], tones.get(index, "c0"), title)
     return canvas.svg()

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from perfkit._quantities import format_change, plural
-from perfkit.judge.outcomes import notes_to_dicts
+from perfkit.judge.findings import notes_to_dicts
 from perfkit.judge.verdict import Verdict
 from perfkit.protocol.metrics import TIME
 from perfkit.report.cells import change_cell, row_title, shorten

@@ -28,10 +28,10 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     names = cells.candidate_cells([row.row for row in rows])
     floors = any(row.judgement.floor_ratio or row.judgement.total_ratio for row in rows)
     lines = [_line(name, row, floors=floors, details=details) for name, row in zip(names, rows, strict=True)]
-    if not existing.split(comparison.new.suite.source or "")[0]:  # only a TOML suite has that key
-        for row, line in zip(rows, lines, strict=True):
-            line.notes += [_MAY_VARY] * (row.outputs_differ and not any("`random" in one.message for one in line.notes))
+    is_toml = not existing.split(comparison.new.suite.source or "")[0]  # only a TOML suite has the key `random`
     for row, line in zip(rows, lines, strict=True):
+        if is_toml and row.outputs_differ and not any("`random" in note.message for note in line.notes):
+            line.notes.append(_MAY_VARY)
         line.notes += changed_code.causes(row, details=details)
     tables = [
         Table(_columns(floors=floors), lines),
@@ -98,7 +98,7 @@ def _title(comparison: Comparison, *, details: bool) -> str:
     base, new = comparison.base, comparison.new
     thresholds = sorted({comparison.policy.threshold_for(row.row) for row in comparison.rows})
     replication = cells.describe_replication(new)
-    settled = sum(row.has_note("settled") for row in comparison.rows)
+    settled = sum(any(note.code == "settled" for note in row.judgement.notes) for row in comparison.rows)
     parts = [
         f"{_side_name(new)} (new) against {_side_name(base)} (base)" if base.label and new.label else None,
         "measured in turns" if comparison.paired else "recorded apart",

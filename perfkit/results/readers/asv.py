@@ -23,9 +23,8 @@ def _is_index(document: dict[str, Any]) -> bool:
 
 def read(document: dict[str, Any]) -> Result:
     if "results" not in document:
-        raise Malformed(
-            "asv's benchmarks.json", "it describes benchmarks and has no timings; name a commit's result file"
-        )
+        cause = "it describes benchmarks and has no timings; name a commit's result file"
+        raise Malformed("asv's benchmarks.json", cause)
     if (version := document.get("version")) not in (1, 2):
         raise Malformed("version", f"asv's format {version!r:.20} is not one that perfkit reads, 1 or 2")
     result = Result(tool="asv", machine=_machine(document))

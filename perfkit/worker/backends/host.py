@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from ...protocol.messages import Traits
+from ...protocol.messages import Device, Traits
 from ..checking.store import is_sparse
 from ..observing.looking import look
 
@@ -63,6 +63,9 @@ class Backend:
     def identity(self) -> dict[str, str]:
         """Which device this is."""
         return next((used.identity for used in self.adopted if used.identity), {})
+
+    def describe_device(self) -> Device:
+        return Device(self.traits, self.identity(), self.adopted[0].device if self.adopted else self.device)
 
     def seed(self, seed: int) -> None:
         """Seed the backend's own generator."""
@@ -181,10 +184,8 @@ class Backend:
 
     def notes(self) -> dict[str, str]:
         """Doubts about what the row did with this backend, by code."""
-        notes = {}
-        if self._conversions:
-            notes["input-converted"] = "; ".join(f"`{name}` {change}" for name, change in self._conversions.items())
-        return notes
+        changes = "; ".join(f"`{name}` {change}" for name, change in self._conversions.items())
+        return {"input-converted": changes} if changes else {}
 
     def runtime(self) -> dict[str, Any]:
         """The versions and settings that decide which kernels run."""

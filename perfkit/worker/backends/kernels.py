@@ -29,9 +29,8 @@ class Kernel:
         """The `cupy.RawKernel`."""
         # A template or C++ name has to be announced; one declared extern "C" must not be.
         mangled = [self._name] if "<" in self._name or 'extern "C"' not in self._source else None
-        return cupy.RawModule(code=self._source, options=self._options, name_expressions=mangled).get_function(
-            self._name
-        )
+        module = cupy.RawModule(code=self._source, options=self._options, name_expressions=mangled)
+        return module.get_function(self._name)
 
     def __call__(self, grid: Sequence[int], block: Sequence[int], args: Sequence[Any], shared_mem: int = 0) -> None:
         arguments = tuple(map(self._as_argument, args) if self._as_argument else args)

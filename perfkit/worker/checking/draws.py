@@ -55,8 +55,7 @@ def _redraw_watching(session: Session, draw: Draw) -> str | None:
     Code that hooks a generator could compute its answer there, outside the timed span.
     """
     place, ran = session.place, list[str]()
-    benchmark = {os.path.normpath(os.path.join(place.here, name)) for name in place.helpers}
-    benchmark |= set(session.workload.input_sources())
+    benchmark = {*place.helper_paths, *session.workload.input_sources()}
 
     def note_call(frame: FrameType, *_: object) -> None:
         file, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]

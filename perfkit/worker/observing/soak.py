@@ -100,15 +100,14 @@ def _time(calls: Callable[[], tuple[int, float]]) -> _Batch:
 
 def _waiting(batches: Sequence[_Batch], session: Session) -> float:
     """The share of the time that may have gone to waiting."""
+    wall = sum(batch.wall for batch in batches) or 1
     if sys.platform != "linux" or clock.cpu_step():  # single waits cannot be seen, so only much idle time is a sign
-        idle = 1 - (sum(batch.cpu for batch in batches) + 2 * clock.cpu_step()) / (
-            sum(batch.wall for batch in batches) or 1
-        )
+        idle = 1 - (sum(batch.cpu for batch in batches) + 2 * clock.cpu_step()) / wall
         return idle if idle > _BEYOND_DOUBT else 0.0
     # While it waits for a thread of its own the process is busy, but a frozen arm's queue would still be misread.
     has_helpers = session.job.threads in (None, 1) and threading.active_count() > 1
     waited = sum(batch.wall - (0 if has_helpers else min(batch.wall, batch.cpu)) for batch in batches if batch.waits)
-    return waited / (sum(batch.wall for batch in batches) or 1)
+    return waited / wall
 
 
 def _spikes_in(batches: Sequence[_Batch]) -> list[float]:

@@ -34,8 +34,7 @@ def _probe(session: Session, _: messages.Probe) -> messages.Device:
             found = None
         if found is None:
             raise Absent(f"the module {name} is not installed")
-    backend = open_backend(session.job.program, session.job.threads)
-    return messages.Device(backend.traits, backend.identity(), backend.device)
+    return open_backend(session.job.program, session.job.threads).describe_device()
 
 
 @answers(messages.PrepareInputs)
@@ -58,10 +57,7 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
             fault = check_first_call(session, request.rules, result)
             differs = fault.message if fault else None
     workload.review()  # a second call could undo what the first did to the inputs
-    backend = session.backend
-    adopted = (
-        messages.Device(backend.traits, backend.identity(), backend.adopted[0].device) if backend.adopted else None
-    )
+    adopted = session.backend.describe_device() if session.backend.adopted else None
     if adopted and adopted.traits.accelerator and workload.names_its_device:
         workload.notes["unfenced"] = (
             f"this CPU row used {adopted.name}, so perfkit waited for that; to time it by events and have its inputs "

@@ -66,10 +66,8 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
     if request.cpus and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, request.cpus)
     own_timer = None if request.profile else workload.own_timer
-    timer.leaves_out_lost_time, timer.holds_stream = (
-        request.leaves_out_lost_time and not own_timer,
-        request.holds_stream,
-    )
+    timer.leaves_out_lost_time = request.leaves_out_lost_time and not own_timer
+    timer.holds_stream = request.holds_stream
     _repeat(session, request.loops, request.skipped_samples, request.warmup_seconds)
     plain_loop, counters, taken, turns = timer.loop, _Counters(session), Taken(session, [], []), 0
     lost = 0.0

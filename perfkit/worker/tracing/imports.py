@@ -91,7 +91,7 @@ def enter_benchmarks(place: Place) -> None:
     """Prepare for importing an asv or pytest suite, which is part of the user's checkout unless this is a copy."""
     if tracebacks.benchmark_files:
         return
-    tracebacks.benchmark_files |= {os.path.normpath(os.path.join(place.here, name)): name for name in place.helpers}
+    tracebacks.benchmark_files |= place.helper_paths
     sys.dont_write_bytecode |= not place.root
     if place.prefer_installed:  # pytest and benchmarks put the checkout at the front of sys.path
         own = {name.partition("/")[0].removesuffix(".py") for name in place.helpers if _is_apart(name, place)}
@@ -125,7 +125,7 @@ def loaded(place: Place, watch: FileWatch, listed: Iterable[str], starts_program
     """Return what came from this side's tree, and which of the project's modules came from anywhere else."""
     modules, tree = module_files(), f"{place.root or place.here}{os.sep}"
     libraries = libraries_of(watch, modules)
-    helpers = {os.path.normpath(os.path.join(place.here, name)): name for name in place.helpers}
+    helpers = place.helper_paths
     foreign = tuple(root + os.sep for root in place.foreign_roots)
     # An environment may live inside the checkout.
     prefixes = (os.path.dirname(os.path.dirname(place.python)) + os.sep, sys.base_prefix + os.sep)

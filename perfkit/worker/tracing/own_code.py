@@ -22,10 +22,9 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 class OwnCode:
     def __init__(self, place: Place) -> None:
-        paths = [os.path.normpath(os.path.join(place.here, name)) for name in place.helpers]
-        self._modules = {path for path in paths if path.endswith(".py")}
+        self._modules = {path for path in place.helper_paths if path.endswith(".py")}
         self._data: dict[str, list[str]] = {}
-        for path in sorted(set(paths) - self._modules):
+        for path in sorted(place.helper_paths.keys() - self._modules):
             self._data.setdefault(os.path.basename(path), []).append(path)
 
     def hash(self, functions: Iterable[Any], owner: type | None = None) -> tuple[str, str]:
