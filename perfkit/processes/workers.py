@@ -114,6 +114,9 @@ class Worker:
                 if reply.code == messages.OWN_WRITE_FAILED:
                     self.close()
                     raise PerfkitError(reply.message, "free some space there, or set TMPDIR to another folder")
+                if reply.code == messages.LOST_DESCRIPTOR:
+                    self.close()
+                    raise CannotFork("the code uses a socket, a pipe or a writable file that a fork must not share")
                 masking.learn_variables(reply.environment)
                 status = Status(reply.status)
                 code = {Status.SKIPPED: "absent", Status.WRONG: "wrong-result"}.get(status, "exception")

@@ -61,6 +61,7 @@ class Loaded(Message):
     starts_programs: bool = False
 
 
+LOST_DESCRIPTOR = "lost-descriptor"  # the code of a failure that only a fork of the caller has
 OWN_WRITE_FAILED = "own-write-failed"  # a failure's code that ends the run, since no benchmark is to blame
 
 

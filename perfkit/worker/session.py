@@ -1,7 +1,6 @@
 """A row's process: what it holds, and the loop that answers the parent's requests."""
 
 import contextlib
-import errno
 import functools
 import inspect
 import os
@@ -9,7 +8,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..protocol.channel import Channel
-from ..protocol.messages import OWN_WRITE_FAILED, Failure, Loaded, Open, R, Request, Reset, SetUp, TearDown
+from ..protocol.messages import (
+    LOST_DESCRIPTOR,
+    OWN_WRITE_FAILED,
+    Failure,
+    Loaded,
+    Open,
+    R,
+    Request,
+    Reset,
+    SetUp,
+    TearDown,
+)
 from ..protocol.specs import Place
 from . import snapshot, tracebacks
 from .backends import Absent, Backend, devices_in_use, open_backend, set_extension_folder, waiter_for
@@ -81,9 +91,9 @@ class Session:
         else:
             cause = error.__cause__ if isinstance(error, Wrong) else None
             message, traceback = tracebacks.describe(cause or error, self.place.suite_name)
-        if snapshot.parcels and isinstance(error, OSError) and error.errno in (errno.EBADF, errno.ENOTSOCK):
-            message += f"; {snapshot.LOST_DESCRIPTOR}, so open it in `setup`"
         code = error.code if isinstance(error, Absent) else None
+        if snapshot.lacks_descriptor(error):
+            code = LOST_DESCRIPTOR
         if isinstance(error, CannotWrite):
             code, message = OWN_WRITE_FAILED, str(error)
         return Failure(status, message, traceback, self.loaded(), code, dict(os.environ))

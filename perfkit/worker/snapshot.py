@@ -2,8 +2,8 @@
 
 import contextlib
 import ctypes
+import errno
 import gc
-import io
 import mmap
 import os
 import queue
@@ -16,7 +16,6 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-LOST_DESCRIPTOR = "the timed copy of your process cannot use your sockets, pipes or files that are open for updating"
 _MAP_FIXED = 0x10
 
 # In a snapshot and its forks: the objects of each parcel by the parcel's path, and all of the caller's variables.
@@ -46,9 +45,8 @@ def _replace_streams(log: int) -> None:
         _callers_streams.append(old := getattr(sys, name))
         new = open(number, "w" if number else "r", errors="backslashreplace", closefd=False)  # noqa: SIM115
         setattr(sys, name, new)
-        if not isinstance(old, io.TextIOWrapper):  # Logging handlers may hold on to a notebook's stream.
-            with contextlib.suppress(AttributeError):
-                old.write, old.flush = new.write, new.flush
+        with contextlib.suppress(AttributeError):  # Logging handlers may hold on to a notebook's stream.
+            old.write, old.flush = new.write, new.flush
 
 
 def _replace_descriptors(kept: Collection[int], scratch: str) -> None:
@@ -69,6 +67,12 @@ def _replace_descriptors(kept: Collection[int], scratch: str) -> None:
                     _files.append(descriptor)
                 continue
         _replace(descriptor, os.open(os.devnull, os.O_PATH))  # If it were closed, another file would get its number.
+
+
+def lacks_descriptor(error: BaseException) -> bool:
+    """Return whether an error may come from using a socket, pipe or file that `detach` has taken away."""
+    errors = (error, error.__cause__, error.__context__)
+    return bool(parcels) and any(isinstance(one, OSError) and one.errno == errno.EBADF for one in errors)
 
 
 def separate_file_positions() -> None:

@@ -137,7 +137,7 @@ def test_code_has_the_callers_variables_patches_and_modes_though_its_file_has_ch
 def test_a_fork_has_what_cannot_be_pickled_and_leaves_the_callers_files_sockets_and_handlers_alone():
     write("lines.txt", "first\nsecond\n")
     rows = run_script("""
-        import atexit, contextvars, functools, gc, json, signal, socket, sqlite3, sys, tempfile, os, numpy, perfkit
+        import atexit, contextvars, functools, gc, json, signal, socket, sqlite3, sys, tempfile, os, numpy, perfkit, pytest
         from concurrent.futures import ThreadPoolExecutor
 
         atexit.register(lambda: print("exit", file=open("exits.txt", "a"), flush=True))
@@ -162,15 +162,16 @@ def test_a_fork_has_what_cannot_be_pickled_and_leaves_the_callers_files_sockets_
             mapped[:] = 1
             print("more", file=log, flush=True), print("noise", flush=True), sys.__stdout__.flush(), gc.collect()
         '''
-        statements = "1", "2 - 1", "ours.send(b'x')", "database.execute('delete from t')"
+        statements = "1", "2 - 1", "database.execute('delete from t')"
         rows = perfkit.timeit(*statements, setup=setup, globals=globals(), smoke=True).rows
+        with pytest.raises(perfkit.PerfkitError, match="`ours` cannot be sent"):
+            perfkit.timeit(lambda: ours.send(b"x"), smoke=True)
         ours.send(b"y"), log.close()
         assert (lines.read(), theirs.recv(9), mapped.any(), os.path.exists(folder)) == (b"second\\n", b"y", False, True)
         assert database.execute("select a from t").fetchall() == [(7,)]
         print(json.dumps(rows)[1:])
     """)
-    assert [row["status"] for row in rows] == ["ok", "ok", "failed", "failed"], list(map(said, rows))
-    assert "open it in `setup`" in said(rows[2])
+    assert [row["status"] for row in rows] == ["ok", "ok", "failed"], list(map(said, rows))
     assert (Path("log.txt").read_text(), Path("exits.txt").read_text()) == ("buffered", "exit\n")
 
 
