@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 from unittest import mock
 
@@ -189,6 +190,13 @@ def test_data_that_the_first_call_uses_up_is_noted():
     candidates = {"sorts": lambda: numbers.sort() or numbers, "drains": "dict(pairs)", "goes_on": "next(endless)"}
     rows = api.timeit(candidates, globals=sent, soak=0.05, **BRIEF).rows  # long enough to outlast a stall
     assert ["first-call-only" in codes(row) for row in rows] == [True, True, False]
+
+
+def test_long_inputs_are_watched_for_changes():
+    records, objects = [{"a": i} for i in range(5000)], {i: types.SimpleNamespace(a=i) for i in range(5000)}
+    statements = "len(records) + len(objects)", "records[7]['a'] += 1", "for one in objects.values(): one.a += 1"
+    rows = api.timeit(*statements, globals={"records": records, "objects": objects}, smoke=True).rows
+    assert ["inputs-changed" in codes(row) for row in rows] == [False, True, True]
 
 
 def test_tuples_names_and_modules_arrive_as_the_caller_has_them(monkeypatch, no_fork):

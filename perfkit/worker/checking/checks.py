@@ -23,6 +23,8 @@ _DOUBLE_RTOL = 1e-9
 _MAX_DEPTH = 6
 # On drawn inputs, a list or dict with more items than this is compared column by column, which NumPy does quickly.
 _MANY_ITEMS = 100
+# Of a longer input that holds objects, only so many items are watched for changes.
+_MOST_WATCHED_ITEMS = 2000
 _NUMBERS_AND_TEXT = {type(None), bool, int, float, complex, str, bytes}
 _PANDAS_SCALARS = ("Timestamp", "Timedelta", "Period", "Interval", "NAType", "NaTType")
 
@@ -120,6 +122,17 @@ def plain(value: Any, to_host: Callable[[Any], Any], depth: int = 0) -> Any:
     names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
     shown = [name for name in names if not name.startswith("_")] or [n for n in names if not n.startswith("__")]
     return plain({name: getattr(value, name, None) for name in shown}, to_host, depth) if shown else None
+
+
+def thinned(value: Any) -> Any:
+    """Return the length and an even sample of a long container of objects, which takes seconds to go through."""
+    is_table = _is_from_pandas(value, "Series", "DataFrame")
+    if not (is_table or isinstance(value, list | tuple | dict)) or len(value) <= _MOST_WATCHED_ITEMS:
+        return value
+    step = len(value) // _MOST_WATCHED_ITEMS + 1
+    if is_table:
+        return value.iloc[::step] if value.iloc[:1].to_numpy().dtype.hasobject else value
+    return [len(value), *itertools.islice(value.items() if isinstance(value, dict) else value, 0, None, step)]
 
 
 def unlabelled(value: Any) -> Any:

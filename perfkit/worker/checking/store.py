@@ -1,6 +1,8 @@
 """Handing a case's inputs and results from one process to another, and hashing them."""
 
+import contextlib
 import hashlib
+import marshal
 import os
 import pickle
 import sys
@@ -10,6 +12,9 @@ from typing import Any
 
 from ...protocol.arrays import DataPickler, MappingUnpickler
 from ..tracebacks import writing
+
+# A longer container is slow to go through item by item.
+_MANY_ITEMS = 100
 
 
 class Folder:
@@ -61,24 +66,29 @@ def digest(value: Any) -> str:
 def checksum(value: Any) -> int:
     """Return a checksum that tells whether a value changed, several times faster than `digest` does."""
     total = 0
-    for piece in _pieces(value):
+    for piece in _pieces(value, is_quick=True):
         total = zlib.crc32(piece, total)
     return total
 
 
-def _pieces(value: Any) -> Iterator[Any]:
+def _pieces(value: Any, is_quick: bool = False) -> Iterator[Any]:
+    """Yield a value's content as bytes. The quick form is not the one that stored hashes were made from."""
+    if is_quick and type(value) in (list, tuple, dict) and len(value) > _MANY_ITEMS:
+        with contextlib.suppress(ValueError):
+            yield marshal.dumps(value, 2)  # This version writes equal values alike, however their parts are shared.
+            return
     np = sys.modules.get("numpy")
     if np and isinstance(value, np.ndarray | np.generic):
         yield f"{value.dtype.str}{value.shape}".encode()
         if value.dtype.hasobject:
-            yield from _pieces(value.tolist())
+            yield from _pieces(value.tolist(), is_quick)
         else:
             yield np.ascontiguousarray(value).ravel().view(np.uint8)
     elif is_sparse(value):
         matrix = value.tocsr()
-        yield from _pieces((matrix.shape, matrix.data, matrix.indices, matrix.indptr))
+        yield from _pieces((matrix.shape, matrix.data, matrix.indices, matrix.indptr), is_quick)
     elif isinstance(value, dict):
-        yield from _pieces(list(value.items()))
+        yield from _pieces(list(value.items()), is_quick)
     elif isinstance(value, set | frozenset):
         yield "".join(sorted(map(digest, value))).encode()
     elif isinstance(value, list | tuple):
@@ -87,7 +97,7 @@ def _pieces(value: Any) -> Iterator[Any]:
             yield ascii(list(value)).encode()
         else:
             for item in value:
-                yield from _pieces(item)
+                yield from _pieces(item, is_quick)
     elif isinstance(value, bytes | bytearray):
         yield value
     elif isinstance(value, int):

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import marshal
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +16,6 @@ from ..tracebacks import filename_for
 from . import Workload, Wrong, compiling, scalar, seed_generators
 from .inputs import CaseData, Host
 from .refilling import refilled
-
-# Of a longer list of objects, only so many are watched for changes, spread evenly over it.
-_MOST_WATCHED_ITEMS = 10_000
 
 
 class Implementation(Workload):
@@ -171,18 +167,12 @@ class Implementation(Workload):
         reset = self._spec.before.names() if self._spec.before else set()
         given = [*self._spec.inputs, *self._data.sent]
         watched = [name for name in given if name not in reset and name in self._namespace]
-        checksums = {}
+        checksums, to_host = {}, self._backend.to_host
         for name in watched:
             with checking(f"`{name}` was not watched for changes", self.notes):
-                checksums[name] = self._checksum(self._namespace[name])
+                watched_part = checks.plain(self._namespace[name], lambda part: checks.thinned(to_host(part)))
+                checksums[name] = store.checksum(watched_part)
         return checksums
-
-    def _checksum(self, value: Any) -> int:
-        if checks.is_built_in(value):  # Version 2 writes equal values alike, however their parts are shared.
-            return store.checksum(marshal.dumps(value, 2))
-        if type(value) is list and len(value) > _MOST_WATCHED_ITEMS:
-            value = [len(value), *value[:: len(value) // _MOST_WATCHED_ITEMS + 1]]
-        return store.checksum(self._plain(value))
 
     def variables(self) -> dict[str, Any]:
         return {name: self._namespace[name] for name in sorted(self._spec.run.names() & self._namespace.keys())}
