@@ -23,7 +23,9 @@ from perfkit.sides.tools import Tools
 from perfkit.suite.model import Suite
 
 # The project's settings for uv that say where packages come from. Its others, such as `required-version`, do not apply.
-_INDEX_SETTINGS = re.compile(r".*index.*|find-links|keyring-provider|native-tls|system-certs|offline|allow-insecure.*")
+_INDEX_SETTINGS = re.compile(
+    r"(extra-|no-)?index.*|find-links|keyring-provider|native-tls|system-certs|offline|allow-insecure.*"
+)
 
 
 @dataclass
@@ -75,8 +77,10 @@ class Installer:
                     if (package, extra) not in expanded:
                         expanded.add((package, extra))
                         markers = self.python.markers | {"extra": extra}
-                        following += [parse(line, markers) for line in package.distribution.requires or ()]
-            pending = list(filter(None, following))
+                        asked = filter(None, (parse(line, markers) for line in package.distribution.requires or ()))
+                        # A private package's dependencies may be private too.
+                        following += [replace(one, index=ask.index) for one in asked]
+            pending = following
         return provided
 
     def require(self, requirements: Iterable[str | Ask], own: Collection[str] = ()) -> list[Path]:
@@ -123,7 +127,7 @@ class Installer:
             if entry.use() is None:
                 entry.start()
                 self.tools.say(masking.mask(f"installing {listed(list(map(str, asks)))} for {self.tools.label}"))
-                options = ["--index", index, "--index-strategy=unsafe-first-match"] if index else []
+                options = ["--index", index] if index else []
                 self.unpack(site, "--compile-bytecode", *options, "--", *map(str, asks))
                 entry.finish()
             return site

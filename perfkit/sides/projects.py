@@ -5,6 +5,7 @@ import configparser
 import contextlib
 import re
 import tomllib
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,7 +63,7 @@ class Project:
                 found |= parser[section]
             elif section.startswith("options."):
                 found[section.removeprefix("options.")] = dict(parser[section])
-        with contextlib.suppress(SyntaxError, ValueError):
+        with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
             for call in ast.walk(ast.parse(text_of(self.path / "setup.py"))):
                 is_setup = isinstance(call, ast.Call) and ast.unparse(call.func).endswith("setup")
                 for keyword in call.keywords if is_setup else ():  # type: ignore[attr-defined]
@@ -127,7 +128,7 @@ class Project:
     @property
     def _package_folders(self) -> dict[str, str]:
         stated = self.setting("tool.setuptools.package-dir") or self._setup.get("package_dir") or {}
-        pairs = stated.items() if isinstance(stated, dict) else (line.split("=")[:2] for line in lines_of(stated))
+        pairs = stated.items() if isinstance(stated, dict) else (line.rpartition("=")[::2] for line in lines_of(stated))
         return {name.strip(): folder.strip() for name, folder in pairs}
 
     @property
@@ -149,13 +150,14 @@ class Project:
 
     def write_metadata(self, site: Path, known_version: str) -> None:
         """Write what an installer would write for the project, as far as its files state that."""
-        groups = dict(self.declared("entry-points", "entry_points") or self.setting("tool.poetry.plugins") or {})
+        stated = self.declared("entry-points", "entry_points") or self.setting("tool.poetry.plugins")
+        # setup.py may give the text of the whole file.
+        groups, sections = (dict(stated), []) if isinstance(stated, dict) else ({}, lines_of(stated))
         for group, key in (("console_scripts", "scripts"), ("gui_scripts", "gui-scripts")):
             if isinstance(scripts := self.declared(key), dict):
                 groups[group] = {name: target for name, target in scripts.items() if isinstance(target, str)}
         if self.is_spare:  # pytest would load its plugin, whose dependencies the user need not have
             groups.pop("pytest11", None)
-        sections = []
         for group, entries in groups.items():
             lines = map(" = ".join, entries.items()) if isinstance(entries, dict) else lines_of(entries)
             sections += [f"[{group}]", *lines]

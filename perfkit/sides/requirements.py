@@ -12,6 +12,7 @@ from typing import Any
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from perfkit.sides.projects import Project, lines_of, read_toml, text_of
@@ -38,7 +39,9 @@ class Ask:
         return match[1] if (match := re.fullmatch(r"===?([^,*]+)", self.specifier)) else None
 
     def allows(self, version: str) -> bool:
-        return Requirement(f"any{self.specifier}").specifier.contains(version, prereleases=True)
+        with contextlib.suppress(ValueError):  # old packages have versions that follow no standard
+            return SpecifierSet(self.specifier).contains(version, prereleases=True)
+        return self.pin in (None, version)
 
     def __str__(self) -> str:
         return f"{self.name} @ {self.url}" if self.url else self.name + self.specifier

@@ -1,5 +1,6 @@
 """Which projects of a tree a suite uses, and so which are installed on a side."""
 
+import glob
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -61,7 +62,7 @@ class Selection:
             for folder in self.folders
             for pattern in Project(tree, folder).setting("tool.uv.workspace.members") or ()
         ]
-        members = {Path(os.path.relpath(path, tree)) for pattern in patterns for path in tree.glob(pattern)}
+        members = {Path(os.path.normpath(path)) for pattern in patterns for path in glob.glob(pattern, root_dir=tree)}
         named = modules_named_by(self._suite) if len(found) > len(chosen) else set()
         while True:
             places = dict.fromkeys([*(Project(tree, folder) for folder in self.folders), *chosen])

@@ -18,10 +18,12 @@ from perfkit.settings import Recipe
 from perfkit.sides import contents, git, trees
 from perfkit.sides.building import binaries
 from perfkit.sides.building.builder import BUILT, LEFT_OVER
+from perfkit.sides.contents import Contents
 from perfkit.sides.dependencies import Installer
 from perfkit.sides.environments import Environment, folders_in_checkouts
 from perfkit.sides.ignored_files import IgnoredFiles
 from perfkit.sides.installation import Installation
+from perfkit.sides.projects import Project
 from perfkit.sides.requirements import Requirements, parse
 from perfkit.sides.revisions import Revision, working_root
 from perfkit.sides.selection import Selection
@@ -163,15 +165,21 @@ class Stager:
         )
 
     def _copy(self, number: int, revision: Revision, only: re.Pattern[str] | None = None) -> Installation:
-        tree, markers = self._tree(number), self._installer.python.markers
-        files = contents.of_revision(revision)
+        tree, files = self._tree(number), contents.of_revision(revision)
         if revision.kind != "git" and not (self._recipe.build or self._recipe.no_build):
-            projects, _ = self._selection.projects(revision.path, files, revision.path, markers)
+            projects, _ = self._projects_in(revision.path, files, revision)
             if any(project.is_compiled(files) for project in projects):
                 files = {name: content for name, content in files.items() if not LEFT_OVER.search(name)}
         self._copier.copy(revision, [name for name in files if not only or only.search(name)], tree)
-        projects, requirements = self._selection.projects(tree, files, revision.path, markers)
+        projects, requirements = self._projects_in(tree, files, revision)
         return Installation(revision, tree, files, projects, requirements, self._environment(number), self._installer)
+
+    def _projects_in(self, tree: Path, files: Contents, revision: Revision) -> tuple[list[Project], Requirements]:
+        try:
+            return self._selection.projects(tree, files, revision.path, self._installer.python.markers)
+        except (AttributeError, TypeError, ValueError) as error:
+            problem = f"a packaging or lock file of {revision.label} has a value of the wrong kind ({error})"
+            raise PerfkitError(problem, "see whether pip or uv can install the project") from None
 
     def _side_without_tree(self, number: int) -> Side:
         revision, environment = self._revisions[number], self._environment(number)

@@ -71,6 +71,7 @@ def environment(path, **modules):
 
 
 EXTENSION = """
+#define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 #include "cost.h"
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast"};

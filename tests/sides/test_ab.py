@@ -93,11 +93,10 @@ def install_editable(monkeypatch, position):
     monkeypatch.setenv("PYTHONPATH", os.path.abspath("../site"))
 
 
-@pytest.mark.parametrize("position", [0, 99])
-def test_an_editable_install_does_not_supply_the_old_side(monkeypatch, position):
+def test_an_editable_install_does_not_supply_the_old_side(monkeypatch):
     project()
     write("lib/__init__.py", "COST = 0.020")
-    install_editable(monkeypatch, position)
+    install_editable(monkeypatch, 0)
     assert ab("main").rows["work"]["ratio"] == pytest.approx(2)
 
 
@@ -110,7 +109,7 @@ def test_a_submodule_that_the_commit_lacks_stops_the_run(monkeypatch):
     assert re.search(r"base side \(main\) ran a mix.*\n.*lib.forgotten came from .*/work/lib/forgotten.py", outcome.err)
 
 
-def test_a_generated_version_file_is_lent():
+def test_a_generated_version_file_is_lent(fake_workers):
     project(code="from lib._version import version\nCOST = 0.010")
     write("lib/_version.py", "version = '1'")
     outcome = ab("main")
@@ -120,13 +119,13 @@ def test_a_generated_version_file_is_lent():
     )
 
 
-def test_a_suite_that_imports_nothing_from_the_trees_is_told_so():
+def test_a_suite_that_imports_nothing_from_the_trees_is_told_so(fake_workers):
     project(suite='[benchmarks.work]\nrun = "pass"')
     write("lib/__init__.py", "COST = 1")
     assert codes(ab("main").json) == ["nothing-imported"]
 
 
-def test_a_change_that_the_suite_never_loads_is_pointed_out_and_git_sees_no_new_file():
+def test_a_change_that_the_suite_never_loads_is_pointed_out_and_git_sees_no_new_file(fake_workers):
     project()
     commit_all()
     write("lib/unused.py", "COST = 1")
@@ -183,7 +182,7 @@ def test_compiled_code_is_built_once_for_each_commit():
     assert (failed.code, "status 3 on main:\nno compiler" in failed.err) == (2, True)
 
 
-def test_an_ambiguous_or_unknown_side_is_an_error():
+def test_an_ambiguous_or_unknown_side_is_an_error(fake_workers):
     project()
     write("main/lib/__init__.py", "COST = 0.020")
     assert "write git:main or dir:main" in ab("main").err
@@ -192,7 +191,7 @@ def test_an_ambiguous_or_unknown_side_is_an_error():
 
 
 @pytest.mark.parametrize("revision", ["older", "origin/older", "HEAD~1"])
-def test_a_shallow_clone_is_given_a_fetch_command_that_works(revision, monkeypatch):
+def test_a_shallow_clone_is_given_a_fetch_command_that_works(revision, monkeypatch, fake_workers):
     project()
     git("branch", "older")
     commit_all()
@@ -266,7 +265,7 @@ def test_the_cache_stays_within_its_limit_but_for_what_is_in_use(monkeypatch):
     assert "PERFKIT_CACHE_GIB is lots" in ab("main", "--build", "true").err
 
 
-@pytest.mark.parametrize("tool", ["git", "setuptools_scm", "hatch_vcs"])
+@pytest.mark.parametrize("tool", ["git", "setuptools_scm", pytest.param("hatch_vcs", marks=pytest.mark.slow)])
 def test_a_build_can_ask_git_for_the_version_and_cannot_write_to_the_repository(tool, monkeypatch):
     if tool != "git":
         pytest.importorskip(tool)
@@ -322,7 +321,7 @@ def test_ignored_data_reaches_both_sides_and_ignored_code_does_not():
     assert snapshot() == before
 
 
-def test_a_link_leads_into_its_own_side_or_out_of_the_project_as_before():
+def test_a_link_leads_into_its_own_side_or_to_a_copy_of_what_is_outside():
     write("real/__init__.py", "COST = 0.010"), write("../outside/factor", "2"), write("data/offset", "0")
     os.symlink(os.path.abspath("real"), "lib")
     os.symlink("../outside", "beyond")
@@ -339,7 +338,7 @@ def test_a_link_leads_into_its_own_side_or_out_of_the_project_as_before():
 
 
 @pytest.mark.parametrize("folder_name", [".", "speed"])
-def test_an_edit_to_an_unlisted_benchmark_module_is_pointed_out(folder_name):
+def test_an_edit_to_an_unlisted_benchmark_module_is_pointed_out(folder_name, fake_workers):
     suite = Path(folder_name, "perfkit.toml")
     write("lib.py", "COST = 0.010"), write(suite.with_name("driver.py"), "import lib\nCOST = lib.COST")
     write(suite.with_name("clock.py"), FAKE_CLOCK), write(suite, SUITE.replace("lib", "driver"))

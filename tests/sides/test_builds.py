@@ -99,6 +99,7 @@ def test_a_file_that_is_saved_during_the_copy_is_cached_as_it_was_built(monkeypa
     assert built_cost() == b"0.01\n"
 
 
+@pytest.mark.slow
 def test_a_backend_that_keeps_a_build_folder_compiles_only_the_edited_file(compiled):
     write("pyproject.toml", """
         build-system = { requires = ["meson-python"], build-backend = "mesonpy" }

@@ -31,7 +31,7 @@ def site(monkeypatch):
 
 
 def workspace(version):
-    write("pyproject.toml", 'tool.uv.workspace.members = ["packages/*"]')
+    write("pyproject.toml", 'tool.uv.workspace.members = [".", "packages/*"]')
     write("packages/app/pyproject.toml", f"""
         [project]
         name = "app"
@@ -78,6 +78,12 @@ def test_imports_metadata_programs_and_children_are_the_sides_own(site):
         {"versions": str([1] * 7), "reached": "[]"},
         {"versions": str([2] * 7), "reached": "['only_new']"},
     ]
+
+
+def test_a_packaging_file_with_a_value_of_the_wrong_kind_is_named_as_the_cause():
+    project(), write("uv.lock", 'package = [{ name = "dep", source = "text" }]')
+    refused = ab("main")
+    assert (refused.code, "lock file of working tree has a value of the wrong kind" in refused.err) == (2, True)
 
 
 def test_a_gate_accepts_a_project_that_only_a_child_imports():
