@@ -86,7 +86,8 @@ class Builder:
         conditions += [project.folder, asv.name, asv.build_variables]
         with self.tools.cache.entry("wheel", conditions, sources) as entry:
             if not (facts := self._cached(entry)):
-                self.tools.say(f"building {self.revision.label}" + (" with asv's commands" if commands else ""))
+                which = f" ({project.name or project.folder})" if siblings else ""
+                self.tools.say(f"building {self.revision.label}{which}" + " with asv's commands" * bool(commands))
                 began = time.monotonic()
                 # All sides of a project are built in one folder, so that little is compiled twice.
                 with self.tools.cache.entry("incremental", conditions, self.revision.path) as shared:
