@@ -89,7 +89,7 @@ class Cache:
 
     @property
     def folder(self) -> Path:
-        """Where the cache cannot be written, the entries last only as long as the run."""
+        """The folder of the entries. If the cache cannot be written, it lasts only as long as the run."""
         if self._folder is None:
             try:
                 self._folder = writable_store("perfkit-store")

@@ -13,7 +13,7 @@ class PerfkitError(Exception):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A hint that names the nearest valid name, or all of them when none is near."""
+    """Return a hint that names the nearest valid name, or all of them when none is near."""
     import difflib
 
     names = list(dict.fromkeys(known))

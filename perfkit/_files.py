@@ -21,7 +21,7 @@ OWN_MARK = ".perfkit-output"
 
 
 def read_text(path: str | Path, limit: int) -> str:
-    """The text of a file, or of standard input for `-`: gzip or plain, in any Unicode encoding."""
+    """Return the text of a file, or of standard input for `-`. It may be gzipped, and in any Unicode encoding."""
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file:
             data = file.read(limit + 1)
@@ -60,7 +60,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def json_by_lines(document: dict[str, Any], depth: int = 1) -> str:
-    """Strict JSON with one key or list item a line, down to `depth`. That suits diff, and the fast encoder."""
+    """Return strict JSON with one key or list item a line, down to `depth`, which suits diff and is quick to make."""
     encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
     def lay_out(value: Any, indent: str, depth: int) -> str:
@@ -77,7 +77,7 @@ def json_by_lines(document: dict[str, Any], depth: int = 1) -> str:
 
 
 def file_stem(name: str) -> str:
-    """Any name as part of a file's name, which cannot leave its folder."""
+    """Return a name in a form that can be part of a file's name, and that cannot lead out of its folder."""
     return "".join(c if c.isalnum() or c in "-_" else "-" for c in name)[:60].strip("-") or "suite"
 
 

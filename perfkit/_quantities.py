@@ -22,7 +22,7 @@ _BYTE_SCALES: Sequence[Scale] = ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "
 
 
 def parse_duration(value: object) -> float:
-    """Seconds from `30`, `"30s"` or `"0.5 min"`."""
+    """Return the seconds that `30`, `"30s"` or `"0.5 min"` stands for."""
     match = re.fullmatch(rf"{_NUMBER}\s*(\w*)", str(value).strip().lower())
     if not match or match[2] not in _SECONDS_IN or not math.isfinite(float(match[1])):
         raise ValueError(f"{value!r} is not a duration; write it like 30s, 500ms or 2min")
@@ -30,14 +30,14 @@ def parse_duration(value: object) -> float:
 
 
 def parse_limit(value: object) -> float:
-    """A duration that must leave time for something."""
+    """Return the seconds of a duration that must not be zero."""
     if seconds := parse_duration(value):
         return seconds
     raise ValueError("must be longer than 0 s")
 
 
 def parse_percent(value: object) -> float:
-    """A fraction from `5%` or `5`. A bare number below 1 could be either, so it is refused."""
+    """Return the fraction that `5%` or `5` stands for. A bare number below 1 is ambiguous, so it is refused."""
     match = re.fullmatch(rf"{_NUMBER}\s*(%?)", str(value).strip().lower())
     if not match or not math.isfinite(percent := float(match[1])):
         raise ValueError(f"{value!r} is not a percentage; write it like 5%")
@@ -74,7 +74,7 @@ def scale_for(value: float, scales: Sequence[Scale]) -> Scale:
 
 
 def digits(value: float) -> str:
-    """Three significant digits, trailing zeros kept."""
+    """Return a number with three significant digits, including any trailing zeros."""
     rounded = abs(float(f"{value:.3g}"))
     if rounded == 0:
         return "0"
@@ -103,7 +103,7 @@ def format_percent(fraction: float) -> str:
 
 
 def format_change(ratio: float) -> str:
-    """As a percentage, or as a factor where a percentage would be hard to read."""
+    """Return a ratio as a change in percent, or as a factor where a percentage would be hard to read."""
     if ratio > 0 and not 0.01 < ratio < 10:
         return f"×{digits(ratio)}" if 1e-4 < ratio < 1e6 else f"×{ratio:.2e}"
     percent = round((ratio - 1) * 100, 1) + 0.0  # without the sign of a negative zero

@@ -235,7 +235,7 @@ def command_line(*words: object) -> str:
 
 
 def matching_names(names: Sequence[str], patterns: Iterable[str]) -> set[str]:
-    """A whole name selects only itself. Any other pattern is a part of a name, or a glob."""
+    """Return the names that -k selects. A whole name selects only itself; other patterns are parts or globs."""
     wanted: set[str] = set()
     for pattern in patterns:
         glob = pattern.replace("[", "[[]")  # brackets are part of a case's name

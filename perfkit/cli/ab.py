@@ -124,7 +124,7 @@ def run_ab(
 
 
 def _as_seen_by(suite: Suite, named_sides: NamedSides, settings: Settings, observer: Observer) -> Suite:
-    """The suite with the benchmarks that `run_ab` would find, for listing them."""
+    """Return the suite with the benchmarks that `run_ab` would find, for listing them."""
     if not suite.is_discovered:
         return suite
     with Workspace() as workspace:
@@ -164,7 +164,7 @@ def _where_to_import(sides: list[Side]) -> str:
 
 
 def _note_what_was_not_tested(suite: Suite, sides: list[Side], cases: list[Case]) -> None:
-    """A `same` is empty if the suite never touched what differs."""
+    """Add a note if the suite never touched what differs, since `same` then says nothing."""
     base, new = (side.result for side in sides)
     trees = [side for side in sides if side.place.root]
     if not any(row.status is Status.OK for row in (*base.rows, *new.rows)):

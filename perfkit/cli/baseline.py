@@ -114,7 +114,7 @@ def _measure(suite: Suite, settings: Settings, observer: Observer, output: Path,
 def _update(
     suite: Suite, settings: Settings, observer: Observer, folder: Path, output: Path, *, force: bool
 ) -> tuple[Result, str | None]:
-    """The run, and why it did not become the baseline, if it did not."""
+    """Measure a new baseline. Return the run, and the reason if it did not become the baseline."""
     path = own_path(suite, folder)
     earlier = load(path) if path.exists() and not force else None
     claim_output(path, overwrite=True)
@@ -141,7 +141,7 @@ def check_against_baseline(
     machine: str | None = None,
     overwrite: bool = False,
 ) -> Comparison:
-    """`machine` is the fingerprint of another machine, whose baseline is then used."""
+    """Measure a suite, and compare it with the baseline. `machine` is the fingerprint of another machine to use."""
     stored = _find(suite, settings, folder, machine)
     result = _measure(suite, settings, observer, output, overwrite)
     if settings.selection != Selection():  # what was not asked for has not been removed
@@ -156,7 +156,7 @@ def check_against_baseline(
 
 
 def _stand_in_machine(suite: Suite, folder: Path) -> str | None:
-    """For --across-machines: the one other machine with a baseline, if this one has none."""
+    """Return the one other machine with a baseline if this one has none, for --across-machines."""
     own = own_path(suite, folder)
     others = [path.parent.name for path in folder.glob(f"*/{own.name}")]
     return others[0] if len(others) == 1 and not own.exists() else None
@@ -181,7 +181,7 @@ def _find(suite: Suite, settings: Settings, folder: Path, machine: str | None) -
 
 
 def _update_command(suite: Suite, settings: Settings, folder: Path) -> str:
-    """A baseline holds the whole suite, so of the selection only the values of parameters are kept."""
+    """Return the command that records a baseline. That holds the whole suite, so only --param still selects."""
     whole = replace(settings, selection=Selection(params=settings.selection.params), threshold=None)
     place = [] if folder == DEFAULT_FOLDER else ["--dir", folder]
     return command_line("baseline", "update", suite.origin, *place, *as_arguments(whole))

@@ -67,7 +67,7 @@ def calibrate(
 def calibrate_machine(
     threads: int, observer: Observer, suite: Suite | None = None, limits: Limits = _NO_LIMITS
 ) -> Calibration:
-    """`suite` stands in for the bundled one. Operations from the user's own suites are kept."""
+    """Calibrate this machine, keeping the user's own operations. `suite` stands in for the bundled one."""
     key, caches = store.current_key(threads), cache_sizes()
     store.claim(key)
     bench = Bench(suite or load_suite(bundled_suites()[OWN_SUITE]), threads, observer, limits)

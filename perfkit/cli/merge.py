@@ -37,7 +37,7 @@ def merge(
 
 
 def merge_files(paths: list[Path], output: Path, allow: Allowances, *, overwrite: bool) -> list[Result]:
-    """One result, or from folders the base and the new side."""
+    """Merge and save files as one result, or folders as a base and a new side. Return what was saved."""
     folders = [path.is_dir() for path in paths]
     if any(folders) and not all(folders):
         raise PerfkitError("files and folders cannot be merged together", "give results of `run`, or folders of `ab`")

@@ -145,7 +145,7 @@ class Group(TyperGroup):
 
 
 def _plain_switches(parameters: list[Any]) -> list[Any]:
-    """A switch with `<bool>` beside it looks as if it took a value."""
+    """Return the parameters without `<bool>` beside the switches, where it would look like a value."""
     for parameter in parameters:
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""

@@ -40,7 +40,7 @@ def print_result(result: Result, format: Format, threshold: float | None = None,
 
 
 def print_results(results: Sequence[Result], format: Format, *, details: bool = False) -> None:
-    """One result, or the two sides of `ab`."""
+    """Print one result, or the two sides of `ab`."""
     if len(results) == 2 and (results[0].rows or results[0].unbenchmarked is not None):
         print_page(comparison_page(compare(results[0], results[1]), details=details), format)
     else:

@@ -38,7 +38,7 @@ _SETTLED = Note("settled", "measured again in turns from the two commits, so thi
 def settle_and_print(
     comparison: Comparison, format: Format, *, settle: bool, yes: bool, details: bool, suite: Suite | None = None
 ) -> Comparison:
-    """`suite` is by default the one that the new result holds."""
+    """Print a comparison, after settling it if that is asked for. `suite` is by default the new result's."""
     obstacle, offer = _obstacle(comparison), None
     rows = plural(len(_doubtful_rows(comparison)), "inconclusive row")
     if settle and obstacle:
@@ -71,7 +71,7 @@ def _doubtful_rows(comparison: Comparison) -> list[ComparedRow]:
 
 
 def _obstacle(comparison: Comparison) -> str | None:
-    """Why measuring the two commits here would not answer for the two results."""
+    """Return why measuring the two commits here would not answer for the two results."""
     if not _doubtful_rows(comparison):
         return "no row is inconclusive"
     for name, result in (("base", comparison.base), ("new", comparison.new)):
@@ -95,7 +95,7 @@ def _obstacle(comparison: Comparison) -> str | None:
 
 
 def _without_own_versions(result: Result) -> Result:
-    """The project's own version comes with its commit."""
+    """Return a result without the project's own version among its libraries, since that comes with the commit."""
     folders = [top / inner for top in (working_root(), Path.cwd()) for inner in ("", "src")]
     own = set().union(*(importable_names(folder) for folder in folders))
     libraries = {name: version for name, version in (result.machine.get("libraries") or {}).items() if name not in own}
@@ -103,7 +103,7 @@ def _without_own_versions(result: Result) -> Result:
 
 
 def _as_installed(result: Result) -> Result:
-    """With the versions that this interpreter has, as far as they can be told without importing anything."""
+    """Return a result with this interpreter's versions, as far as they can be told without importing anything."""
     libraries = {}
     for name, recorded in (result.machine.get("libraries") or {}).items():
         for found in importlib.metadata.distributions(name=name):
@@ -115,13 +115,13 @@ def _as_installed(result: Result) -> Result:
 
 
 def _suite_of(result: Result) -> Suite:
-    """A TOML suite is stored in its result. asv's and pytest's benchmarks are in the working tree."""
+    """Return a result's suite. A TOML suite is stored in it, while asv's and pytest's are in the working tree."""
     source = result.suite.source or ""
     return load_suite(source) if existing.split(source)[0] else stored_suite(result, None)
 
 
 def _measure_again(comparison: Comparison, suite: Suite, observer: Observer, folder: Path) -> Comparison:
-    """The comparison with its inconclusive rows replaced. The new measurements are saved in `folder`."""
+    """Return the comparison with its inconclusive rows replaced. The new measurements are saved in `folder`."""
     base, new = comparison.base, comparison.new
     doubtful, asked = {row.row.key: row.row for row in _doubtful_rows(comparison)}, restored_settings(new.settings)
     cases = tuple(dict.fromkeys(row.case for row in doubtful.values()))

@@ -68,7 +68,7 @@ class Change:
         return [case for case in cases if case.name in dealt]
 
     def _recall_or_record(self, cases: list[Case], entries: dict[RowName, Entry], workspace: Workspace) -> None:
-        """One side's footprint is enough: the other side can only begin to differ at something that is in it."""
+        """Get the base side's footprints. The other side can only begin to differ at something that is in them."""
         base, settings = self._sides[0], self._settings
         paths = [Path(path).relative_to(self._versions[0].root) for path in (base.place.cwd, *base.place.import_paths)]
         conditions = self._suite.origin, paths, settings.threads, settings.cpus, settings.smoke, settings.soak
@@ -144,7 +144,7 @@ class Change:
             return {(arm.description.case, arm.description.candidate): one for arm, one in footprints_of(runs).items()}
 
     def _try_changed_imports(self, cases: list[Case]) -> None:
-        """A statement that no row reads can still fail. So of the rows that import the same modules, one is tried."""
+        """Try one of the rows that import the same changed modules, since a statement that none reads can fail."""
         groups = defaultdict(list)
         for name, case, entry in _rows(cases):
             if name in self.unaffected:
@@ -170,7 +170,7 @@ class Change:
         return len({key(outline and [part.digest for part in outline.statements]) for outline in outlines}) > 1
 
     def _benchmark_was_edited(self, case: Case, footprint: Footprint) -> bool:
-        """Both sides run the working tree's benchmark, so only their commits show that."""
+        """Return whether the benchmark differs between the commits. Both trees hold the working tree's copy."""
         (old, new), here = self._originals, Path(self._sides[1].place.here)
         if not here.is_relative_to(root := self._versions[1].root):
             return False
@@ -214,7 +214,7 @@ class Change:
         return is_function and f"{file}::{name}" not in footprint.functions
 
     def _was_edited(self, cause: tuple[str, str]) -> bool:
-        """An edit may also lead to code that is itself as it was."""
+        """Return whether a cause itself differs, since an edit may also lead to code that is as it was."""
         (file, name), (old, new) = cause, self._versions
         if not file or file.endswith("/"):
             return True
@@ -265,7 +265,7 @@ def _definition(suite_text: bytes, case: Case) -> object:
 
 
 def _named(causes: set[tuple[str, str]]) -> list[Changed]:
-    """A file, or its module-level code as a whole, is named only if nothing more exact in it is."""
+    """Return the causes by name. A file or its top level is named only if nothing more exact in it is."""
     exact = {file for file, name in causes if name not in _VAGUE}
     kept = {(file, name.replace("<file>", "")) for file, name in causes if name not in _VAGUE or file not in exact}
     return [Changed(name or Path(file).name, file) for file, name in sorted(kept)]

@@ -226,7 +226,7 @@ class _Loop:
         return Progress(schedule.need_of(state, self._policy, least_blocks=least_blocks), state.effort)
 
     def _waits_for_usual_speed(self, state: CaseState) -> bool:
-        """Floors that were found while the machine was slow would pass for a change in a later comparison."""
+        """Return whether a case goes on since the machine is slow, which would pass for a change later."""
         may_wait = self._purpose.always_waits or not self._settings.blocks
         if not (may_wait and state.effort.visits and 0 < self._least_blocks <= len(state.blocks)):
             return False

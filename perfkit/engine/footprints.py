@@ -76,12 +76,12 @@ def named_from(root: Path | None, footprint: Footprint, state: CaseState, arm: A
 
 
 def identity(entry: Entry) -> str:
-    """Of all that the suite says about a row, but for line numbers."""
+    """Return a digest of all that the suite says about a row, except for line numbers."""
     return key(re.sub(r"'line': \d+", "", repr(entry.program)), entry.candidate.env)
 
 
 def record_digests(states: list[CaseState], root: Path, began: float) -> None:
-    """For code that is measured where it lies."""
+    """Give each row the digest of what it depends on, for code that is measured where it lies."""
     with contextlib.suppress(OSError):
         version = Version(root, itertools.islice(contents.walk(root), _MOST_FILES))
         for arm, footprint in footprints_of(states, root).items() if len(version.files) < _MOST_FILES else ():
@@ -89,7 +89,7 @@ def record_digests(states: list[CaseState], root: Path, began: float) -> None:
 
 
 def record_digest(arm: ArmState, footprint: Footprint, used: Dependencies, version: Version, began: float) -> None:
-    """The row gets none if a file has changed since `began`, as it may then not be what was measured."""
+    """Give a row the digest of what it used, unless a file has changed since `began` and may not be what ran."""
     own = arm.description
     if not footprint.doubts and all(version.changed_at(file) < began for file, _ in used if file):
         row = next(row for row in arm.side.result.rows if (row.case, row.candidate) == (own.case, own.candidate))

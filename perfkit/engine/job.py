@@ -61,7 +61,7 @@ class Job:
         return [replace(launch, cpus=self._cpus[: launch.threads or 1]) for launch in launches]
 
     def take_step(self, run: CaseRun, need: Need, policy: Policy, start: float) -> None:
-        """`start` is the time of the run so far."""
+        """Take a case's next step, and account for its time. `start` is the time of the run so far."""
         for arm, launch in zip(run.arms, self._launches_of(run.state), strict=True):
             arm.update(launch=launch)
         began, started = time.perf_counter(), self._pool.start_up_seconds

@@ -15,7 +15,7 @@ def only_side(suite: Suite, result: Result) -> Side:
 
 
 def measure_unsaved(suite: Suite, cases: list[Case], settings: Settings, observer: Observer) -> Result:
-    """For a command that wants figures rather than a result to keep."""
+    """Measure some cases, for a command that wants figures rather than a result to keep."""
     result = Result(machine=identify(), settings=settings, recordings=[Recording("unsaved")])
     with Workspace() as workspace:
         measure(suite, cases, [only_side(suite, result)], settings, workspace, observer)

@@ -110,7 +110,7 @@ def draws_for(
     *,
     is_audit: bool,
 ) -> list[Draw]:
-    """The draws of all the arms, from what was seen of the reference. `fixed` is given if they need a new set-up."""
+    """Return the draws for all arms, going by the reference's trial. `fixed` is given if they need a new set-up."""
     anew = replace(first, held=fixed or (), sets_up=True)
     seconds = input_seconds + seen.calls.cost
     if is_audit:
@@ -145,7 +145,7 @@ def _first_given(*choices: float | None) -> float:
 
 
 def _exclude_each_other(observations: Sequence[Observation]) -> bool:
-    """If two arms write a file that one of them also reads, the later set-up would replace the earlier one's."""
+    """Return whether the arms cannot exist together, as when two write a file that one of them also reads."""
     pairs = itertools.combinations(observations, 2)
     collide = any(a.files_written & b.files_written & (a.files_read | b.files_read) for a, b in pairs)
     return len(observations) > 1 and (collide or any(seen.excludes_others for seen in observations))
@@ -169,7 +169,7 @@ _ALIKE = 8
 def _short_samples(
     decided: Plan, observations: Sequence[Observation], table: BenchmarkTable, settings: Settings
 ) -> Plan:
-    """For plain computation. The closer two arms' samples lie in time, the more of the noise they share."""
+    """Plan short samples for plain computation. The closer in time two samples are, the more noise they share."""
     traits = max((seen.traits for seen in observations), key=lambda traits: traits.sample_seconds)
     costs, design = [seen.calls.cost for seen in observations], len(williams.design(len(observations)))
     loops = _shared_loops(observations, [traits.sample_seconds / cost for cost in costs], _ALIKE)
@@ -205,7 +205,7 @@ _LEAD_IN_SHARE = 1 / 8
 def _long_samples(
     decided: Plan, observations: Sequence[Observation], table: BenchmarkTable, settings: Settings
 ) -> Plan:
-    """For calls that wait, have rare costs or slow down. A block repeats a share of the soak's calls."""
+    """Plan for calls that wait, have rare costs or slow down. A block repeats a share of the soak's calls."""
     soak, soaks = soak_for(table, settings), [seen.calls.soak for seen in observations]
     if waits := decided.totals == "waits":
         share, rounds = 1.0, settings.rounds or 2
@@ -237,7 +237,7 @@ def _has_fixed_samples(observations: Sequence[Observation]) -> bool:
 
 
 def _shared_loops(observations: Sequence[Observation], counts: Sequence[float], reach: float) -> tuple[int, ...]:
-    """Each arm takes the count of a quicker one that is within `reach` times its own."""
+    """Return each arm's calls a sample. An arm takes a quicker one's count if that is within `reach` times its own."""
     shared: dict[float, float] = {}
     for count in sorted(counts, reverse=True):
         leader = min(shared.values(), default=count)
@@ -247,7 +247,7 @@ def _shared_loops(observations: Sequence[Observation], counts: Sequence[float], 
 
 
 def _affordable(rounds: int, seconds: float, longest_sample: float, design: int) -> int:
-    """Whole Williams designs if there is time for one, and otherwise mirrored pairs."""
+    """Return the rounds that fit: whole Williams designs if there is time for one, and otherwise mirrored pairs."""
     affordable = int(seconds / longest_sample)
     step = design if affordable >= design else 2
     return min(math.ceil(rounds / design) * design, max(2, affordable // step * step))

@@ -38,10 +38,10 @@ class Observer:
     began: float | None = None  # when the command did, by `time.perf_counter`, until a run has counted that time
 
     def say(self, message: str) -> None:
-        """Something that the user should know now."""
+        """Tell the user something that they should know now."""
 
     def advance(self, position: Position) -> None:
-        """A step is about to start."""
+        """Show that a step is about to start."""
 
 
 class Throttle:

@@ -65,5 +65,5 @@ def fresh_path(name: str, suffix: str) -> Path:
 
 
 def restored_settings(stored: Settings) -> Settings:
-    """--param may have held a secret."""
+    """Return stored settings with any secret that was masked in --param put back."""
     return replace(stored, selection=replace(stored.selection, params=restore(stored.selection.params)))

@@ -43,7 +43,7 @@ class Saver:
             yield
 
     def save(self) -> None:
-        """The first save must work. If a later one fails, the run goes on and tries again."""
+        """Save the results. The first save must work; if a later one fails, the run goes on and tries again."""
         try:
             for path, result in self._targets.items():
                 file.save(result, path)

@@ -162,7 +162,7 @@ _TO_DEVIATION = 1.48
 
 
 def rounds_for(plan: Plan, pairs: RowPairs, policy: Policy) -> int:
-    """For the next block: more while the noise between rounds is large beside the change or the threshold."""
+    """Return the next block's rounds. They rise while the noise is large beside the change or the threshold."""
     if plan.rounds == plan.most_rounds:
         return plan.rounds
     wanted = max((_rounds_wanted(base, new, policy) for base, new in pairs if new.processes), default=0)

@@ -195,7 +195,7 @@ class Trials:
         arm.describe(definition=definition_hash(arm.state.defined_by, [hashes.get(name, "") for name in names]))
 
     def _confirm_failures(self, run: CaseRun, tried: list[Arm]) -> None:
-        """An arm may have failed only because of what another side's template holds, so it is tried again alone."""
+        """Try each failed arm again alone, since the cause may have been what another side's template holds."""
         working = [arm.state.description.candidate for arm in tried if arm.state.works]
         for arm in tried:
             if (ending := arm.state.ending) and not arm.state.works and arm.state.description.candidate in working:
@@ -245,7 +245,7 @@ class Trials:
         return replace(launch, preload=self._preloads.get(_preload_key(run, arm), _in_order([*launch.preload, *named])))
 
     def _try_with_preloads(self, run: CaseRun, arm: Arm) -> None:
-        """Slow libraries are imported before the fork, unless the set-up changes variables that they may read."""
+        """Try an arm with slow libraries imported before the fork, unless its set-up changes the environment."""
         plain, key = arm.state.launch, _preload_key(run, arm)
         for launch in dict.fromkeys([self._expected_launch(run, arm), plain]):
             arm.update(launch=launch)
@@ -259,7 +259,7 @@ class Trials:
         _record_software(arm, software)
 
     def _try_arm(self, run: CaseRun, arm: Arm, *, once: bool, is_checked: bool = True) -> messages.Software:
-        """A benchmark that cannot bear repeated calls is called once, if its own tool would not repeat it either."""
+        """Try an arm in a new process. If repeating fails and its own tool would not repeat it, call it once."""
         call_style = messages.CallStyle()
         try:
             with (
@@ -322,7 +322,7 @@ class Trials:
         )
 
     def _is_reached(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> bool:
-        """One side's footprint is enough, since the other can only begin to differ at something that is in it."""
+        """Return whether the change can reach an arm. The base side's footprint answers for both sides."""
         if seen.is_reached or not self._reaches or seen.call_style.starts_processes or arm.state.is_bases_own:
             return True
         if base := arm.baseline:
@@ -379,13 +379,13 @@ def _launch_for_probe(run: CaseRun, arm: Arm) -> Launch:
 
 
 def _in_order(modules: Iterable[str]) -> tuple[str, ...]:
-    """The same modules in another order would start another interpreter."""
+    """Return the modules in one fixed order, since another order would start another interpreter."""
     places = {name: place for place, name in enumerate(PRELOADABLE)}
     return tuple(sorted(dict.fromkeys(modules), key=lambda name: places.get(name, -1)))
 
 
 def _share_interpreters(arms: list[Arm]) -> None:
-    """Arms that fork from one interpreter have the same layout and hash seed, so it need not be replaced so often."""
+    """Have the arms fork from one interpreter if they can, so that its layout and hash seed cancel."""
     preload = _in_order(name for arm in arms for name in arm.state.launch.preload)
     if len({replace(arm.state.launch, preload=()) for arm in arms}) == 1:
         for arm in arms:

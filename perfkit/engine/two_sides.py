@@ -33,7 +33,7 @@ def blank_results(suite: Suite, settings: Settings) -> list[Result]:
 def stage_sides(
     suite: Suite, named_sides: NamedSides, results: Sequence[Result], workspace: Workspace, observer: Observer
 ) -> tuple[Suite, list[Side]]:
-    """The suite as these sides see it, and the sides, whose rows will go into `results`."""
+    """Return the suite as these sides see it, and the sides, whose rows will go into `results`."""
     chosen, recipe = revisions.resolve_both(named_sides.base, named_sides.new, suite), named_sides.recipe
     staged = stage(suite, chosen, recipe, workspace, observer.say)
     staged.notes += revisions.notes_on_history(*chosen)

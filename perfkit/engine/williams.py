@@ -2,7 +2,7 @@
 
 
 def design(arms: int) -> list[tuple[int, ...]]:
-    """k orders for an even number of arms and 2k for an odd one. Each is followed by its mirror image."""
+    """Return k orders for an even number k of arms, and 2k for an odd one. Each is followed by its mirror image."""
     first = [(place + 1) // 2 if place % 2 else -(place // 2) % arms for place in range(arms)]
     orders = [tuple((arm + shift) % arms for arm in first) for shift in range(arms)]
     # With an even number, the second half of the square already mirrors the first.

@@ -61,7 +61,7 @@ class ComparedRow:
 
     @property
     def fails(self) -> bool:
-        """On the new side, whatever the base side did."""
+        """Whether the row failed or was wrong on the new side, whatever the base side did."""
         return self.new is not None and self.new.status in (Status.FAILED, Status.WRONG)
 
     @property
@@ -77,13 +77,13 @@ class ComparedRow:
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
-        """Of each metric that was judged, going by the figures alone."""
+        """The verdict on each metric that was judged, going by the figures alone."""
         judged = {name: self.metrics[name].verdict for name in JUDGED if name in self.metrics}
         timed = {TIME: self.judgement.by_figures or self.verdict} if self.row.is_timed else {}
         return timed | {name: verdict for name, verdict in judged.items() if verdict}
 
     def is_news(self, metric: str) -> bool:
-        """Whether it changed, in a way that the verdict on the time does not tell already."""
+        """Return whether a metric changed in a way that the verdict on the time does not already tell."""
         change, rule = self.metrics[metric], JUDGED.get(metric)
         if change.verdict not in CHANGED or not rule or metric == self.judgement.decided_by:
             return False
@@ -93,7 +93,7 @@ class ComparedRow:
         )
 
     def change_in(self, metric: str) -> Interval | None:
-        """None if either side has no such figure."""
+        """Return the change in a metric, or None if either side has no such figure."""
         if not (self.base and self.new and self.base.status is self.new.status is Status.OK):
             return None
         if metric == TIME:
@@ -190,7 +190,7 @@ def compare(
     across_machines: bool = False,
     patterns: Sequence[str] = (),
 ) -> Comparison:
-    """`patterns` select the cases, as -k does. A row's verdict does not depend on them."""
+    """Match and judge the rows of two results. `patterns` select cases as -k does, and change no verdict."""
     matches = match_rows(base, new)
     judge = RowJudge(base, new, matches, threshold, across_machines)
     if patterns:

@@ -38,7 +38,7 @@ def doubts_about(row: Row, summary: Summary) -> list[Note]:
 
 
 def _gpu_doubts(row: Row) -> list[Note]:
-    """Samples are flagged, never dropped. A low clock alone is not throttling."""
+    """Return notes on throttling, on an unsteady clock and on other processes. A low clock alone is no fault."""
     states, notes = row.gpu_states, []
     if throttled := [state for state in states if any((state.throttle_reasons or 0) & bit for bit in _THROTTLES)]:
         reasons = [name for bit, name in _THROTTLES.items() if any((s.throttle_reasons or 0) & bit for s in throttled)]
@@ -68,7 +68,7 @@ def clock_doubts(reference: Row, row: Row) -> list[Note]:
 
 
 def _trend(row: Row) -> Note | None:
-    """Noise moves either way, so only a trend that nearly all processes share is the code's own."""
+    """Return a note if nearly all processes speed up or slow down as they repeat. Noise would move either way."""
     series = [process.values for process in row.processes if len(process.values) >= 6]
     if len(series) < 3:
         return None

@@ -75,7 +75,7 @@ class Estimate(NamedTuple):
 
 @functools.cache
 def t_quantile(alpha: float, freedom: float) -> float:
-    """The two-sided critical value of Student's t."""
+    """Return the two-sided critical value of Student's t."""
     from scipy.special import stdtrit
 
     return -float(stdtrit(freedom, alpha / 2))
@@ -90,7 +90,7 @@ def plain_mean(values: Any) -> Estimate:
 
 
 def trimmed_mean(values: Sequence[float]) -> Estimate:
-    """Yuen's estimate: a tenth is cut from each end, so that one wild block cannot move or widen it."""
+    """Return Yuen's estimate. A tenth is cut from each end, so that one wild block cannot move or widen it."""
     count = len(values)
     cut = int(count * TRIM)
     kept = sorted(values)[cut : count - cut]
@@ -100,9 +100,9 @@ def trimmed_mean(values: Sequence[float]) -> Estimate:
 
 
 def trimmed_mean_of_groups(values: Any, sizes: Sequence[int]) -> Estimate:
-    """Yuen's estimate over the values of all groups, with its error from how the groups differ. They weigh alike.
+    """Return Yuen's estimate over the values of all groups, with its error from how the groups differ.
 
-    A group of two values cannot tell which of them is wild, but the other groups can.
+    All groups weigh alike. A group of two values cannot tell which of them is wild, but the other groups can.
     """
     import numpy as np
 
@@ -129,7 +129,7 @@ def trimmed_mean_of_groups(values: Any, sizes: Sequence[int]) -> Estimate:
 
 
 def difference(base: Estimate, new: Estimate) -> Estimate:
-    """Of two independent estimates, with Welch's degrees of freedom."""
+    """Return the difference of two independent estimates, with Welch's degrees of freedom."""
     error = math.hypot(base.error, new.error)
     freedom = base.freedom + new.freedom
     if error:

@@ -96,7 +96,7 @@ def _from_processes(base: Row, new: Row, name: str, policy: Policy, *, paired: b
 
 
 def _by_set_up(row: Row, name: str) -> dict[tuple[int, int], float]:
-    """The mean log figure of the processes of each set-up, which count as one observation."""
+    """Return the mean log figure of the processes of each set-up, which count as one observation."""
     logs: dict[tuple[int, int], list[float]] = {}
     for process in row.processes:
         if name in process.metrics:

@@ -53,7 +53,7 @@ def judge_pair(
 
 
 def _weigh_first_call(judgement: Judgement) -> None:
-    """Where later calls do much less on both sides, the benchmark may be meant for the first. The worse one counts."""
+    """Take the first call's verdict if it is the worse one, since the benchmark may be meant for the first call."""
     first = judgement.metrics.get("cold")
     if first and first.verdict and _WORST_FIRST.index(first.verdict) < _WORST_FIRST.index(judgement.verdict):
         judgement.verdict, judgement.decided_by = first.verdict, "cold"

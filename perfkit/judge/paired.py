@@ -38,7 +38,7 @@ def judge_paired(base: Row, new: Row, policy: Policy) -> Judgement:
 
 
 def pair_up(base: Row, new: Row) -> list[list[Pair]]:
-    """The blocks of each set-up. Processes forked after one set-up are alike, so they count as one observation."""
+    """Return both sides' samples of each block, grouped by set-up. Each group counts as one observation."""
     partners = {(process.recording, process.block): process.values for process in base.processes}
     groups: dict[tuple[int, int], list[Pair]] = {}
     for process in new.processes:
@@ -69,7 +69,7 @@ def _judged(estimate: Estimate, alpha: float, threshold: float) -> Judgement:
 
 
 def _decide(estimate: Estimate, count: int, threshold: float, policy: Policy) -> Judgement:
-    """`slower` and `faster` share the run's error rate. `same` raises no alarm, so it is a test of its own."""
+    """Return the verdict. `slower` and `faster` share the run's error rate, and `same` has a test of its own."""
     for alpha in policy.alphas_at(count):
         judgement = _judged(estimate, alpha, threshold)
         if judgement.verdict in CHANGED:
@@ -96,7 +96,10 @@ def _decide(estimate: Estimate, count: int, threshold: float, policy: Policy) ->
 def _weigh_totals(
     typical: Judgement, totals: Estimate, groups: list[list[Pair]], threshold: float, policy: Policy
 ) -> Judgement:
-    """Medians hide rare slow calls. Totals that surely tell another story decide, and ones that may withhold `same`."""
+    """Return the judgement after a look at the total times, which show the rare slow calls that medians hide.
+
+    Totals that certainly disagree give the verdict. Totals that only seem to disagree withhold `same` or `faster`.
+    """
     pairs = [pair for group in groups for pair in group]
     limit, centre = math.log1p(threshold), math.log(typical.ratio or 1)
     pooled = math.log(sum(fmean(new) for _, new in pairs) / sum(fmean(base) for base, _ in pairs))
@@ -124,7 +127,7 @@ def _weigh_totals(
 
 
 def _weigh_processes(judgement: Judgement, groups: list[list[Pair]], threshold: float) -> None:
-    """Trimming also drops a process that is slow throughout, which may be the code's own doing."""
+    """Withhold `same` if it holds only because trimming dropped processes that differ throughout."""
     mean = fmean(_by_set_up(groups, typical_log_ratio))
     if abs(mean) > math.log1p(threshold):
         message = (
@@ -136,16 +139,16 @@ def _weigh_processes(judgement: Judgement, groups: list[list[Pair]], threshold: 
 
 
 def log_ratios(base: Sequence[float], new: Sequence[float]) -> list[float]:
-    """One for each round."""
+    """Return the log ratio of the new time to the base time in each round."""
     return list(map(math.log, map(operator.truediv, new, base)))
 
 
 def typical_log_ratio(base: Sequence[float], new: Sequence[float]) -> float:
-    """The median log ratio of the rounds, taken apart for each order and its mirror image so that order cancels."""
+    """Return the mean of the median log ratios of the even and the odd rounds, in which the order cancels."""
     logs = log_ratios(base, new)
     return fmean(median(half) for half in (logs[::2], logs[1::2]) if half)
 
 
 def total_log_ratio(base: Sequence[float], new: Sequence[float]) -> float:
-    """Of the total times, which count the rare slow calls that a median ignores."""
+    """Return the log ratio of the total times, which count the rare slow calls that a median ignores."""
     return math.log(fmean(new) / fmean(base))

@@ -57,9 +57,9 @@ class Policy:
         return next(value for value in (self.threshold, row.threshold, DEFAULT_THRESHOLD) if value is not None)
 
     def alphas_at(self, blocks: int) -> list[float]:
-        """For a change after that many blocks: the checkpoint's own, and then the one that a last test may use.
+        """Return the error rates for testing a change after that many blocks.
 
-        A last test also gets the shares of the checkpoints that never came.
+        The checkpoint's own rate comes first. A last test may also use the shares of the checkpoints that never came.
         """
         if self.blocks:
             alphas = [ALPHA_OF_ONE_TEST]
@@ -92,5 +92,5 @@ class Policy:
 
 
 def reference_of(rows: Iterable[Row]) -> Row | None:
-    """What the others are judged against: the first that is not skipped. One that is still to be measured counts."""
+    """Return the row that the others are judged against: the first that is not skipped, or is still to be measured."""
     return next((row for row in rows if row.status is not Status.SKIPPED or row.unmeasured), None)

@@ -21,14 +21,14 @@ _NO_RATIO = Note("no-ratio", "there is no ratio, since a side has a time of zero
 
 
 def too_little(base: Summary, new: Summary) -> Judgement:
-    """For perfkit's own rows, which can be measured again."""
+    """Return `inconclusive` for perfkit's own rows with one process, since they can be measured again."""
     message = "a side has only one process, and another may differ; a verdict needs more blocks (--blocks, --budget)"
     ratio = _ratio(base, new)
     return Judgement(Verdict.INCONCLUSIVE, ratio, notes=[Note("one-process", message) if ratio else _NO_RATIO])
 
 
 def judge_by_ranges(base_row: Row, new_row: Row, threshold: float) -> Judgement:
-    """For other tools' rows."""
+    """Judge other tools' rows by whether their spreads lie far apart."""
     base, new = base_row.summary(), new_row.summary()
     if not (ratio := _ratio(base, new)):
         return Judgement(Verdict.INCONCLUSIVE, notes=[_NO_RATIO])
@@ -53,13 +53,13 @@ def judge_by_ranges(base_row: Row, new_row: Row, threshold: float) -> Judgement:
 
 
 def _ratio(base: Summary, new: Summary) -> float | None:
-    """Like with like: a median is never set against a mean."""
+    """Return the ratio of the medians, or else of the means. A median is never set against a mean."""
     old, now = (base.mean, new.mean) if None in (base.median, new.median) else (base.median, new.median)
     return now / old if old and now else None
 
 
 def _evidence(fast_row: Row, slow_row: Row) -> Iterator[str]:
-    """In words, each way in which the slow row stands clear of the fast one. One lucky sample vetoes none of them."""
+    """Yield, in words, each way in which the slow row stands clear of the fast one despite any lucky sample."""
     fast, slow = fast_row.summary(), slow_row.summary()
     if 1 in (fast.samples, slow.samples):
         return

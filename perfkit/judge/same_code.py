@@ -24,7 +24,7 @@ class SameCode:
         self._moves = {now.key: (now.device, math.log(_floor(now) / _floor(old))) for old, now in pairs}
 
     def widen(self, drift: Drift | None, row: Row) -> Drift | None:
-        """The machine can explain as much as it moved the typical one of the other such rows on that device."""
+        """Return the drift, widened to the median change of the other unchanged rows on the same device."""
         moves = [move for key, (device, move) in self._moves.items() if device == row.device and key != row.key]
         if not (drift and moves):
             return drift

@@ -20,7 +20,7 @@ _LARGE, _WIDE = math.log(1.15), 0.25
 
 
 def has_enough_blocks(pairs: RowPairs, blocks: int, policy: Policy, seconds: float = 0) -> bool:
-    """`seconds` is what the case has taken so far."""
+    """Return whether a case needs no further block. `seconds` is the time that it has taken so far."""
     if policy.blocks or not pairs:
         return blocks >= policy.block_limit(judged=bool(pairs))
     set_ups = len(pair_up(*pairs[0]))
@@ -38,7 +38,7 @@ def has_enough_blocks(pairs: RowPairs, blocks: int, policy: Policy, seconds: flo
 
 
 def _awaits_a_metric(judgement: Judgement, new: Row) -> bool:
-    """One that the suite asks for, or that seems to have changed by much more than the time."""
+    """Return whether an undecided metric was asked for by the suite, or seems to have moved far more than the time."""
     time = math.log(judgement.ratio or 1)
     for name, change in judgement.metrics.items():
         metric, interval = METRICS[name], change.interval

@@ -111,7 +111,7 @@ class Judgement:
 
 
 def classify(interval: Interval, threshold: float) -> Verdict:
-    """The one rule for verdicts. The threshold is symmetric in log time, so swapping the sides mirrors each verdict."""
+    """Return the verdict on an interval. The threshold is symmetric in log time, so swapping the sides mirrors it."""
     limit = math.log1p(threshold)
     if interval.is_certain and interval.size > limit:
         return Verdict.SLOWER if interval.centre > 0 else Verdict.FASTER

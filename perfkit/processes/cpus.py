@@ -13,7 +13,7 @@ from perfkit.processes.platforms import abilities
 
 
 def read_line(path: str | Path) -> str | None:
-    """A kernel setting, or None where there is none."""
+    """Return a kernel setting, or None where there is none."""
     try:
         return Path(path).read_text().strip()
     except (OSError, ValueError):
@@ -29,7 +29,7 @@ def allowed_cpus() -> list[int]:
 
 
 def choose_cpus(threads: int, requested: Sequence[int] | None) -> tuple[int, ...]:
-    """One CPU a thread, on separate cores, from the top: CPU 0 takes the most interrupts."""
+    """Return a CPU for each thread, on separate cores and from the top, since CPU 0 takes the most interrupts."""
     if not abilities().pin:
         return ()
     allowed = allowed_cpus()
@@ -52,7 +52,7 @@ def choose_cpus(threads: int, requested: Sequence[int] | None) -> tuple[int, ...
 
 
 def split_cpus(threads: int, jobs: int, requested: Sequence[int] | None) -> list[tuple[int, ...]]:
-    """The CPUs of each job, on cores of its own. There are fewer jobs if there are too few cores."""
+    """Return the CPUs of each job, on cores of its own. There are fewer jobs if there are too few cores."""
     if not abilities().pin:
         return [()] * max(1, min(jobs, (psutil.cpu_count(logical=False) or 1) // threads))
     cores = {_core_of(cpu): cpu for cpu in choose_cpus(threads * jobs, requested)}
@@ -79,7 +79,7 @@ def running_on(cpus: Sequence[int]) -> Iterator[None]:
 
 
 def cache_sizes() -> dict[str, int]:
-    """The bytes in each level of data cache, nearest first. Where the system does not say, usual figures."""
+    """Return the bytes in each level of data cache, nearest first, or usual figures if the system does not say."""
     sizes = {}
     for folder in sorted(Path(f"/sys/devices/system/cpu/cpu{allowed_cpus()[-1]}/cache").glob("index*")):
         size = re.fullmatch(r"(\d+)K", read_line(folder / "size") or "")
@@ -89,7 +89,7 @@ def cache_sizes() -> dict[str, int]:
 
 
 def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float | None:
-    """The tightest cgroup limit on this process, in CPUs."""
+    """Return the tightest cgroup limit on this process, in CPUs."""
     limits = []
     for line in (read_line(membership) or "").splitlines():
         _, controllers, group = line.split(":", 2)

@@ -61,7 +61,7 @@ def _cpu_model() -> str | None:
 
 
 def _cpu_generation() -> str | None:
-    """Hypervisors give several generations of a processor one name."""
+    """Return the processor's family and model, since hypervisors give several generations one name."""
     return "/".join(_cpuinfo("cpu family", "model", "CPU implementer", "CPU part")) or None
 
 

@@ -49,7 +49,7 @@ def _postpone(handler: Handler, number: int, frame: FrameType | None) -> None:
 
 @contextlib.contextmanager
 def shielded() -> Iterator[None]:
-    """An interrupt takes effect only once this block is over."""
+    """Put off any interrupt until this block is over."""
     if threading.current_thread() is not threading.main_thread():  # signals reach only that one
         yield
         return
@@ -74,6 +74,6 @@ def stopping_other_threads() -> Iterator[None]:
 
 
 def check() -> None:
-    """Where a thread other than the main one takes an interrupt."""
+    """Raise KeyboardInterrupt in a thread other than the main one, if the run is being stopped."""
     if _state.stopping and threading.current_thread() is not threading.main_thread():
         raise KeyboardInterrupt

@@ -25,7 +25,7 @@ def _folders(scratch: Path, side: str | None, program: Program) -> dict[str, Pat
 
 
 def environment(scratch: Path, side: str | None, program: Program) -> dict[str, str]:
-    """What a GPU library must find when it is imported."""
+    """Return the variables that a GPU library must find when it is imported."""
     variables = {name: str(folder) for name, folder in _folders(scratch, side, program).items()}
     return variables and variables | {"CUPY_TF32": str(int(program.tf32))}
 

@@ -41,7 +41,7 @@ def _turbo() -> Reading:
 
 
 def _turbo_remedy() -> str:
-    """Each frequency driver has its own switch, and a virtual machine has none."""
+    """Return how to turn turbo off. Each frequency driver has its own switch, and a virtual machine has none."""
     remedies = (f"write {off} to {_CPU}/{path}" for path, (_, off) in _TURBO_SWITCHES.items() if _switch(path))
     return next(remedies, "turn it off in the firmware, or on the host")
 

@@ -18,7 +18,7 @@ _EXCLUSIVE_PROCESS = 3
 
 
 def attempt(probe: Callable[[], T]) -> T | None:
-    """None if the system cannot answer. Any other error is a bug in the probe, and is raised."""
+    """Return a probe's answer, or None if the system cannot give one. Any other error is a bug, and is raised."""
     try:
         value = probe()
     except _unanswered():
@@ -43,14 +43,14 @@ def _unanswered() -> tuple[type[Exception], ...]:
 
 
 def _query(nvml: Any, name: str, *arguments: Any) -> Any:
-    """None if the driver cannot answer, the bindings are too old to ask, or the device was not found."""
+    """Return NVML's answer, or None if the driver has none, the bindings are too old, or the device was not found."""
     function = getattr(nvml, f"nvml{name}", None)
     return attempt(lambda: function(*arguments)) if function and None not in arguments else None
 
 
 @contextlib.contextmanager
 def library() -> Iterator[Any]:
-    """The initialised `pynvml`, or None without a driver."""
+    """Yield the initialised `pynvml`, or None without a driver."""
     try:
         import pynvml
 
@@ -116,5 +116,5 @@ class Watch:
 
 
 def multi_process_service() -> bool:
-    """Under NVIDIA's MPS, clients share a server that a frozen one could stall."""
+    """Return whether NVIDIA's MPS is running, whose clients share a server that a frozen one could stall."""
     return os.path.exists(os.path.join(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control"))

@@ -226,7 +226,7 @@ class Pool:
         return sorted(set(found))
 
     def _own_launch(self, start: Start) -> Launch:
-        """A side that replaces a package which the shared interpreter has imported needs its own interpreter."""
+        """Return the launch, with the side's own interpreter if it replaces a package that the shared one loads."""
         if start.launch not in self._started:
             self._start_servers([start.launch])
         is_own = self._started[start.launch][2].intersection(start.job.place.replaced)
@@ -322,7 +322,7 @@ def _opened(worker: Worker, start: Start) -> Worker:
 
 
 def _template_key(start: Start) -> object:
-    """As under their own tools, one process holds all of a suite's modules. A trial must see only its own module."""
+    """Return what decides a row's template. It holds a whole suite, as its own tool does, but one module in a trial."""
     launch, job, _ = start
     is_trial = job.heap_seed is None
     is_whole_suite = isinstance(job.program.spec, specs.Discovered) and not is_trial

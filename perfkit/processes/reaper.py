@@ -42,7 +42,7 @@ def main(scratch: str, libraries: str) -> None:
 
 
 def _kill_marked(scratch: str) -> None:
-    """A daemon has left its group and its parent, but still has their environment."""
+    """Kill the processes with this run's mark in their environment, which even a daemon keeps."""
     import psutil
 
     for process in psutil.process_iter():
@@ -52,7 +52,7 @@ def _kill_marked(scratch: str) -> None:
 
 
 def _kill_descendants(workers: set[int]) -> None:
-    """A daemon has left its worker's group, but the fork server inherits it, and lingers until it has been found."""
+    """Kill the workers' descendants. The fork server inherits a daemon, and lingers until it has been found."""
     import psutil
 
     killed: set[psutil.Process] = set()

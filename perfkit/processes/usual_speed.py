@@ -35,5 +35,5 @@ def _earlier_runs(fingerprint: str) -> list[dict[str, float]]:
 
 
 def _path(fingerprint: str) -> Path:
-    """The controls are Python, so each build of it has speeds of its own."""
+    """Return the file for this machine and Python. The controls are Python code, so each build has its own speeds."""
     return cache_folder() / "controls" / f"{fingerprint}-{hashlib.sha256(sys.version.encode()).hexdigest()[:8]}.json"

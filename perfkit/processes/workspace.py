@@ -51,7 +51,7 @@ class Workspace:
         self._tell(f"-{group}\n")
 
     def mark_children(self) -> dict[str, str]:
-        """A variable for a program's environment. Any daemon that inherits it is killed when this run ends."""
+        """Return a variable for a program's environment. Any daemon that inherits it is killed when this run ends."""
         self._tell("*\n")
         return {"PERFKIT_WORKSPACE": str(self.folder)}
 
@@ -82,7 +82,7 @@ class Workspace:
             self._reaper.wait(_CLEANUP_SECONDS)
 
     def require_room(self, failure: object) -> None:
-        """For a failure that would otherwise be put down to the code under test."""
+        """Raise DiskFull if the disk is full, so that a failure is not put down to the code under test."""
         if full := self._if_full(failure):
             raise full
 
@@ -92,7 +92,7 @@ class Workspace:
         return None if self._has_room() else DiskFull(f"the temporary folder {self.folder.parent} is full", hint)
 
     def _has_room(self) -> bool:
-        """By writing, since a quota or a lack of inodes does not show in the free space."""
+        """Return whether a file can be written, since a quota or a lack of inodes does not show as used space."""
         try:
             (self.folder / "room").write_bytes(bytes(_ROOM))
         except OSError as error:

@@ -45,12 +45,12 @@ _RATE_UNITS = {"flops": "FLOP", "bytes": "B", "items": "item"}
 
 
 def time_scale(*summaries: Summary) -> Scale:
-    """One unit for figures that are read side by side."""
+    """Return one unit for figures that are read side by side."""
     return scale_for(max((summary.typical for summary in summaries if summary.typical), default=1.0), TIME_SCALES)
 
 
 def spread(summary: Summary, scale: Scale) -> Cell:
-    """median [p5–p95], or under its own label whatever else a file without samples has."""
+    """Return a cell with `median [p5–p95]`. A file without samples gets whatever spread it has, with a label."""
     if summary.typical is None:
         return Cell()
     # The shared unit is given up where it would need many zeros, before the point or after it.
@@ -79,7 +79,7 @@ def at_paired_times(base: Summary, new: Summary, judgement: Judgement, row: Row)
 
 
 def figure_cell(row: Row, summary: Summary, scale: Scale) -> Cell:
-    """A row's time, or what it has instead: its status, its memory or its tracked value."""
+    """Return a row's time, or what it has instead: its status, its memory or its tracked value."""
     if row.unaffected:
         return Cell("not measured", "faint")
     if row.status is not Status.OK:
@@ -91,7 +91,7 @@ def figure_cell(row: Row, summary: Summary, scale: Scale) -> Cell:
 
 
 def metric_titles(table: str) -> dict[str, list[str]]:
-    """The columns that the metrics add to a table, with the names of those that can fill each."""
+    """Return the columns that the metrics add to a table, with the names of those that can fill each."""
     titles: dict[str, list[str]] = {}
     for name, metric in METRICS.items():
         if table in metric.titles:
@@ -113,7 +113,7 @@ def metric_cell(row: Row, name: str) -> Cell:
 
 
 def interval_ends(judgement: Judgement, show: Callable[[float], str]) -> tuple[str, str] | None:
-    """An end that would be printed as its own estimate is rounded outwards instead."""
+    """Return an interval's ends as text. An end that would be printed like its estimate is rounded outwards."""
     centre, low, high = judgement.estimate, judgement.ratio_low, judgement.ratio_high
     if not (centre and low and high):
         return None
@@ -158,7 +158,7 @@ def rate_cell(throughput: dict[str, float]) -> Cell:
 
 
 def candidate_cells(rows: list[Row]) -> list[Cell]:
-    """Empty where the suite names no candidates."""
+    """Return a cell with each row's candidate. They are empty if the suite names no candidates."""
     unnamed = {row.candidate for row in rows} <= {"", "python"}
     return [Cell("" if unnamed else row.candidate) for row in rows]
 

@@ -108,5 +108,5 @@ def _base_name(result: Result) -> str | None:
 
 
 def _new_name(result: Result) -> str | None:
-    """A working tree with changes has no name, and is the default."""
+    """Return the name of the new side, or None for a working tree with changes, which is the default."""
     return None if result.dirty or (result.label == "working tree" and not result.commit) else _base_name(result)

@@ -42,7 +42,7 @@ def _flatten(row: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """Return a value for CSV, with a quote before text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     return "'" + printable(value) if value.lstrip().startswith(("=", "+", "-", "@")) else printable(value)

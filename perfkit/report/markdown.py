@@ -19,7 +19,7 @@ _WHOLE_HASH = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{30}\b")
 
 
 def render(report: Report) -> str:
-    """As many rows as fit, the worst first."""
+    """Return the report as Markdown, with as many rows as fit GitHub's limit, the worst first."""
     limit = COMMENT_LIMIT if report.leads_with_summary else STEP_SUMMARY_LIMIT
     lines = sorted((line for table in report.tables for line in table.lines), key=lambda line: line.routine)
     if len((whole := _compose(report, lines)).encode()) <= limit:
@@ -88,13 +88,13 @@ def _compose(report: Report, kept: list[Line]) -> str:
 
 
 def escape(text: str) -> str:
-    """As text and code spans, and nothing else: no emphasis, link, tag, table cell, mention or issue reference."""
+    """Return Markdown with only text and code spans: no emphasis, link, tag, cell, mention or issue reference."""
     parts = _CODE_SPAN.split(_WHOLE_HASH.sub(r"\1", printable(text)))
     return "".join(part if index % 2 else _escape_text(part) for index, part in enumerate(parts)).replace(_TICK, "\\`")
 
 
 def as_name(text: str) -> str:
-    """For `escape`, which would take its backticks for code."""
+    """Hide a name's backticks from `escape`, which would take them for a code span."""
     return text.replace("`", _TICK)
 
 

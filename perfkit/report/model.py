@@ -76,7 +76,7 @@ class Table:
         return replace(self, title="; ".join(filter(None, [self.title, f"… stands for {prefix}"])), lines=lines)
 
     def split(self, *, details: bool) -> tuple[list[Line], list[Line]]:
-        """The lines to show, and those to fold into a count."""
+        """Return the lines to show, and those to fold into a count."""
         if details or len(self.lines) <= MANY_LINES:
             return self.lines, []
         return [line for line in self.lines if not line.unchanged], [line for line in self.lines if line.unchanged]
@@ -99,14 +99,14 @@ class Report:
 
 
 def common_prefix(names: Iterable[str]) -> str:
-    """The folders, modules and classes that several names share, if that is long enough to be worth leaving out."""
+    """Return the folders, modules and classes that several names share, if that is long enough to leave out."""
     starts = [{name[: end.end()] for end in _SEPARATOR.finditer(name.partition("[")[0])} for name in set(names)]
     prefix = max(set.intersection(*starts), key=len, default="") if len(starts) > 1 else ""
     return prefix if len(prefix) >= _LEAST_PREFIX else ""
 
 
 def printable(text: str) -> str:
-    """Text from a suite or a result, on one line and unable to steer a terminal or a CI runner."""
+    """Return text from a suite or a result on one line, in a form that cannot steer a terminal or a CI runner."""
     text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], mask(text))
     # GitHub and Azure read commands from a job's output: `::name::` at the start of a line, `##[` anywhere.
     return re.sub(r"^(\s*):(?=:)", r"\1\\:", text).replace("##[", "#\\#[").replace("##vso[", "#\\#vso[")

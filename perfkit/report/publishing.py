@@ -73,7 +73,7 @@ def publish(page: Page, folder: Path) -> None:
 
 
 def publish_failure(message: str, folder: Path | None) -> None:
-    """The build goes on, so the failure has to show somewhere. It also replaces an earlier commit's comment."""
+    """Report a failure where the job's report would be, since the build goes on and old comments must not stay."""
     message = mask_message(message)[:_MAX_MESSAGE]
     text = f"### perfkit could not measure this change\n\n{markdown.code_block(message)}\n"
     _add_to_step_summary(text)

@@ -31,7 +31,7 @@ class RankedRow:
 
     @property
     def throughput(self) -> dict[str, float]:
-        """Work per second, of each kind that the benchmark declares."""
+        """The work per second, of each kind that the benchmark declares."""
         seconds = self.summary.typical
         return {kind: amount / seconds for kind, amount in self.row.work.items() if kind != "size" and seconds}
 
@@ -81,7 +81,7 @@ class Ranking:
 
     @property
     def tasks(self) -> dict[str, int] | None:
-        """For solutions to KernelBench tasks: how many tasks there are, and how many have a right or a faster one."""
+        """The number of KernelBench tasks, and of those with a right or a faster solution, if there are any."""
         text = self.result.suite.text or ""
         if not (text.startswith(kernelbench.PREFIX) and "\n" in text):
             return None

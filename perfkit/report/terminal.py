@@ -53,7 +53,7 @@ def _paragraph(text: str, width: int, style: str = "") -> list[Text]:
 
 
 def _heading(name: str, width: int) -> list[Text]:
-    """A name that is too long for a line is broken between its parts, so that no parameter is cut in two."""
+    """Return a name as lines. A long one is broken between its parts, so that no parameter is cut in two."""
     wrapper = textwrap.TextWrapper(max(width - 1, 20), subsequent_indent="  ", break_on_hyphens=False)
     wrapper.wordsep_simple_re = _BETWEEN_PARTS
     return list(map(Text, wrapper.wrap(name)))

@@ -109,7 +109,7 @@ class _Machine(BaseModel):
 
 
 def _check_ranges(result: Result) -> None:
-    """What the arithmetic on a result relies on."""
+    """Raise Malformed if a row appears twice, or a figure lies outside the range that the arithmetic needs."""
     if len({row.key for row in result.rows}) < len(result.rows):
         raise Malformed("perfkit.rows", "a row appears twice")
     for row in result.rows:

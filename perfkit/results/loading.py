@@ -76,7 +76,7 @@ def _tool_of(document: dict[str, Any]) -> str | None:
 
 @contextlib.contextmanager
 def collection_paused() -> Iterator[None]:
-    """A result is many small objects and no cycles, which the garbage collector would scan again and again."""
+    """Pause the garbage collector, which would scan a result's many small objects again and again in vain."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

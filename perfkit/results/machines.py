@@ -11,7 +11,7 @@ _HOST_KEYS = ("cpu", "cpu_generation", "architecture", "cores", "logical_cpus")
 
 
 def hardware(machine: dict[str, Any], *, with_gpus: bool) -> dict[str, Any]:
-    """What makes two machines alike. Like cloud machines report slightly unlike memory, so that is rounded."""
+    """Return the facts that make two machines alike. Memory is rounded, since cloud machines differ slightly in it."""
     facts = {key: machine.get(key) for key in _HOST_KEYS}
     memory = machine.get("memory")
     facts["memory"] = round(2 * math.log2(memory)) if isinstance(memory, int) and memory > 0 else None
@@ -21,7 +21,7 @@ def hardware(machine: dict[str, Any], *, with_gpus: bool) -> dict[str, Any]:
 
 
 def unlike_hardware(first: dict[str, Any], second: dict[str, Any], *, with_gpus: bool) -> list[str]:
-    """The facts that both descriptions have, and that differ."""
+    """Return the names of the facts that both machines' descriptions have, and in which they differ."""
     old, now = (hardware(machine, with_gpus=with_gpus) for machine in (first, second))
     return [name.replace("_", " ") for name in old if None not in (old[name], now[name]) and old[name] != now[name]]
 
@@ -38,7 +38,7 @@ def differences(base: Result, new: Result) -> list[str]:
 
 
 def software_differences(base: Result, new: Result) -> list[str]:
-    """Only those in Python, the libraries and the environment's variables."""
+    """Return the differences in Python, in the libraries and in the environment's variables."""
     kept = ("python", "libraries", "environment")
     return differences(*(replace(r, machine={key: r.machine.get(key) for key in kept}) for r in (base, new)))
 

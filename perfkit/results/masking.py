@@ -142,14 +142,17 @@ def restore(masked: Any) -> Any:
 
 
 def _password(url: re.Match[str]) -> str | None:
-    """Over HTTP a user name alone is often a token. Elsewhere, as in ssh://git@host, it is only a name."""
+    """Return the secret in a URL. A lone user name is often a token over HTTP, but not in ssh://git@host."""
     user, colon, password = url["credentials"].partition(":")
     secret = password or (user if colon or "http" in url["scheme"] else "")
     return secret if secret and not any(map(is_placeholder, (secret, url["credentials"]))) else None
 
 
 def _mask_urls(text: str) -> str:
-    """A host's first credentials can be restored from any URL of that host. Others need variables of their own."""
+    """Mask the credentials in URLs.
+
+    A host's first credentials can be restored from any URL of that host. Others need variables of their own.
+    """
     first: dict[str, str] = {}
     others: dict[str, str] = {}
 

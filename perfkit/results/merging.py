@@ -54,7 +54,7 @@ def merge(named: list[tuple[str, Result]], allow: Allowances) -> Result:
 
 
 def _without_copies(named: list[tuple[str, Result]], allow: Allowances) -> list[tuple[str, Result]]:
-    """The same samples twice would pass for more evidence, so a copy is never kept."""
+    """Return the results with each recording only once, since repeated samples would pass for more evidence."""
     seen: dict[tuple[str, str | None], str] = {}
     kept = []
     for name, part in named:

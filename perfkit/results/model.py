@@ -81,7 +81,7 @@ class Process:
 
     @property
     def floor(self) -> float:
-        """Its fastest sample."""
+        """The process's fastest sample."""
         return self.metrics.get(FLOOR) or min(self.values)
 
 
@@ -136,7 +136,7 @@ class Row:
 
     @property
     def case_key(self) -> tuple[str, ...]:
-        """The same for the same parameters in any order."""
+        """A key for the row's case, which is the same for the same parameters in any order."""
         return (self.benchmark, *sorted(f"{name}={value!r}" for name, value in self.params.items()))
 
     @property
@@ -149,12 +149,12 @@ class Row:
 
     @property
     def main_metric(self) -> str:
-        """The time, or what it measures instead."""
+        """The name of the time, or of the metric that the row measures instead."""
         return TIME if self.is_timed else next((name for name in METRICS if name in self.metrics), TIME)
 
     @property
     def is_timed(self) -> bool:
-        """Some benchmarks measure only memory, or a figure of their own."""
+        """Whether the row has times. Some benchmarks measure only memory, or a figure of their own."""
         return bool(self.processes or self.reported)
 
     @property
@@ -167,7 +167,7 @@ class Row:
         return self.device not in (None, "cpu")
 
     def metric(self, name: str) -> Reading | None:
-        """The row's own, or the median of its processes' figures."""
+        """Return the median of the processes' figures for a metric, or else the row's own figure."""
         figures = [process.metrics[name] for process in self.processes if name in process.metrics]
         return Reading(METRICS[name].unit, median(figures)) if figures else self.metrics.get(name)
 

@@ -27,7 +27,7 @@ class Summary(NamedTuple):
 
 
 def percentile(ordered: Sequence[float], fraction: float) -> float:
-    """By linear interpolation, as NumPy and pyperf do it."""
+    """Return a percentile of sorted values by linear interpolation, as NumPy and pyperf do."""
     position = (len(ordered) - 1) * fraction
     below = int(position)
     if below == position:
@@ -36,7 +36,7 @@ def percentile(ordered: Sequence[float], fraction: float) -> float:
 
 
 def stdev(values: Sequence[float]) -> float:
-    """The sample standard deviation. `statistics.stdev` is exact, and a hundred times slower."""
+    """Return the sample standard deviation. `statistics.stdev` is exact, and a hundred times slower."""
     return math.dist(values, [fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
 
 
@@ -60,7 +60,7 @@ def summarise(values: Sequence[float], processes: int | None) -> Summary:
 
 
 def overlap(first: Summary, second: Summary) -> bool | None:
-    """Whether the two p5–p95 ranges meet."""
+    """Return whether the two p5–p95 ranges meet."""
     if first.p5 is None or first.p95 is None or second.p5 is None or second.p95 is None:
         return None
     return first.p5 <= second.p95 and second.p5 <= first.p95

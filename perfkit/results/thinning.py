@@ -10,7 +10,7 @@ _KEPT_PAIRS = 4
 
 
 def thinned(result: Result) -> Result:
-    """Small enough to review, and without what changes in every run and says nothing of speed."""
+    """Return a result that is small enough to review, without the facts that change in every run for no reason."""
 
     def controls_only(block: Block) -> Block:
         return Block(block.index, controls=_all_short(block.controls), control_floors=_all_short(block.control_floors))

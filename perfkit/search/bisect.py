@@ -59,7 +59,7 @@ class Bisection:
 def run_bisect(
     suite: Suite, named_sides: NamedSides, metric: str | None, settings: Settings, observer: Observer
 ) -> Bisection:
-    """After an interrupt or a spent budget, what was learned until then."""
+    """Find the commits that changed each row. After an interrupt or a spent budget, return what is known so far."""
     ancestry = Ancestry(working_root(suite))
     line = ancestry.line(ancestry.commit(named_sides.base), ancestry.commit(named_sides.new or "HEAD"))
     commits = Commits(suite, named_sides.recipe, settings, observer)
@@ -99,7 +99,7 @@ def _compare_ends(bisection: Bisection, commits: Commits, metric: str | None) ->
 def _judge_ends(
     outcome: RowOutcome, bisection: Bisection, measurement: Measurement, commits: Commits, metric: str | None
 ) -> bool:
-    """Choose the metric to follow. False means that one may have changed, and more blocks could tell."""
+    """Choose the metric to follow. Return False if a metric may have changed and more blocks could tell."""
     ends = bisection.line[0], bisection.line[-1]
     outcome.verdict = Verdict.SKIPPED
     problems = {end: problem for end in ends if (problem := measurement.problem(end, outcome.name))}
@@ -145,7 +145,7 @@ Leads = list[tuple[RowOutcome, Search, Lead]]
 
 
 def _next_leads(outcomes: list[RowOutcome]) -> Leads:
-    """A lead, with those of other rows that need the same commits. Every row's main step comes before smaller ones."""
+    """Return the next lead, and those of other rows that need the same commits. Large steps come before small ones."""
     leads = [(one, one.search, lead) for one in outcomes if one.search for lead in reversed(one.search.leads)]
     if not leads:
         return []

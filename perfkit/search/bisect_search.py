@@ -93,7 +93,7 @@ class Search:
         return rest if abs(rest) > max(self.least, math.hypot(self.whole.margin, *(p.margin for p in parts))) else 0
 
     def commits_for(self, lead: Lead) -> tuple[str, ...]:
-        """What to measure in the same rounds."""
+        """Return the commits to measure in the same rounds: a lead's ends, and the commit that splits it."""
         middle = None if lead.is_guess else self._middle(lead.line)
         return (lead.line[0], middle, lead.line[-1]) if middle else (lead.line[0], lead.line[-1])
 
@@ -115,7 +115,7 @@ class Search:
             self._give_up(lead)
 
     def _middle(self, line: list[str]) -> str | None:
-        """Beside a broken stretch its edges are looked for first, and then a few commits inside it."""
+        """Return the commit at which to split. A broken stretch has its edges found first, and then its inside."""
         broken = [index for index, commit in enumerate(line[1:-1], start=1) if commit in self.untestable]
         if not broken and len(line) > 2 and (suspects := self._suspects(line)):
             # Half of them lie on each side. A lone one is cut off from what follows it, and then from what precedes it.
@@ -139,7 +139,7 @@ class Search:
         return lead.effort < MOST_EFFORT
 
     def _go_back(self, lead: Lead) -> None:
-        """The range turned out to hold no change, so the split that led to it is measured again."""
+        """Have the split that led to a range measured again, since the range turned out to hold no change."""
         if lead.origin and not self._try_harder(lead.origin):
             self._give_up(lead.origin)
 
@@ -168,14 +168,14 @@ class Search:
             self._stretches.append(_stretch(lead, "gradual"))
 
     def _stands_out(self, large: Interval, small: Interval, lead: Lead) -> bool:
-        """Whether one half plainly holds the change. Later splits check that, so it need not be certain."""
+        """Return whether one half plainly holds the change. Later splits check that, so it need not be certain."""
         if self._matters(large) and self._is_flat(small, lead):
             return True
         is_likely = large.centre / lead.change.centre > 0.5 and large.size > max(self.least, large.margin / 2)
         return is_likely and small.size < large.size / 2
 
     def _confirm(self, lead: Lead, change: Interval | None) -> None:
-        """This measurement had no part in choosing the commit, so its interval is a fair one."""
+        """Take in a range's last measurement. It had no part in choosing the commit, so its interval is fair."""
         before, commit = lead.line[0], lead.line[-1]
         falls_short = change and change.size < lead.change.size / 2 and lead.effort < MOST_EFFORT
         if not (change and self._bears_out(change, lead)) or falls_short:
@@ -201,7 +201,7 @@ class Search:
                 yield self._graph.line(fork, parent)
 
     def _enter_branch(self, lead: Lead, change: Interval | None) -> None:
-        """If the branch does not have the change by itself, the merge stays the answer."""
+        """Search a merged branch if it has the change by itself. Otherwise the merge stays the answer."""
         assert lead.merge
         if change and self._bears_out(change, lead):
             self._explained.add(lead.merge.commit)
@@ -214,7 +214,7 @@ class Search:
 
 
 def _stretch(lead: Lead, reason: Reason) -> Stretch:
-    """The smallest range around the lead that surely holds its change."""
+    """Return the smallest range around the lead that surely holds its change."""
     while lead.origin and not lead.change.is_certain:
         lead = lead.origin
     return Stretch(lead.line[0], lead.line[-1], len(lead.line) - 1, lead.change, reason)

@@ -44,7 +44,7 @@ class Measurement:
         return next((row for row in rows if (row.case, row.candidate) == name), None)
 
     def problem(self, commit: str, name: RowName) -> str | None:
-        """Why the row was not measured at this commit."""
+        """Return why the row was not measured at this commit, or None if it was."""
         if (row := self.row(commit, name)) is None:
             return self.unusable[commit]
         return None if row.status is Status.OK else f"{row.status}: {row.notes[0].message}"
@@ -95,7 +95,7 @@ class Commits:
 
     @contextlib.contextmanager
     def open(self, ends: Sequence[str]) -> Iterator[list[RowName]]:
-        """Gives the selected rows. From then on an interrupt only ends the block, so that what is known is reported."""
+        """Yield the selected rows. An interrupt then only ends the block, so that what is known is reported."""
         # The workspace turns signals into interrupts between the measurements too.
         with Workspace() as workspace, self._open_trees:
             with contextlib.suppress(PerfkitError):  # making that end's side fails too, and says why
@@ -125,7 +125,10 @@ class Commits:
     def measure(
         self, commits: Sequence[str], names: Collection[RowName], *, share: float, blocks: int | None = None
     ) -> Measurement:
-        """Without `blocks`, until each has a verdict against the first. `share` is of the remaining budget."""
+        """Measure rows at some commits in turns, in at most a `share` of the remaining budget.
+
+        Without `blocks`, this goes on until each commit has a verdict against the first.
+        """
         cases = self._only(names)
         staged = {commit: one for commit in commits if (one := self._staged(commit))}
         left = self.seconds_left
@@ -167,7 +170,7 @@ class Commits:
         return Measurement({commit: side.result for commit, side in sides.items() if not side.problem}, unusable)
 
     def _require_that_changes_ran(self, sides: list[Side], cases: list[Case]) -> None:
-        """The first measurement has the ends and every case. Later, a commit that fell back is only left out."""
+        """Require proof that the ends ran their own code. A later commit that lacks it is only left out."""
         if not self.measured and len(sides) > 1:
             proof.require_that_the_change_ran(sides[0], sides[-1], cases)
         for one, other in itertools.permutations(sides, 2):
@@ -188,7 +191,7 @@ class Commits:
         return Stager(self._suite, revisions, self._recipe, workspace, self._observer.say, self._build_times)
 
     def _staged(self, commit: str) -> Side | None:
-        """None if the commit cannot be built."""
+        """Return the side of a commit, or None if the commit cannot be built."""
         if commit in self.unusable:
             return None
         if commit not in self._trees:

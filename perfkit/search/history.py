@@ -82,7 +82,7 @@ def measure_history(
     settings: Settings,
     observer: Observer,
 ) -> History:
-    """After an interrupt or a spent budget, what was measured until then."""
+    """Measure the revisions in turns. After an interrupt or a spent budget, return what was measured so far."""
     ancestry = Ancestry(working_root(suite))
     labels = _choose(targets, steps, ancestry)
     line, commits = list(labels), Commits(suite, recipe, settings, observer)
@@ -110,7 +110,7 @@ def measure_history(
 
 
 def _choose(targets: Sequence[str], steps: int | None, ancestry: Ancestry) -> dict[str, str]:
-    """The label of each commit. A range is thinned evenly, and other revisions only if `steps` says so."""
+    """Return the label of each commit to measure. A range is thinned evenly, and a list only if `steps` is given."""
     labels: dict[str, str] = {}
     for target in targets:
         if ".." in target:
@@ -134,7 +134,7 @@ def _choose(targets: Sequence[str], steps: int | None, ancestry: Ancestry) -> di
 def _add_points(
     trend: Trend, measurement: Measurement, line: list[str], batch: list[str], metric: str | None, commits: Commits
 ) -> None:
-    """Against the first revision, or against the last for a case that the first cannot run."""
+    """Add a batch's changes to a trend: against the first revision, or the last if the first cannot run the case."""
     for commit in batch:
         if problem := measurement.problem(commit, trend.name):
             trend.notes.append(Note("untestable", f"where it has no figure, {problem.splitlines()[0].rstrip(':')}"))
@@ -156,7 +156,7 @@ def _add_points(
 
 
 def _confirm_jumps(history: History, line: list[str], commits: Commits, observer: Observer) -> None:
-    """Neighbours that seem to differ are measured again as a pair, which gives the step a fair interval."""
+    """Measure neighbours that seem to differ again as a pair, which gives each step a fair interval."""
     suspects: dict[tuple[int, int], list[Trend]] = {}
     for trend in history.trends:
         for (before, old), (after, new) in itertools.pairwise(sorted(trend.points.items())):

@@ -82,7 +82,7 @@ def read_history(paths: Sequence[Path], metric: str | None, settings: Settings) 
 
 
 def _matching(cases: list[str], patterns: Sequence[str]) -> set[str]:
-    """One pattern that fits is enough, since old results may lack a case."""
+    """Return the cases that fit any pattern. A pattern may fit none, since old results may lack a case."""
     wanted: set[str] = set()
     for pattern in patterns:
         with contextlib.suppress(PerfkitError):
@@ -91,7 +91,7 @@ def _matching(cases: list[str], patterns: Sequence[str]) -> set[str]:
 
 
 def _read(paths: Sequence[Path], metric: str | None, settings: Settings, notes: list[Note]) -> Iterator[_Run]:
-    """A folder may hold other files too, but a file that was named must be a result."""
+    """Yield each saved run. A folder may hold other files too, but a file that was named must be a result."""
     for given in paths:
         found = (path for path in given.rglob("*") if path.name.endswith((".json", ".json.gz")))
         for path in sorted(path for path in found if path.name not in _ASV_INDEXES) if given.is_dir() else [given]:
@@ -141,7 +141,7 @@ def _logs(row: Row, metric: str) -> Interval | None:
 
 
 def _by_number(path: Path) -> str:
-    """So that run-9 comes before run-10."""
+    """Return a key for sorting paths by which run-9 comes before run-10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 

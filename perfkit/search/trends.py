@@ -23,7 +23,7 @@ _OUTLIER = 4
 
 
 def find_steps(logs: Sequence[float], threshold: float) -> dict[tuple[int, int], Interval]:
-    """The lasting steps in the log figures of runs that were recorded apart, by the runs before and after each."""
+    """Return the lasting steps in the log figures of separate runs, keyed by the runs before and after each."""
     noise = _noise(logs)
     kept = [index for index in range(len(logs)) if not _was_disturbed(logs, index, noise)]
     if len(kept) < 2 * _FEWEST_RUNS:
@@ -41,7 +41,7 @@ def find_steps(logs: Sequence[float], threshold: float) -> dict[tuple[int, int],
 
 
 def _best_edges(values: Sequence[float], penalty: float) -> list[int]:
-    """Where to cut a series into levels, so that the squared error and a penalty for each cut are least together."""
+    """Return where to cut a series into levels, minimising the squared error plus a penalty for each cut."""
     import numpy as np
 
     centred = np.array([values[0], *values]) - values[0]
@@ -59,13 +59,13 @@ def _best_edges(values: Sequence[float], penalty: float) -> list[int]:
 
 
 def _was_disturbed(logs: Sequence[float], index: int, noise: float) -> bool:
-    """Such a run is far from the runs before it and from those after it, while one at a step is close to either."""
+    """Return whether a run is far from both its earlier and later neighbours. A run at a step is close to some."""
     sides = logs[max(0, index - 3) : index], logs[index + 1 : index + 4]
     return all(abs(logs[index] - median(side)) > _OUTLIER * noise for side in sides if side)
 
 
 def _is_slope(before: list[float], after: list[float]) -> bool:
-    """Change points cut a slope into pieces too. There, two levels fit little better than a straight line."""
+    """Return whether two levels fit little better than a straight line, as they do where a slope was cut in two."""
     both = before + after
     from_levels = sum(pvariance(part) * len(part) for part in (before, after))
     from_line = pvariance(both) * len(both) * (1 - correlation(range(len(both)), both) ** 2)
@@ -73,7 +73,7 @@ def _is_slope(before: list[float], after: list[float]) -> bool:
 
 
 def _noise(logs: Sequence[float]) -> float:
-    """A standard deviation, from the median difference between neighbours, which steps hardly move."""
+    """Return a standard deviation, estimated from the median difference of neighbours, which steps hardly move."""
     return max(1.05 * median(abs(b - a) for a, b in itertools.pairwise(logs)), _LEAST_NOISE)
 
 
@@ -84,7 +84,7 @@ def _between(before: Sequence[float], after: Sequence[float], noise: float, alph
 
 
 def between_ends(logs: Sequence[float]) -> Interval:
-    """From the first few runs to the last few, since one run alone may have been disturbed."""
+    """Return the change from the first few runs to the last few, since one run alone may have been disturbed."""
     count = min(len(logs) // 2, max(3, len(logs) // 8))
     if count < _FEWEST_RUNS:
         return Interval(logs[-1] - logs[0])
@@ -92,7 +92,7 @@ def between_ends(logs: Sequence[float]) -> Interval:
 
 
 def creep(whole: Interval, steps: Sequence[Interval], threshold: float) -> float | None:
-    """The part of a change that came in no single step, if it is certain and beyond the threshold."""
+    """Return the part of a change that came in no single step, if it is certain and beyond the threshold."""
     rest = whole.centre - sum(step.centre for step in steps)
     margin = math.hypot(whole.margin, *(step.margin for step in steps))
     return rest if has_changed(Interval.around(rest, margin), threshold) else None

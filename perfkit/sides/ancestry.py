@@ -23,7 +23,7 @@ class Ancestry:
         return git.merge_base(self._root, first, second)
 
     def line(self, old: str, new: str) -> list[str]:
-        """From `old` to `new`, by first parents where they lead there.
+        """Return the commits from `old` to `new`, by first parents where they lead there.
 
         If `old` is on another branch, as a release often is, the commit at which it branched off comes second.
         """
@@ -42,19 +42,19 @@ class Ancestry:
         return list(dict.fromkeys([old, *reversed(line)]))
 
     def subject(self, commit: str) -> str | None:
-        """None if this repository lacks the commit."""
+        """Return a commit's subject, or None if this repository lacks the commit."""
         if not git.commit_of(self._root, commit):
             return None
         return "".join(self._lines("log", "-1", "--no-show-signature", "--format=%s", "--end-of-options", commit))
 
     def tags(self, pattern: str) -> list[str]:
-        """Those that fit a glob, oldest commit first."""
+        """Return the tags that fit a glob, oldest commit first."""
         names = self._lines("tag", "--list", "--no-column", "--", pattern)
         tags = {commit: name for name in names if (commit := git.commit_of(self._root, f"refs/tags/{name}"))}
         return [tags[commit] for commit in self.in_order(tags) or ()]
 
     def in_order(self, commits: Iterable[str]) -> list[str] | None:
-        """Oldest first, and never a commit before its parent. None if this repository lacks any."""
+        """Return the commits oldest first and never before their parents, or None if this repository lacks any."""
         wanted = set(commits)
         try:
             listed = self._lines("rev-list", "--date-order", "--reverse", "--end-of-options", *wanted, "--")

@@ -50,7 +50,7 @@ class Checkout:
                 row.add_note("stale-binary", message)
 
     def _differs(self, module: str, file: str) -> bool:
-        """An installed copy with the same contents is as good as the checkout, and it may have generated modules."""
+        """Return whether an installed module differs from the checkout's. A generated module never does."""
         parts = module.split(".")
         top = self._tops.get(parts[0]) or self._tops.get(".".join(parts[:2]))
         if not top or not file.endswith(".py") or (Path(file).is_relative_to(self._root) and "-packages" not in file):

@@ -67,7 +67,7 @@ def digest(contents: Contents) -> str:
 
 
 def walk(root: Path, start: str = "") -> Iterator[str]:
-    """The files below a folder of `root`, without caches and virtual environments."""
+    """Yield the files below a folder of `root`, without caches and virtual environments."""
     for entry in sorted(os.scandir(root / start), key=lambda entry: entry.name):
         name = f"{start}/{entry.name}" if start else entry.name
         if not entry.is_dir(follow_symlinks=False):
@@ -83,7 +83,7 @@ def is_left_out(folder: Path) -> bool:
 
 
 def untracked(root: Path, *patterns: str) -> list[str]:
-    """Those that git does not ignore. A repository inside this one counts as one file."""
+    """Return the untracked files that git does not ignore. A repository inside this one counts as one file."""
     names = [name.rstrip("/") for name in git.list_files(root, "--others", "--exclude-standard", "--", *patterns)]
     return _outside_left_out_folders(root, names)
 
@@ -105,7 +105,7 @@ def _working_files(root: Path) -> Contents:
 
 
 def ignored(root: Path) -> list[str]:
-    """The files that git ignores, with a folder standing for all that is in it."""
+    """Return the files that git ignores, with a folder standing for all that is in it."""
     names = (
         name.rstrip("/") for name in git.list_files(root, "--others", "--ignored", "--exclude-standard", "--directory")
     )

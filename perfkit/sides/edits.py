@@ -33,7 +33,7 @@ def _uncommitted(root: Path) -> contents.Contents:
 
 
 def _importable_files(folder: Path) -> list[str]:
-    """Outside a repository the folder may be a whole home, so only its modules and packages are read."""
+    """Return only a folder's modules and packages, since outside a repository it may be a whole home."""
     names = [path.name for path in folder.iterdir() if path.is_file()]
     for marker in (*folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py")):
         names += contents.walk(folder, marker.parent.relative_to(folder).as_posix())

@@ -17,7 +17,7 @@ _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GI
 
 
 def private_environment(folder: Path) -> dict[str, str]:
-    """One in which git finds no repository outside `folder`."""
+    """Return an environment in which git finds no repository outside `folder`."""
     kept = {name: value for name, value in os.environ.items() if name not in _LOCATING}
     return kept | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
 
@@ -49,7 +49,7 @@ def top_level(folder: Path) -> Path | None:
 
 
 def refusal(folder: Path) -> str | None:
-    """Why git will not read the repository that holds `folder`, such as its belonging to another user."""
+    """Return why git will not read the repository that holds `folder`, such as its belonging to another user."""
     if any((above / ".git").exists() for above in (folder.resolve(), *folder.resolve().parents)):
         try:
             _git(folder, "rev-parse", "--git-dir")
@@ -82,7 +82,7 @@ def remotes(folder: Path) -> list[str]:
 
 
 def parents(folder: Path, commit: str) -> list[str]:
-    """From the commit itself, since a shallow clone's history hides them."""
+    """Return a commit's parents from the commit itself, since a shallow clone's history hides them."""
     header = (_answer(folder, "cat-file", "commit", commit) or "").partition("\n\n")[0]
     return [line.split()[1] for line in header.splitlines() if line.startswith("parent ")]
 
@@ -92,7 +92,7 @@ def merge_base(folder: Path, first: str, second: str) -> str | None:
 
 
 def fetch(folder: Path, *revisions: str, whole_history: bool = False) -> str | None:
-    """From origin; the commit of the first. This alone writes to the repository, and only `perfkit ci` calls it."""
+    """Fetch from origin, and return the first revision's commit. It writes to the repository, so only `ci` uses it."""
     depth = ["--unshallow" if whole_history else "--depth=1"] if is_shallow(folder) else []
     options = ("--quiet", "--no-tags", "--recurse-submodules=no", *depth)
     _git(folder, "fetch", *options, "--end-of-options", "origin", *revisions)
@@ -127,12 +127,12 @@ def _entries(root: Path, *arguments: str) -> list[str]:
 
 
 def changed_files(root: Path) -> list[str]:
-    """The tracked files and submodules that differ from HEAD."""
+    """Return the tracked files and submodules that differ from HEAD."""
     return [line[3:] for line in _entries(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")]
 
 
 def indexed_files(root: Path) -> dict[str, str | None]:
-    """The mode and blob of each tracked file, or None where the working tree may hold something else."""
+    """Return the mode and blob of each tracked file, or None where the working tree may hold something else."""
     files: dict[str, str | None] = {}
     for entry in list_files(root, "--stage", "-v"):
         details, _, name = entry.partition("\t")
@@ -143,13 +143,13 @@ def indexed_files(root: Path) -> dict[str, str | None]:
 
 @functools.lru_cache(maxsize=1)
 def _tree_entries(root: Path, commit: str) -> list[tuple[str, str, str]]:
-    """The name, mode and object of each."""
+    """Return the name, mode and object of each file in a commit."""
     entries = (entry.split(" ", 2) for entry in _entries(root, "ls-tree", "-r", "-z", commit))
     return [(name, mode, blob) for mode, _, rest in entries for blob, name in [rest.split("\t", 1)]]
 
 
 def _submodules(root: Path, commit: str) -> Iterator[tuple[str, str]]:
-    """Those that are checked out, each with the commit of it that `commit` needs."""
+    """Yield the submodules that are checked out, each with the commit of it that `commit` needs."""
     for name, mode, wanted in _tree_entries(root, commit):
         if mode == _SUBMODULE_MODE and (root / name / ".git").exists():
             if commit_of(root / name, wanted) is None:
@@ -159,7 +159,7 @@ def _submodules(root: Path, commit: str) -> Iterator[tuple[str, str]]:
 
 
 def committed_files(root: Path, commit: str) -> dict[str, str]:
-    """The mode and blob of each."""
+    """Return the mode and blob of each file in a commit, with those of its submodules."""
     files = {name: f"{mode} {blob}" for name, mode, blob in _tree_entries(root, commit) if mode != _SUBMODULE_MODE}
     for name, wanted in _submodules(root, commit):
         files |= {f"{name}/{inner}": blob for inner, blob in committed_files(root / name, wanted).items()}
@@ -167,7 +167,7 @@ def committed_files(root: Path, commit: str) -> dict[str, str]:
 
 
 def export(root: Path, commit: str, names: Iterable[str], destination: Path) -> None:
-    """Some files of a commit, through an index of our own: `git archive` would drop those marked export-ignore."""
+    """Write some files of a commit through a private index. `git archive` would drop those marked export-ignore."""
     destination.mkdir(parents=True, exist_ok=True)
     rest = list(names)
     for name, wanted in _submodules(root, commit):
@@ -183,7 +183,7 @@ def export(root: Path, commit: str, names: Iterable[str], destination: Path) -> 
 
 
 def _fetch_missing_files(root: Path, commit: str) -> None:
-    """A partial clone would fetch each file as it is read. This is the command that git would run for each."""
+    """Fetch all the files that a partial clone lacks, with the command that git would run for each one."""
     if promisors := _answer(root, "config", "--name-only", "--get-regexp", r"^remote\..*\.promisor$"):
         objects = _git(root, "rev-list", "--objects", "--missing=print", f"{commit}^{{tree}}").splitlines()
         if missing := "".join(f"{line[1:]}\n" for line in objects if line.startswith("?")):

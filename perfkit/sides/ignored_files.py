@@ -106,7 +106,7 @@ class IgnoredFiles:
         return [name for name in self.names if Path(name).name in words or self._is_beside_suite(name)]
 
     def _is_beside_suite(self, name: str) -> bool:
-        """What is ignored inside a package was probably generated from that package's code."""
+        """Return whether a path lies with the suite and in no package, whose code probably generated it."""
         path, here = self._root / name, self._suite.folder
         if here.is_relative_to(path):
             return True

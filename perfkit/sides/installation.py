@@ -120,7 +120,7 @@ class Installation:
         self.is_built |= is_built
 
     def _go_on_without_build(self, project: Project, error: PerfkitError, *, is_compiled: bool) -> None:
-        """Pure Python can run from its sources. A compiled sibling only matters to the rows that import it."""
+        """Carry on after a failed build. Pure Python runs from its sources, and only some rows need a sibling."""
         self.installer.tools.workspace.require_room(error)
         problem = f"{project.name or project.folder} could not be built on {self.revision.label}"
         if is_compiled:

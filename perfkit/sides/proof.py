@@ -54,7 +54,7 @@ def require_that_the_change_ran(base: Side, new: Side, cases: Sequence[Case]) ->
 
 
 def runs_commands(cases: Sequence[Case]) -> bool:
-    """What another program loads cannot be seen."""
+    """Return whether any row runs another program, in which case what it loads cannot be seen."""
     return any(entry.program.kind == "command" for case in cases for entry in case.entries)
 
 
@@ -63,7 +63,7 @@ def _works(side: Side) -> bool:
 
 
 def refuse_fallback(one: Side, other: Side) -> None:
-    """A module that `one` ran compiled must be compiled on `other` too, unless the change is what made it so."""
+    """Raise an error if a module ran compiled on `one` but not on `other`, unless the change made it so."""
     root, compiled = other.place.root, other.compiled
     if root and not (compiled.sources or compiled.needs_build):
         return
@@ -94,7 +94,7 @@ def refuse_fallback(one: Side, other: Side) -> None:
 
 
 def _refuse_sources_that_failed(base: Side, new: Side, differing: list[str]) -> None:
-    """A build may go on without an optional module. That matters if the change may lie in that module."""
+    """Raise an error if a build went on without an optional module in which the change may lie."""
     headers = [name for name in differing if not re.search(r"\.(pyx?|c|cc|cpp|cxx|rs)$", name)]
     for side in (base, new):
         missing = {name.rpartition(".")[2] for name in side.not_found if name not in side.extensions}
@@ -130,14 +130,14 @@ def _refuse_unused_sources(base: Side, new: Side, differing: list[str]) -> None:
 
 
 def loaded_own_product(side: Side) -> bool:
-    """A build may have recorded its path in the cache, from which its library is then loaded."""
+    """Return whether a side loaded anything that it built, from its tree or from the build's path in the cache."""
     products = side.compiled.products
     in_cache = (path for path in side.libraries if f"{os.sep}perfkit-store{os.sep}tree-" in path)
     return not products.isdisjoint(side.own_modules | side.own_files) or any(in_cache)
 
 
 def where_products_are(side: Side) -> str:
-    """A hint for a side that was built, and loaded none of the products."""
+    """Return a hint for a side that was built, and loaded none of the products."""
     root = Path(side.place.root or "")
     modules = sorted(name for name in side.compiled.products if projects.LIBRARY.search(name))
     tops = {}
@@ -156,7 +156,7 @@ def where_products_are(side: Side) -> str:
 
 
 def _from_another_tree(side: Side, path: str) -> str | None:
-    """An environment may lie inside the checkout."""
+    """Return a path if it lies in another tree, and not in an environment that happens to be inside that tree."""
     environment = Path(side.python).parents[1]
     foreign = [Path(root) for root in side.place.foreign_roots]
     is_installed = Path(path).is_relative_to(environment) and not any(f.is_relative_to(environment) for f in foreign)

@@ -38,7 +38,7 @@ class Revision:
 
 
 def working_root(suite: Suite | None = None) -> Path:
-    """The current repository, unless that holds only benchmarks, whose asv.conf.json names the project's."""
+    """Return the current repository, unless that holds only benchmarks, whose asv.conf.json names the project's."""
     root = git.top_level(Path.cwd()) or Path.cwd().resolve()
     if suite and (named := suite.project.repository) and suite.folder.is_relative_to(root):
         return git.top_level(named) or root

@@ -85,7 +85,7 @@ class Side:
 
     @property
     def files_read(self) -> set[str]:
-        """Of its tree, but for modules, and for the helpers and settings that pytest reads as it starts."""
+        """The files of its tree that were read, without modules, helpers and the settings that pytest reads."""
         helpers = {os.path.relpath(Path(self.place.here, name), self.place.root) for name in self.place.helpers}
         return {name for name in self.own_files - self.own_modules - helpers if not name.endswith(_SETTINGS)}
 

@@ -128,7 +128,7 @@ class Stager:
         return Stage(sides, notes, self._base_suites(sides[0], place_apart) if with_base else None)
 
     def _are_identical(self, first: Installation, last: Installation) -> bool:
-        """A file of the suite's that only one revision has does not count, since the other side is given it."""
+        """Return whether no file differs. A file of the suite's that one side lacks is given to it, so it is alike."""
         inside, suite = self._selection.suite_folder, self._suite
         own = {(inside / name).as_posix() for name in (Path(suite.source.name).name, *suite.helpers) if inside}
         differing = {name for name, _ in first.files.items() ^ last.files.items()}

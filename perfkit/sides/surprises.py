@@ -64,13 +64,13 @@ def _belongs_to_benchmark(name: str, suite: Suite, side: Side) -> bool:
 
 
 def _top_name(name: str, side: Side) -> str:
-    """The top-level module or package that a file of the side's tree belongs to."""
+    """Return the top-level module or package that a file of the side's tree belongs to."""
     inside = within(Path(side.place.root or "", name), map(Path, [*side.place.import_paths, side.place.here]))
     return (inside or Path(name)).parts[0].partition(".")[0]
 
 
 def _borrowed_data(side: Side) -> Iterator[Note]:
-    """It may be a cache that the working tree's code wrote, in which the sides should have differed."""
+    """Yield a note if ignored data was read. It may be a cache in which the sides should have differed."""
     lent = side.borrowed_files - side.absent_files.keys()
     if read := sorted(name for name in side.files_read if not lent.isdisjoint(map(str, [name, *Path(name).parents]))):
         yield Note("borrowed-data", f"git ignores {listed(read)}, so every side read the working tree's copy")

@@ -48,7 +48,7 @@ class Tools:
         variables: Mapping[str, str] | None = None,
         good: Container[int] = (0,),
     ) -> None:
-        """A string is for the shell. Messages call the command `name`."""
+        """Run a command, which is for the shell if it is a string. Messages call the command `name`."""
         if variables and not isinstance(command, str):  # Windows would search perfkit's own PATH for the program
             command = [shutil.which(command[0], path=variables["PATH"]) or command[0], *command[1:]]
         # Not a pipe, which a compiler's server would keep open after the build has ended.
@@ -104,5 +104,5 @@ class ToolHung(PerfkitError):
 
 
 def _read(log: Path) -> str:
-    """Masked before anything is cut from it, since a cut may split a secret."""
+    """Return a log with its secrets masked. That comes before any cut, which could split a secret."""
     return masking.mask_message(log.read_text(errors="replace"))

@@ -147,7 +147,7 @@ def shared_path(given: str, root: Path) -> str:
 
 
 def within(path: Path, roots: Iterable[Path]) -> Path | None:
-    """Its path from the innermost of `roots` that holds it."""
+    """Return a path relative to the innermost of `roots` that holds it, or None if none does."""
     relative = [path.relative_to(root) for root in roots if path.is_relative_to(root)]
     return min(relative, key=lambda path: len(path.parts), default=None)
 

@@ -146,7 +146,7 @@ def _outline(value: Any) -> str | None:
 
 
 def _import_paths(packages: Iterable[str]) -> tuple[str, ...]:
-    """Those that a new interpreter lacks. A notebook may have left the folder from which it imported a package."""
+    """Return the import folders that a new interpreter lacks, with any that a notebook has since left."""
     folders = [Path(os.path.abspath(path)) for path in sys.path]
     for module in (sys.modules[name] for name in packages):
         if file := getattr(module, "__file__", None):
@@ -157,7 +157,7 @@ def _import_paths(packages: Iterable[str]) -> tuple[str, ...]:
 
 
 def _given_as_tuples(grids: Any) -> list[str]:
-    """TOML makes lists of them, and an array that is indexed by a list does other work."""
+    """Return the parameters given as tuples. TOML makes lists of them, and indexing by a list does other work."""
     if isinstance(grids, Mapping):
         listed = {name: values for name, values in grids.items() if isinstance(values, list | tuple)}
         return [name for name, values in listed.items() if any(isinstance(value, tuple) for value in values)]
@@ -194,7 +194,7 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
 
 
 def _argument_names(functions: list[Callable[..., Any]]) -> Iterable[str]:
-    """Those of the first function, so that a note or an error calls an argument what its author does."""
+    """Return the first function's names for its arguments, so that a message calls them what their author does."""
     parameters = _parameters(functions[0]).values() if functions else ()
     named = [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
     return itertools.chain(named, (f"arg{index}" for index in itertools.count(len(named))))
@@ -219,7 +219,7 @@ def _is_size(grids: Any, name: str) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """Python's other ways to write a list or a number, as TOML has them."""
+    """Return a value with Python's other kinds of list and number turned into those that TOML has."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

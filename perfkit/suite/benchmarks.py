@@ -41,7 +41,7 @@ class BenchmarkResolver:
         self._snippet = functools.cache(self._compile)
 
     def resolve(self, run_keys: set[str]) -> Benchmark:
-        """`run_keys` are the candidates that any benchmark's `run` names."""
+        """Return the checked benchmark. `run_keys` are the candidates that any benchmark's `run` names."""
         check_name(self._source, ("benchmarks", self._name), self._name)
         if not self._table.run and not self._table.command:
             raise self._source.error(("benchmarks", self._name), "has no `run`", "add the statements to time")
@@ -64,7 +64,7 @@ class BenchmarkResolver:
             table.params = [grid | {"threads": self._thread_counts} for grid in table.params]
 
     def _warn_of_idle_threads(self) -> None:
-        """Code that reads the parameter may well start that many threads of its own."""
+        """Warn if nothing reads the parameter `threads`. Code that reads it may start that many threads itself."""
         table = self._table
         snippets = [self._snippet(key, name) for key in ("setup", "before", "run") for name in getattr(table, key)]
         snippets += [self._snippet("inputs", name) for name in table.inputs]
@@ -76,7 +76,7 @@ class BenchmarkResolver:
             )
 
     def _warn_of_hidden_setup(self, candidate: Candidate, chosen: str, spec: Snippets) -> None:
-        """Only where the candidate lacks something that `setup.default` would have made."""
+        """Warn if a candidate's own set-up leaves it without a name that `setup.default` would have made."""
         if chosen == "default" or not (default := "default" in self._table.setup and self._snippet("setup", "default")):
             return
         steps = [*spec.setup, *filter(None, [spec.before, spec.run, spec.result])]
@@ -193,6 +193,6 @@ class BenchmarkResolver:
 
 
 def _shared(spec: Snippets) -> str:
-    """What cases with the same imports have in common, unless those cost too little to be worth sharing."""
+    """Return a key for the imports that cases can share, or nothing if those cost too little to be worth it."""
     is_cheap = {name.partition(".")[0] for name in leading_modules(spec.setup)} <= {"numpy", *sys.stdlib_module_names}
     return "" if is_cheap else f"{spec.seed}: {leading_imports(spec.setup)}"

@@ -60,7 +60,7 @@ class Candidates:
         )
 
     def named_by_run(self, name: str, key: Key) -> Candidate:
-        """A key of `run` needs no declaration, so a misspelt backend would quietly run on NumPy."""
+        """Return the candidate for a key of `run`, and warn of a misspelt backend, which would run on NumPy."""
         if name in self.known:
             return self.known[name]
         check_name(self._source, key, name)

@@ -32,13 +32,13 @@ _BENCHMARK_NAME = re.compile(r"(^|[_-])(tests?|bench(es|marks?|marking)?|perf|pe
 
 
 def split(origin: str) -> tuple[str | None, str]:
-    """The kind that stands in front of a suite's path, if any, and the path."""
+    """Return the kind that stands in front of a suite's path, if any, and the path."""
     kind, colon, path = origin.partition(":")
     return (kind, path) if colon and kind in (*_SIGNS, ordinary_tests.KIND) else (None, origin)
 
 
 def recognise(origin: str) -> str | None:
-    """`origin` with its kind in front, or None if it is no asv or pytest suite."""
+    """Return `origin` with its kind in front, or None if it is no asv or pytest suite."""
     path = Path(origin.partition("::")[0])
     if split(origin)[0]:
         return origin
@@ -86,7 +86,7 @@ def _command_for_script(path: Path) -> str | None:
 
 
 def default_origin(last_hint: str) -> str:
-    """The project's asv configuration, at the top or one folder down."""
+    """Return the project's asv configuration, at the top or one folder down."""
     top = os.path.relpath(project_top(Path.cwd()))
     for folder in dict.fromkeys([Path(), Path(top)]):
         below = [path for name in _CONFIGS for path in sorted(folder.glob(f"*/{name}")) if is_searched(path.parent)]
@@ -182,7 +182,7 @@ def _read_config(file: Path) -> dict[str, Any]:
 
 
 def _config_for(folder: Path) -> Path | None:
-    """The configuration in this folder, or the one above it whose benchmarks these are."""
+    """Return the configuration in this folder, or the one above it whose benchmarks these are."""
     for file in (parent / name for parent in (folder, *folder.parents[:2]) for name in _CONFIGS):
         if file.is_file() and folder in (file.parent, (file.parent / _read_config(file)["benchmark_dir"]).resolve()):
             return file
@@ -194,7 +194,7 @@ def _is_for_benchmarks(folder: Path) -> bool:
 
 
 def project_top(folder: Path) -> Path:
-    """A benchmark folder may have a pyproject.toml of its own, which does not make it the project."""
+    """Return the top of the project that holds a folder. A benchmark folder's own pyproject.toml does not count."""
     for parent in (folder, *folder.parents):
         is_project = any((parent / name).exists() for name in _PROJECT_FILES) and not _is_for_benchmarks(parent)
         if is_project or (parent / ".git").exists():
@@ -203,8 +203,9 @@ def project_top(folder: Path) -> Path:
 
 
 def _test_files(top: Path, target: Path) -> list[Path]:
-    """Tests may lie among the code under test, which must stay each side's own. So only these are taken: test
-    modules, conftest.py, and everything in a folder that is named for tests or benchmarks or has only tests.
+    """Return the files that belong to the tests, which may lie among code that must stay each side's own.
+
+    They are test modules, conftest.py, and all of a folder that is named for tests or benchmarks or has only tests.
     """
 
     def is_test(path: Path) -> bool:

@@ -13,7 +13,7 @@ _NEVER_HELPERS = ("__pycache__", "perfkit-results", "node_modules")
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """Without caches, hidden folders and environments."""
+    """Yield the files below a folder, without caches, hidden folders and environments."""
     for parent, folders, files in os.walk(folder):
         folders[:] = sorted(name for name in folders if is_searched(Path(parent, name)))
         yield from (path for name in sorted(files) if (path := Path(parent, name)).is_file())
@@ -33,7 +33,7 @@ def hashes(folder: Path, files: Iterable[Path]) -> dict[str, str]:
 
 
 def listed_helpers(source: Source, folder: Path, names: list[str]) -> dict[str, str]:
-    """Each name is a file, a folder or a glob."""
+    """Return the hash of each helper that the names stand for. A name is a file, a folder or a glob."""
     files: list[Path] = []
     for name in names:
         relative = PurePosixPath(name.replace("\\", "/"))

@@ -89,7 +89,7 @@ def _constants(path: Path, text: str) -> dict[str, Any]:
 
 
 def _benchmark(task: Path, solutions: Sequence[Path], device: str, *, is_wanted: bool) -> Benchmark:
-    """`is_wanted` says whether the task is timed even if it has no solution."""
+    """Return a task's benchmark. `is_wanted` says whether the task is timed even if it has no solution."""
     text, files = read_text(task, _MAX_BYTES), dict[str, str | None]({REFERENCE: None})
     for file in solutions:
         is_unique = [other.stem for other in solutions].count(file.stem) == 1 and file.stem != REFERENCE

@@ -39,7 +39,7 @@ def bundled_suites() -> dict[str, Path]:
 
 
 def load_suite(name: str | Path | None, solutions: Sequence[str] = ()) -> Suite:
-    """By path, by bundled name, or by default `perfkit.toml`, or else the project's asv benchmarks."""
+    """Load a suite by its path or bundled name. The default is `perfkit.toml`, or else the project's asv suite."""
     masking.learn()
     origin = DEFAULT_SUITE if name is None else str(name)
     origin = re.sub(r"^(\w+:)?(~/.*)", lambda path: (path[1] or "") + os.path.expanduser(path[2]), origin)
@@ -140,7 +140,7 @@ def _explain(source: Source, error: Any) -> str:
 
 
 def stored_suite(original: Result, here: Path | None) -> Suite:
-    """Its text comes from the result. Helpers and the code under test come from where the suite was."""
+    """Return the suite whose text a result holds. Helpers and the code under test come from where the suite was."""
     source, bundled = original.suite.source or "perfkit.toml", bundled_suites()
     if source.startswith(COMMAND_PREFIX):
         return _command_suite(source, here or Path())

@@ -93,7 +93,7 @@ class Suite:
 
     @property
     def place(self) -> Place:
-        """Where it runs when no revisions are compared."""
+        """The place in which the suite runs when no revisions are compared."""
         return Place(
             Path(self.source.name).name, str(self.folder), str(Path.cwd()), tuple(self.helpers), python=project_python()
         )
@@ -107,7 +107,7 @@ class Suite:
         return self.benchmarks_for(())
 
     def benchmarks_for(self, patterns: tuple[str, ...], timeout: float | None = None) -> tuple[Benchmark, ...]:
-        """At least those that -k would select. Modules that it rules out need not be imported.
+        """Return at least the benchmarks that -k would select. Modules that it rules out need not be imported.
 
         `timeout` limits the import of each module.
         """
@@ -159,7 +159,7 @@ def portable_hash(entry: Entry) -> str | None:
 
 
 def definition_hash(entry: Entry, helper_hashes: Iterable[str]) -> str:
-    """Of what a row runs: never of tags, limits, other candidates or the code under test.
+    """Return a hash of what a row runs. Tags, limits, other candidates and the code under test are no part of it.
 
     Stored results are matched through this, so what goes into it for an existing suite must never change.
     """

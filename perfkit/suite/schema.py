@@ -30,7 +30,7 @@ def _as_expression(value: Any) -> Any:
 
 
 def _as_grids(value: Any) -> Any:
-    """Both forms of `params` as a list of grids. A table in the list form is a grid of one point."""
+    """Return either form of `params` as a list of grids. A table in the list form is a grid of one point."""
     if isinstance(value, dict):
         return [{name: _as_list(values) for name, values in value.items()}]
     if isinstance(value, list) and value and all(isinstance(point, dict) for point in value):

@@ -75,7 +75,7 @@ def _has_tag(benchmark: Benchmark, selection: Selection) -> bool:
 
 
 def resolve_conditions(suite: Suite, case: Case, entry: Entry) -> tuple[Entry, bool]:
-    """The entry with its `transfer` settled, and whether it is skipped. This runs the suite's code."""
+    """Return the entry with its `transfer` settled, and whether it is skipped. This runs the suite's code."""
     candidate, benchmark = entry.candidate, case.benchmark
     facts = dict(zip(CONDITION_NAMES, (candidate.name, candidate.backend, candidate.device), strict=True))
 
@@ -104,7 +104,7 @@ def _grids(benchmark: Benchmark, selection: Selection) -> list[Grid]:
 
 
 def _overridden(grids: list[Grid], overrides: dict[str, list[str]]) -> list[Grid]:
-    """Each value picks the combinations that list it. One that none lists takes its place in all of them."""
+    """Apply --param. A value picks the combinations that list it, and an unlisted one is used in all of them."""
     for name, texts in overrides.items():
         having = [grid for grid in grids if name in grid]
         grids = [grid for grid in grids if name not in grid]
@@ -164,7 +164,7 @@ def _refuse_twins(suite: Suite, cases: list[Case]) -> None:
 
 
 def _blame_failed_modules(benchmarks: Iterable[Benchmark]) -> None:
-    """What the flags ask for may well be in a module that could not be listed."""
+    """Name the modules that could not be listed in any error, since they may hold what the flags ask for."""
     if failed := [f"{one.name} {one.title}" for one in benchmarks if one.is_failed_module]:
         raise PerfkitError("\n".join(failed[:_MAX_FAILURES]) + "\nNo benchmark that could be listed fits the selection")
 

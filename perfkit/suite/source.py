@@ -58,7 +58,7 @@ class Source:
         return key
 
     def _as_written(self, key: Key) -> Key:
-        """A single value stands for `default`, which its author never typed."""
+        """Return a key as its author typed it, without the `default` that a single value stands for."""
         return key[:-1] if key[-1:] == ("default",) and key not in self._places else key
 
     def place(self, key: Key) -> str:
@@ -69,7 +69,7 @@ class Source:
         return PerfkitError(f"{self.place(key)}: {cause}", hint)
 
     def snippet(self, key: Key, text: str, *, expression: bool = False) -> Snippet:
-        """Checked by compiling it, which runs nothing."""
+        """Return a snippet after checking it by compiling, which runs nothing."""
         line, opens = self._places.get(self._nearest(key), (1, False))
         text = textwrap.dedent(text).rstrip()
         body = text.lstrip("\n")

@@ -23,7 +23,7 @@ class Bracket(NamedTuple):
 
 
 def interpolate(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
-    """Along straight lines in log-log space. The first and the last are extended."""
+    """Return the value at `x` along straight lines in log-log space. The first and the last line are extended."""
     if len(xs) == 1:
         return ys[0]
     right = min(max(bisect.bisect_left(xs, x), 1), len(xs) - 1)
@@ -32,7 +32,7 @@ def interpolate(xs: Sequence[float], ys: Sequence[float], x: float) -> float:
 
 
 def fit_cost(work: Sequence[float], seconds: Sequence[float]) -> Fit:
-    """seconds = overhead + per_unit × work, by relative error, so that small sizes count as much as large ones."""
+    """Fit seconds = overhead + per_unit × work by relative error, so that small sizes count as much as large ones."""
     import numpy as np
     from scipy.optimize import nnls
 
@@ -44,7 +44,7 @@ def fit_cost(work: Sequence[float], seconds: Sequence[float]) -> Fit:
 
 
 def families(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    """By a name such as `matmul[dtype=float32]`, and in order of size."""
+    """Return the series of rows that differ only in size, sorted by size, under names like `matmul[dtype=float32]`."""
     benchmarks: dict[str, list[Row]] = {}
     for row in rows:
         if row.status is Status.OK and row.work.get("size"):
@@ -58,7 +58,7 @@ def families(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def _other_params(rows: list[Row]) -> list[str]:
-    """Those that take several values at one size."""
+    """Return the names of the parameters that take several values at one size."""
     names = dict.fromkeys(name for row in rows for name in row.params)
     sizes = len({row.work["size"] for row in rows})
     return [name for name in names if len({(row.work["size"], repr(row.params.get(name))) for row in rows}) > sizes]

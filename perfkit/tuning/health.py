@@ -52,7 +52,7 @@ class Health:
 
 
 def state_of(rows: list[Row]) -> str:
-    """Of one candidate."""
+    """Return whether a candidate is healthy, absent or unhealthy, going by its rows."""
     if faulty := next((row for row in rows if row.status in (Status.FAILED, Status.WRONG)), None):
         return f"unhealthy: {faulty.notes[0].message}"
     return HEALTHY if any(row.status is Status.OK for row in rows) else ABSENT

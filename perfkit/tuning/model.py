@@ -53,7 +53,7 @@ class Curve:
         return None if first == len(points) else Bracket(points[first - 1].size if first else None, points[first].size)
 
     def wins(self, *, upload: bool) -> list[Span]:
-        """Where it beats the reference. This one rule is behind both `calibrate`'s table and every plan.
+        """Return the spans of sizes in which it beats the reference. `calibrate`'s table and every plan go by these.
 
         A span ends at measured sizes, so that nothing is staked on where between two of them the winner changes.
         """
@@ -88,7 +88,7 @@ class Operation:
     faults: dict[str, str] = field(default_factory=dict)  # why a candidate has no curve
 
     def size_of(self, shape: tuple[int, ...]) -> float:
-        """The size with as much work. For an operation on matrices, (m, k, n) counts as a square of equal volume."""
+        """Return the size with as much work as a shape. For matrices, (m, k, n) counts as a cube of equal volume."""
         elements = math.prod(shape) ** (self.dimensions / len(shape) if self.dimensions > 1 else 1)
         if self.elements[0] >= self.elements[-1]:
             return float(math.prod(shape))
@@ -96,7 +96,10 @@ class Operation:
         return float(f"{interpolate(*ends, elements):.9g}")
 
     def predict(self, backend: str, size: float, *, upload: bool) -> float:
-        """Between the reference's measured sizes, and by its cost model beyond them; then by the measured ratio."""
+        """Return a backend's seconds at a size, as the reference's time multiplied by the measured ratio.
+
+        The reference's time is interpolated between its measured sizes, and follows its cost model beyond them.
+        """
         reference = self.curves[self.reference]
         sizes = [point.size for point in reference.points]
         nearest = min(max(size, sizes[0]), sizes[-1])
@@ -143,5 +146,5 @@ class Calibration:
     uploads: dict[str, tuple[float, float]]  # by backend and device: seconds for each array, and for each byte
 
     def find(self, name: str) -> Operation | None:
-        """By its whole name, or the first of a benchmark."""
+        """Return the operation with this name, or else the first operation of the benchmark with this name."""
         return self.operations.get(name) or next((op for op in self.operations.values() if op.benchmark == name), None)

@@ -19,7 +19,7 @@ _REPORTED_BLOCKS = (5, 10, 20, 40)
 
 
 def estimate_noise(runs: list[Result]) -> Noise:
-    """Each run has two identical candidates on each of the same cases."""
+    """Return the machine's noise, from runs that each have two identical candidates on the same cases."""
     ratios: dict[str, list[list[float]]] = {}
     levels: dict[str, list[float]] = {}
     for run in runs:
@@ -43,7 +43,7 @@ def estimate_noise(runs: list[Result]) -> Noise:
 
 
 def _deviation(blocks: list[list[float]]) -> float:
-    """Of one block, by the estimator that gives the verdicts."""
+    """Return the standard deviation of one block's log ratio, by the estimator that gives the verdicts."""
     estimate = trimmed_mean_of_groups([value for block in blocks for value in block], list(map(len, blocks)))
     return float(estimate.error) * math.sqrt(len(blocks))
 
@@ -58,7 +58,7 @@ def _rounded_up(fraction: float) -> float:
 
 
 def timer_resolution() -> float:
-    """The smallest step that the clock is seen to take."""
+    """Return the smallest step that the clock is seen to take."""
     readings = [time.perf_counter() for _ in range(10_000)]
     steps = (after - before for before, after in itertools.pairwise(readings) if after > before)
     return min(steps, default=time.get_clock_info("perf_counter").resolution)

@@ -35,7 +35,7 @@ def fit_uploads(rows: Iterable[Row]) -> Uploads:
 
 
 def calibrate_operations(rows: list[Row], suite: str, uploads: Uploads, measure: Measure) -> dict[str, Operation]:
-    """Measures more sizes, inside the brackets in which a backend starts or stops winning."""
+    """Return the operations, after measuring more sizes where a backend starts or stops winning."""
     rows = list(rows)
     tried = {(row.benchmark, repr(row.params)) for row in rows}
     for _ in range(_BISECTIONS):
@@ -58,7 +58,7 @@ def _bisections(operation: Operation) -> Iterable[tuple[str, Params]]:
 
 
 def between(smaller: Params, larger: Params) -> Params:
-    """Geometrically halfway. Larger whole numbers become multiples of 8, as the sizes that people use are."""
+    """Return the parameters geometrically halfway. Larger whole numbers become multiples of 8, like real sizes."""
 
     def halfway(low: Any, high: Any) -> Any:
         if low == high or not all(type(value) in (int, float) and value > 0 for value in (low, high)):

@@ -33,7 +33,7 @@ def _peak(row: Row, roof: Roof) -> float | None:
 
 
 def _bandwidth(row: Row, roof: Roof, working_set: float) -> float | None:
-    """Of the fastest level that the bytes fit in. Declared bytes may count an array twice, so half is what must fit."""
+    """Return the rate of the fastest level that holds half of the bytes, since they may count an array twice."""
     cold = row.on_gpu and row.cache == "cold"
     fitting = [b.rate for b in roof.bandwidths if b.capacity is None or (not cold and working_set / 2 <= b.capacity)]
     return max(fitting, default=None)
@@ -69,7 +69,7 @@ def _implausible(rate: str, share: float, unit: str) -> Note:
 
 
 def copy_cases(caches: dict[str, int]) -> list[tuple[str, Params]]:
-    """Source and target together fill half of a private cache, or a quarter of a large one that others share."""
+    """Return the copies to time. Each fills half of a private cache, or a quarter of a large, shared one."""
     sizes = {level: size // (4 if size > 4 << 20 else 2) for level, size in caches.items()}
     sizes[_MAIN_MEMORY] = min(
         _LARGEST_STREAM, max([_SMALLEST_STREAM, *(_BEYOND_CACHE * size for size in caches.values())])
@@ -79,7 +79,7 @@ def copy_cases(caches: dict[str, int]) -> list[tuple[str, Params]]:
 
 
 def _best_rates(rows: list[Row], benchmark: str, work: str, parameter: str) -> dict[str, float]:
-    """For each value of a parameter. At the fast end of the samples, since a roof is the undisturbed rate."""
+    """Return the best rate for each value of a parameter. It is taken at p5, since a roof is the undisturbed rate."""
     rates: dict[str, float] = {}
     for row in rows:
         if row.benchmark == benchmark and (seconds := row.summary().p5):

@@ -39,7 +39,7 @@ class Plan:
 
 
 def make_plan(calibration: Calibration | str, op: str, shape: int | tuple[int, ...], *, upload: bool) -> Plan:
-    """`calibration` may be the reason why there is none. A whole number is a size, and not a shape."""
+    """Choose a backend for a shape, or for a size given as a number. `calibration` may say why there is none."""
     if isinstance(calibration, str):
         return Plan(op, None, CPU, calibration, True, (Option(CPU, None, None),))
     operation = calibration.find(op)
@@ -100,7 +100,7 @@ class _Router:
         self._plan = functools.lru_cache(_REMEMBERED_PLANS)(self._make_plan)
 
     def __call__(self, op: str, shape: int | Iterable[int], *, upload: bool = False, threads: int = 1) -> Plan:
-        """The backend for `op` on an input of this shape, or at this size. The first call reads the calibration.
+        """Return the plan for `op` on an input of this shape, or at this size. The first call reads the calibration.
 
         `upload` counts the time to move the inputs from the host. With no usable calibration the choice is the CPU.
         """

@@ -78,7 +78,7 @@ def read(path: Path) -> Calibration:
 
 
 def load(threads: int) -> Calibration:
-    """The one for this machine and stack. Any other is refused, with what differs."""
+    """Return the calibration for this machine and stack, or raise an error that says how the nearest one differs."""
     key = current_key(threads)
     if (own := path_for(key)).exists():
         others = [read(own)]
@@ -110,7 +110,7 @@ def _differences(stored: Calibration, key: Key) -> list[str]:
 
 
 def roofs_for(machine: dict[str, Any], thread_counts: Iterable[int]) -> list[Roof]:
-    """For a result of this machine and stack, if it is calibrated; otherwise none."""
+    """Return the calibrated roofs for a result of this machine and stack. Any other result gets none."""
     roofs: list[Roof] = []
     for threads in sorted(thread_counts) if _folder().is_dir() else ():
         with contextlib.suppress(PerfkitError):

@@ -27,13 +27,13 @@ class PlanCheck:
 
 
 def held_out(operation: Operation) -> list[Params]:
-    """Halfway between each two measured sizes."""
+    """Return the parameters halfway between each two measured sizes."""
     middles = (between(*pair) for pair in itertools.pairwise(operation.params))
     return [params for params in middles if params not in operation.params]
 
 
 def judge_point(calibration: Calibration, operation: Operation, rows: list[Row], points: int) -> PlanCheck:
-    """`rows` are one case's. Only a violation that the interval supports counts."""
+    """Check the plan against the rows of one case. A violation counts only if the interval supports it."""
     ok = {row.candidate: row for row in rows if row.status is Status.OK}
     if operation.reference not in ok:
         return PlanCheck(operation.name, None)  # the benchmark does not take this size
@@ -62,6 +62,6 @@ def judge_point(calibration: Calibration, operation: Operation, rows: list[Row],
 
 
 def _near_crossover(calibration: Calibration, operation: Operation, size: float) -> bool:
-    """Whether the choice differs between the measured sizes on its two sides."""
+    """Return whether the choice differs between the measured sizes just below and just above this one."""
     around = [s for s in operation.sizes if s <= size][-1:] + [s for s in operation.sizes if s >= size][:1]
     return len({make_plan(calibration, operation.name, round(s), upload=False).backend for s in around}) > 1

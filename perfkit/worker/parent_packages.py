@@ -17,7 +17,7 @@ def offer(origins: dict[str, str]) -> None:
 
 @contextlib.contextmanager
 def parents_copy(name: str) -> Iterator[Any]:
-    """The parent's copy of a package, which `import` sees only inside this block."""
+    """Yield the parent's copy of a package, which `import` sees only inside this block."""
     own = _withdraw(name)
     try:
         if name in _loaded:

@@ -116,7 +116,7 @@ def of_calibration(calibration: Calibration) -> list[Section]:
 
 
 def _changes(title: str, rows: list[tuple[str, Judgement, float, Cell]]) -> Section:
-    """Each row has its name, its judgement, its threshold and its verdict in words."""
+    """Return the interval plot. Each row is given as its name, judgement, threshold and verdict in words."""
     judged = [(ratio, *row) for row in rows if (ratio := row[1].estimate)]
     if not judged:
         return Section(title)
@@ -167,7 +167,7 @@ def _scaling(rows: list[RankedRow]) -> list[Card]:
 
 
 def _curves(title: str, series: dict[str, list[Point]], wins: dict[str, float | None]) -> Card:
-    """`wins` has the size from which each candidate wins, if it wins at the largest."""
+    """Return a plot of time against size. `wins` has the size from which each candidate keeps winning, if any."""
     points = [point for own in series.values() for point in own]
     x = axis_over([size for size, _ in points], lambda size: f"{size:,.0f}", margin=1.15)
     y = axis_over([seconds for _, seconds in points], format_seconds, margin=1.2)

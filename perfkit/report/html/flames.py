@@ -50,7 +50,7 @@ def flame_graph(comparison: ProfileComparison, side: SideProfile) -> str:
 
 
 def _boxes(comparison: ProfileComparison, side: SideProfile, narrowest: float) -> Iterator[_Box]:
-    """A profile knows only who called whom, so a function's callees are divided among its callers by their time."""
+    """Yield the boxes. A profile knows only who called whom, so callees are divided among their callers by time."""
     callees, changes = side.callees(), {difference.key: difference.change for difference in comparison.changed}
     pending: list[tuple[tuple[Function, ...], float, float]] = [((ROOT,), 0.0, side.total)]
     while pending:

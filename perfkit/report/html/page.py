@@ -15,7 +15,7 @@ _BETWEEN_PARTS = re.compile(r"(?<=[(\[,/])|(?<=::)|(?<=\.)(?=\D)|(?<=[^\W_]_)")
 
 
 def render(report: Report, sections: list[Section], *, inline: bool = False) -> str:
-    """An `inline` page is a part of a notebook's, with the table and one kind of plot."""
+    """Return the page. An `inline` one is a part of a notebook, with the table and one kind of plot."""
     files = resources.files(__package__)
     environment = jinja2.Environment(
         autoescape=True,
@@ -44,5 +44,5 @@ def render(report: Report, sections: list[Section], *, inline: bool = False) -> 
 
 
 def _breakable(name: str) -> Markup:
-    """A name that a browser may break between its parts, and so need not break inside a word."""
+    """Return a name that a browser may break between its parts, and so need not break inside a word."""
     return Markup("<wbr>").join(_BETWEEN_PARTS.split(printable(name)))

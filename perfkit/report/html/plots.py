@@ -27,7 +27,7 @@ class Axis:
     log: bool = True
 
     def share(self, value: float) -> float:
-        """From 0 to 1 along the axis. What lies beyond an end is drawn at that end."""
+        """Return a value's place along the axis, from 0 to 1. A value beyond an end is drawn at that end."""
         scale = math.log if self.log else float
         span = scale(self.high) - scale(self.low)
         return (scale(min(max(value, self.low), self.high)) - scale(self.low)) / span if span else 0.5
@@ -37,7 +37,7 @@ class Axis:
         return 6 + self.share(value) * (WIDTH - 12)
 
     def ticks(self) -> list[float]:
-        """A few round values."""
+        """Return a few round values within the axis."""
         if self.low >= self.high:
             return [self.low]
         if self.log and self.high >= 5 * self.low:
@@ -50,7 +50,7 @@ class Axis:
 
 
 def _round_up(value: float) -> float:
-    """To 1, 2 or 5 times a power of ten."""
+    """Round a value up to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(value))
     return next(step * power for step in (1, 2, 5, 10) if step * power >= value)
 
@@ -103,7 +103,7 @@ def colour(index: int) -> str:
 
 
 def _label_ticks(canvas: Canvas, labels: Iterable[tuple[float, str]], y: float) -> None:
-    """Each label has its x. One that would touch or repeat an earlier one is left out."""
+    """Draw each label at its x, unless it would touch or repeat an earlier one."""
     taken: dict[str, Point] = {}
     for x, text in labels:
         half = len(text) * _LETTER_WIDTH / 2
@@ -114,7 +114,7 @@ def _label_ticks(canvas: Canvas, labels: Iterable[tuple[float, str]], y: float) 
 
 
 def _number_points(canvas: Canvas, points: list[Point]) -> None:
-    """Each number takes the nearest place where it covers no point or number, with a line to it if that is far."""
+    """Draw each point's number at the nearest free place, with a line to the point if that is far away."""
     taken = list(points)
     for number, (x, y) in enumerate(points, start=1):
         steps = [(dx * reach, dy * reach) for reach in range(1, 5) for dx, dy in _DIRECTIONS]
@@ -130,7 +130,7 @@ def _number_points(canvas: Canvas, points: list[Point]) -> None:
 def chart(
     description: str, x: Axis, y: Axis, series: Sequence[Series], spans: Sequence[Point] = (), height: int = 230
 ) -> str:
-    """`spans` are ranges of x to shade."""
+    """Return a chart of the series. `spans` are ranges of x to shade."""
     canvas = Canvas(height, description)
     left, right, top, bottom = 84, WIDTH - 8, 10, height - 22
 
@@ -166,7 +166,7 @@ def chart(
 
 
 def interval(axis: Axis, ratio: float, ends: Point | None, threshold: float, tone: str) -> str:
-    """One row of an interval plot, with the threshold shaded around no change."""
+    """Return one row of an interval plot, with the threshold shaded around no change."""
     canvas = Canvas(18, "the change and its interval")
     to_x = axis.across_strip
     start, end = to_x(1 / (1 + threshold)), to_x(1 + threshold)
@@ -193,7 +193,7 @@ def interval_axis(axis: Axis) -> str:
 
 
 def distributions(axis: Axis, arms: Sequence[tuple[Sequence[float], Summary]]) -> str:
-    """A histogram for each arm, over a bar from p5 to p95 with a dot at the median."""
+    """Return a histogram for each arm, over a bar from p5 to p95 with a dot at the median."""
     lane = 40
     canvas = Canvas(lane * len(arms) + 20, "the distribution of the samples")
     to_x = axis.across_strip

@@ -71,7 +71,7 @@ def _row(history: History, trend: Trend, commands: Commands) -> dict[str, Any]:
 
 
 def _sparkline(history: History, trend: Trend) -> str:
-    """Its height is at least twice the threshold, so that noise looks flat."""
+    """Return a trend as a row of bars. Its height is at least twice the threshold, so that noise looks flat."""
     if not trend.points:
         return ""
     indices = list(range(len(history.commits)) if history.paired else trend.points)

@@ -41,7 +41,7 @@ def _notes(comparison: ProfileComparison) -> list[Note]:
 
 
 def _callers(comparison: ProfileComparison) -> dict[Function, Function]:
-    """For each function, the caller through which its time changed most."""
+    """Return, for each function, the caller through which its time changed most."""
     base, new = comparison.base.callees(), comparison.new.callees()
     edges = {(caller, callee) for side in (base, new) for caller in side for callee in side[caller]}
     sizes = {(a, b): abs(new.get(a, {}).get(b, 0) - base.get(a, {}).get(b, 0)) for a, b in sorted(edges) if a != b}

@@ -81,7 +81,7 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
 
 
 def _headline(ranking: Ranking) -> list[str]:
-    """What went wrong, then how the candidates did against their reference, or else the range of the times."""
+    """Return what went wrong, and how the candidates did against their reference or else the range of the times."""
     statuses = Counter(ranked.row.status for ranked in ranking.rows)
     by_pair: dict[str, list[Judgement]] = {}
     for ranked in ranking.rows:
@@ -127,7 +127,7 @@ def _title(ranking: Ranking, *, details: bool) -> str:
 
 
 def _set_skipped_aside(rows: list[RankedRow]) -> tuple[list[RankedRow], list[str]]:
-    """An absent backend would fill the table with one fact, so it gets one line below."""
+    """Return the rows to show, and a line for each reason to skip rows, which would otherwise fill the table."""
     active = {ranked.row.candidate for ranked in rows if ranked.row.status is not Status.SKIPPED}
     shown, reasons = [], dict[str, Counter[str]]()
     for ranked in rows:
@@ -241,7 +241,7 @@ def _optional(value: T | None, show: Callable[[T], str]) -> Cell:
 
 
 def _counters(rows: list[RankedRow]) -> list[Table]:
-    """A column for each counter, and so a table for each set of them."""
+    """Return a table for each set of counters, with a column for each counter."""
     kinds: dict[tuple[str, ...], list[RankedRow]] = {}
     for ranked in rows:
         names = list(ranked.row.counters)

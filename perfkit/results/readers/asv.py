@@ -52,7 +52,7 @@ def read(document: dict[str, Any]) -> Result:
 
 
 def _machine(document: dict[str, Any]) -> dict[str, Any]:
-    """`params` holds the machine's facts, and beside them each library's version. An empty version is any."""
+    """Return the machine's description. asv's `params` also has each library's version, which is empty for any."""
     facts = dict(document.get("params") or {})
     count = str(facts.pop("num_cpu", None))
     machine = common.machine(
@@ -67,7 +67,7 @@ def _machine(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(entry: Any) -> dict[str, Any]:
-    """There a benchmark is a bare result, or a table whose `stats` has a table for each combination."""
+    """Return the columns of a benchmark in format 1, which is a bare result or a table with `stats`."""
     if not isinstance(entry, dict):
         return {"result": [entry]}
 

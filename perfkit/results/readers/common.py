@@ -23,7 +23,7 @@ class Malformed(Exception):
 
 
 def check_times(values: Any, place: str) -> list[float]:
-    """Samples must be there, positive and finite. The sum catches a NaN, which `min` may miss."""
+    """Return the samples if they are a list of positive, finite times. The sum catches a NaN that `min` misses."""
     try:
         valid = isinstance(values, list) and min(values) >= SHORTEST and sum(values) < LONGEST
     except (TypeError, ValueError, OverflowError):
@@ -41,7 +41,7 @@ def named(name: Any, candidate: str = "", **fields: Any) -> Row:
 
 
 def with_samples(row: Row, processes: Sequence[Sequence[Any]], unit: float = 1.0) -> Row:
-    """`processes` holds each process's samples, and `unit` is the seconds in one of their units."""
+    """Give a row the samples of each process, and return it. `unit` is the seconds in one of their units."""
     scaled = [[_seconds(value, unit, row.name) for value in values] for values in processes]
     flat = [value for values in scaled for value in values]
     if not flat:
@@ -57,7 +57,7 @@ def with_samples(row: Row, processes: Sequence[Sequence[Any]], unit: float = 1.0
 
 
 def with_figures(row: Row, unit: float = 1.0, *, samples: Any = None, processes: int | None = 1, **figures: Any) -> Row:
-    """For a file that has its tool's statistics, and no samples."""
+    """Give a row its tool's own statistics, for a file that has no samples, and return it."""
     known: dict[str, Any] = {k: _seconds(v, unit, row.name) for k, v in figures.items() if v is not None and v == v}
     row.reported = Summary(**known, samples=None if samples is None else int(samples), processes=processes)
     if row.reported.typical is None:
@@ -84,12 +84,12 @@ def leave_out(result: Result, name: str, measures: str) -> None:
 
 
 def machine(**facts: Any) -> dict[str, Any]:
-    """Only plain values, since the file could hold anything."""
+    """Return a machine's description with only plain values, since the file could hold anything."""
     return {name: value if type(value) in (str, int) and value != "" else None for name, value in facts.items()}
 
 
 def date_and_commit(result: Result, date: Any, commit: Any = None) -> None:
-    """Where the file has them. A date is text, or milliseconds since 1970."""
+    """Record the date and the commit if the file has them. A date is text, or milliseconds since 1970."""
     if type(date) in (int, float) and 0 <= date < _LAST_MILLISECOND:
         date = datetime.fromtimestamp(date / 1000, UTC).isoformat(timespec="seconds")
     if isinstance(date, str):
@@ -103,7 +103,7 @@ def first_has(items: Any, key: str) -> bool:
 
 
 def tell_twins_apart(rows: Iterable[Row]) -> None:
-    """Rows with one name are numbered in their order, rather than one of them being lost."""
+    """Number the rows that share a name in their order, so that none of them is lost."""
     counts: dict[str, int] = {}
     for row in rows:
         counts[row.name] = count = counts.get(row.name, 0) + 1

@@ -34,7 +34,7 @@ def read(document: dict[str, Any]) -> Result:
 
 
 def _split_name(entry: Entry, names: Counter[str]) -> tuple[str, str | None]:
-    """The benchmark that an entry belongs to, and which aggregate it is, if any."""
+    """Return the benchmark that an entry belongs to, and which aggregate it is, if any."""
     stem, _, suffix = entry["name"].rpartition("_")
     if entry.get("run_type") == "aggregate":
         return entry.get("run_name", stem), entry.get("aggregate_name", suffix)

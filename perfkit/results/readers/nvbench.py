@@ -38,7 +38,7 @@ def read(document: dict[str, Any]) -> Result:
 
 
 def _listed(items: Any) -> list[dict[str, Any]]:
-    """The layout of 2021 has objects keyed by name where later ones have lists."""
+    """Return the items as a list. The layout of 2021 has an object keyed by name where later ones have a list."""
     return [{"name": name, **item} for name, item in items.items()] if isinstance(items, dict) else items or []
 
 

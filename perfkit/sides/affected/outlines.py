@@ -190,7 +190,7 @@ class Outline:
 
 @functools.lru_cache(_KEPT_OUTLINES)
 def outline_of(source: bytes) -> Outline | None:
-    """None if this Python cannot read it."""
+    """Return the outline of a source, or None if this Python cannot read it."""
     try:
         return Outline(source)
     except (SyntaxError, ValueError, RecursionError):
@@ -244,7 +244,7 @@ def parts_of(statement: ast.stmt) -> Iterator[Part]:
 
 
 def _imports(statement: ast.Import | ast.ImportFrom) -> Iterator[Part]:
-    """Running a module is one part, and each name that is taken from it another."""
+    """Yield the parts of an import: one for running the module, and one for each name that is taken from it."""
     source, level = getattr(statement, "module", None), getattr(statement, "level", 0)
     for module in [alias.name for alias in statement.names] if isinstance(statement, ast.Import) else [source or ""]:
         if level or module == "__future__" or module.partition(".")[0] not in sys.stdlib_module_names:
@@ -257,7 +257,7 @@ def _imports(statement: ast.Import | ast.ImportFrom) -> Iterator[Part]:
 
 
 def _name_of(node: ast.AST) -> str:
-    """The last name in `a.b`, `a.b(c)` or `a.b[c]`."""
+    """Return the last name in `a.b`, `a.b(c)` or `a.b[c]`."""
     match node:
         case ast.Name(name) | ast.Attribute(attr=name):
             return name

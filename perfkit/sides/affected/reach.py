@@ -92,7 +92,7 @@ def differing(old: Dependencies, new: Dependencies) -> set[tuple[str, str]]:
 def _statements_in_reach(
     outlines: dict[str, Outline], footprint: Footprint, version: Version, reads: Reads
 ) -> dict[str, list[Part]]:
-    """Those that act, and those that bind a name which could be read. Names match whichever module they are in."""
+    """Return the statements that act, or that bind a name which could be read. Names match across modules."""
     parts = [part for outline in outlines.values() for part in outline.statements]
     binders = defaultdict(list)
     for part in parts:
@@ -148,10 +148,10 @@ def _is_plain_class(part: Part, name: str, harmless: set[str]) -> bool:
 
 
 def _files_named(reads: Reads, footprint: Footprint, version: Version) -> Dependencies:
-    """Native code opens files unseen, and Python asks unseen whether one exists. So a string that names one counts.
+    """Return the files that a string names, since native code opens files unseen and checks for one go unseen too.
 
-    So does a string that names its folder or its ending. Where the row was seen to open such a file itself, it would
-    have been seen to open the others too, so only their existence counts.
+    A string that names a file's folder or ending also counts. Where the row was seen to open such a file itself, it
+    would have been seen to open the others too, so only their existence counts.
     """
     opened = [PurePosixPath(name) for name in footprint.files if not os.path.isabs(name)]
     seen = {word for path in opened for word in (*path.parts[:-1], path.suffix)}
@@ -168,7 +168,7 @@ def _files_named(reads: Reads, footprint: Footprint, version: Version) -> Depend
 
 
 def _code_of(value: object) -> Iterator[ast.AST]:
-    """A benchmark's snippets, and its parameters as strings."""
+    """Yield a benchmark's snippets, and its parameters as strings."""
     if isinstance(value, Snippet):
         with contextlib.suppress(SyntaxError):  # a command is no Python
             yield ast.parse(value.text)
@@ -180,5 +180,5 @@ def _code_of(value: object) -> Iterator[ast.AST]:
 
 
 def _is_own_binary(name: str) -> bool:
-    """A build may have recorded its path in the cache, from which its library is then loaded."""
+    """Return whether a file is a library of the side's, which may be loaded from the build's path in the cache."""
     return bool(projects.LIBRARY.search(name)) and (not os.path.isabs(name) or "/perfkit-store/tree-" in name)

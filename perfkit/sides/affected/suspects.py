@@ -23,7 +23,7 @@ class Suspects:
         self._rows[row] = program, self._rows.get(row, (program, footprint))[1] | footprint
 
     def of_row(self, row: object) -> Callable[[list[str]], list[int]]:
-        """A function from a line of commits to the places of those that can affect the row."""
+        """Return a function from a line of commits to the places of those that can affect the row."""
         if row not in self._rows or self._rows[row][1].doubts:
             return lambda _: []
         program, footprint = self._rows[row]

@@ -34,7 +34,7 @@ class Version:
         return version
 
     def _content(self, name: str) -> str | None:
-        """None if there is no such file."""
+        """Return a digest of a file, or None if there is no such file."""
         with contextlib.suppress(OSError, ValueError):
             status = os.stat(path := self.root / name)
             if not stat.S_ISREG(status.st_mode):
@@ -114,7 +114,7 @@ def _digest(path: Path) -> str:
 
 @functools.cache
 def _outside_digest(path: Path, _size: int, _changed_at: int) -> str:
-    """All versions load the same installed libraries, which take a tenth of a second to read."""
+    """Return a cached digest, since all versions load the same libraries, which take a tenth of a second to read."""
     return _digest(path)
 
 

@@ -174,7 +174,7 @@ class BuildFolder:
         return list(json.loads(record.read_bytes()))
 
     def _own_wheels(self, project: Project) -> list[Path]:
-        """`pip wheel` also leaves the wheels of the dependencies."""
+        """Return the project's own wheels, since `pip wheel` also leaves those of the dependencies."""
         wheels = list(self._wheels.glob("*.whl"))
         return [one for one in wheels if one.name.lower().startswith(f"{project.name.replace('-', '_')}-")] or wheels
 

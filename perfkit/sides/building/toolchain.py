@@ -50,7 +50,7 @@ def describe(command: str, python: Interpreter, *, compiles: bool) -> list[objec
 
 
 def _stamps(words: list[str], path: str) -> Iterator[tuple[str, int, int]]:
-    """Of the programs and scripts that these words name, wherever they lie outside the tree."""
+    """Yield the path, size and date of each program or script outside the tree that these words name."""
     for word in map(os.path.expanduser, words):
         if os.path.isabs(word):
             found = word if word.endswith((".py", ".sh", ".mk", ".cmake")) else shutil.which(word)

@@ -37,7 +37,7 @@ def set_extension_folder(scratch: str, owner: str) -> None:
 
 
 def devices_in_use() -> list[InUse]:
-    """Those that the imported libraries have started, whatever the suite says about the row."""
+    """Return the devices that the imported libraries have started, whatever the suite says about the row."""
     names = (name for name in BACKENDS if name in sys.modules and name != "numpy")
     modules = [
         module for name in names if (module := look(partial(importlib.import_module, f".{name}", __name__), None))
@@ -46,7 +46,7 @@ def devices_in_use() -> list[InUse]:
 
 
 def waiter_for(value: Any) -> Callable[[Any], Any] | None:
-    """How to wait for a value that a library is still computing, whichever candidate it came from."""
+    """Return a function that waits for a value which a library is still computing, or None if there is no need."""
     for name, entry in BACKENDS.items():
         if entry.returns_futures and name in sys.modules:
             waiter: Callable[[Any], Any] | None = importlib.import_module(f".{name}", __name__).waiter_for(value)

@@ -61,7 +61,7 @@ class Backend:
         return sys.modules["numpy"]
 
     def identity(self) -> dict[str, str]:
-        """Which device this is."""
+        """Return the facts by which NVML can find this backend's device."""
         return next((used.identity for used in self.adopted if used.identity), {})
 
     def describe_device(self) -> Device:
@@ -76,7 +76,7 @@ class Backend:
             used.wait()
 
     def reset(self) -> None:
-        """Between two cases in one process: free the memory pools, and undo what a set-up may have changed.
+        """Free the memory pools between two cases in one process, and undo what a set-up may have changed.
 
         If this raises, as it does after a CUDA error that spoils the context, the process must not be used again.
         """
@@ -85,7 +85,7 @@ class Backend:
         self.synchronise()
 
     def wait_for(self, value: Any) -> Any:
-        """The value of a call, once the work behind it is done."""
+        """Return the value of a call, once the work behind it is done."""
         self.synchronise()
         jax = sys.modules.get("jax")
         if (
@@ -97,7 +97,7 @@ class Backend:
         return value
 
     def place_input(self, name: str, value: Any) -> Any:
-        """`to_device` for a case's input, which also notes whatever did not arrive as it was written."""
+        """Move a case's input to the device, and note whatever did not arrive as it was written."""
         placed = self.to_device(value)
         pairs = zip(parts_of(value), parts_of(placed), strict=True)
         if changes := dict.fromkeys(change for pair in pairs for change in self._changes(*pair)):
@@ -122,7 +122,7 @@ class Backend:
                 yield "was moved to an aligned address"
 
     def _strides(self, placed: Any) -> Sequence[int]:
-        """In elements."""
+        """Return an array's strides in elements."""
         return [stride // placed.itemsize for stride in placed.strides]
 
     def to_device(self, value: Any) -> Any:
@@ -140,7 +140,7 @@ class Backend:
         return matrix
 
     def to_host(self, value: Any) -> Any:
-        """NumPy's form of any backend's value, since a row on the host may use torch by itself."""
+        """Return NumPy's form of any backend's value, since a row on the host may use torch by itself."""
         if isinstance(value, tuple):
             return _map_tuple(self.to_host, value)
         library = type(value).__module__.partition(".")[0]
@@ -166,12 +166,12 @@ class Backend:
         return scipy.sparse.csr_array(tuple(part.numpy() for part in parts), shape=tuple(csr.shape))
 
     def misplaced(self, result: Any) -> str | None:
-        """The device of a part of `result` that is not on this backend's device."""
+        """Return the device of a part of `result` that is not on this backend's device."""
         own = "cuda:0" if self.device == "cuda" else self.device
         return next((device for device in map(self.device_of, parts_of(result)) if device not in (None, own)), None)
 
     def device_of(self, value: Any) -> str | None:
-        """None for what has no device, such as a number that was read back."""
+        """Return a value's device, or None if it has none, as with a number that was read back."""
         np, torch = sys.modules.get("numpy"), sys.modules.get("torch")
         if cupy := sys.modules.get("cupy"):
             # CuPy's sparse matrices raise NotImplementedError for `device`, so the array of their entries is asked.
@@ -183,16 +183,16 @@ class Backend:
         return "cpu" if (np and isinstance(value, np.ndarray) and value.ndim) or is_sparse(value) else None
 
     def notes(self) -> dict[str, str]:
-        """Doubts about what the row did with this backend, by code."""
+        """Return doubts about what the row did with this backend, by code."""
         changes = "; ".join(f"`{name}` {change}" for name, change in self._conversions.items())
         return {"input-converted": changes} if changes else {}
 
     def runtime(self) -> dict[str, Any]:
-        """The versions and settings that decide which kernels run."""
+        """Return the versions and settings that decide which kernels run."""
         return next(({"gpu": used.name} for used in self.adopted if used.name), {})
 
     def peak_memory(self, call: Callable[[], object]) -> int | None:
-        """The device memory that a call adds at its peak."""
+        """Return the device memory that a call adds at its peak."""
         return None
 
     def least_rtol(self, result: Any) -> float:
@@ -213,7 +213,7 @@ class Gpu(Protocol):
     def record_event(self) -> Any: ...
     def has_passed(self, event: Any) -> bool: ...
     def seconds_between(self, start: Any, stop: Any) -> float:
-        """Waits for `stop`."""
+        """Wait for the event `stop`, and return the seconds since `start`."""
 
 
 def parts_of(result: Any) -> Iterator[Any]:

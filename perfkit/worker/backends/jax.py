@@ -117,7 +117,7 @@ def devices_in_use() -> list[InUse]:
 
 
 def _fence(device: Any) -> Callable[[], object]:
-    """JAX cannot wait for a device. But a device computes in order, so a last tiny computation is a fence."""
+    """Return a function that waits for a device. JAX has none, but a last tiny computation runs after all others."""
     token = jax.device_put(np.int32(0), device)
     advance = jax.jit(lambda token: token + 1).lower(token).compile()
     return lambda: advance(token).block_until_ready()
@@ -144,7 +144,7 @@ def _wait(value: Any) -> Any:
 
 
 def _arrays_in(value: Any, seen: set[int], depth: int = 0) -> Iterator[Any]:
-    """`jax.block_until_ready` would miss those in objects that are no pytree, such as a plain dataclass."""
+    """Yield the arrays in a value, also in objects that are no pytree, which `jax.block_until_ready` would miss."""
     if isinstance(value, jax.Array):
         yield value
     elif depth < _MAX_DEPTH and id(value) not in seen:

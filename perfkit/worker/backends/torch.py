@@ -187,7 +187,7 @@ class Implementation(Backend):
 
 
 def devices_in_use() -> list[InUse]:
-    """ROCm's devices are `cuda` ones too. Nothing here starts a device that the row has not."""
+    """Return the devices that the row has started, without starting any. ROCm's are `cuda` devices too."""
     found = []
     for kind in ("cuda", "xpu"):
         if (module := getattr(torch, kind, None)) and module.is_initialized():
@@ -207,7 +207,7 @@ def _identity(device: Any) -> dict[str, str]:
 
 
 def _current_settings() -> list[Callable[[], object]]:
-    """Calls that put torch's global switches back as they are now."""
+    """Return calls that put torch's global switches back as they are now."""
     cuda, partial = torch.backends.cuda, functools.partial
     flags = [(owner, name) for owner, names in _FLAGS.items() for name in names if hasattr(owner, name)]
     attention = ("flash", "mem_efficient", "math", "cudnn")
@@ -240,7 +240,7 @@ def set_tf32(*, matmul: bool, cudnn: bool) -> None:
 
 
 def read_tf32() -> dict[str, bool]:
-    """As the row's set-up left it. The newer switches can be read whichever kind was written."""
+    """Return where TF32 is allowed. The newer switches can be read whichever kind the set-up wrote."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     if hasattr(cudnn, "conv"):
         return {"tf32": matmul.fp32_precision == "tf32", "tf32_convolution": cudnn.conv.fp32_precision == "tf32"}

@@ -92,7 +92,7 @@ def _trim() -> None:
 
 
 def resident_growth(call: Call) -> int | None:
-    """How far one call raises the resident set, once the allocator has given back what it holds."""
+    """Return how far one call raises the resident set, once the allocator has given back what it holds."""
     _trim()
     probes.prctl(_PR_SET_THP_DISABLE, 1)  # a huge page would round the figure up by as much as 2 MiB
     before = _reset_peak("self")

@@ -41,7 +41,7 @@ class _Batch(NamedTuple):
 
 
 def soak(session: Session, request: Observe, opening_call: Callable[[], int]) -> tuple[Soak, float]:
-    """What it showed, and the median time that a call adds to a sample.
+    """Return what the soak showed, and the median time that a call adds to a sample.
 
     `opening_call` gives how often it waited. It is part of the soak, so that a slow call is not made once more.
     """
@@ -51,7 +51,7 @@ def soak(session: Session, request: Observe, opening_call: Callable[[], int]) ->
 
 
 def _watch(session: Session, request: Observe, opening_call: Callable[[], int]) -> tuple[Soak, int, float]:
-    """What the soak saw, the number of calls in each of its batches, and the cost of one."""
+    """Return what the soak saw, the number of calls in each of its batches, and the cost of one."""
     is_fenced, fixed_loops = session.is_fenced, session.workload.call_style.calls_per_sample
     timer, loops, end = session.timer, fixed_loops or 1, clock.now() + request.soak
     most_memory = probes.anonymous_memory() + _MOST_GROWTH
@@ -99,7 +99,7 @@ def _time(calls: Callable[[], tuple[int, float]]) -> _Batch:
 
 
 def _waiting(batches: Sequence[_Batch], session: Session) -> float:
-    """The share of the time that may have gone to waiting."""
+    """Return the share of the time that may have gone to waiting."""
     wall = sum(batch.wall for batch in batches) or 1
     if sys.platform != "linux" or clock.cpu_step():  # single waits cannot be seen, so only much idle time is a sign
         idle = 1 - (sum(batch.cpu for batch in batches) + 2 * clock.cpu_step()) / wall
@@ -111,7 +111,7 @@ def _waiting(batches: Sequence[_Batch], session: Session) -> float:
 
 
 def _spikes_in(batches: Sequence[_Batch]) -> list[float]:
-    """What each rare cost took."""
+    """Return the seconds that each rare cost took."""
     times = [clock.own_time(batch.seconds, batch.cpu, batch.waits) for batch in batches]
     typical = median_low(times or [0])
     return [seconds - typical for seconds in times if seconds > _SPIKE * typical]
@@ -122,7 +122,7 @@ def _spiking(batches: Sequence[_Batch]) -> float:
 
 
 def _rise(earlier: Sequence[_Batch], later: Sequence[_Batch]) -> float:
-    """From one fastest batch to the other, since noise only adds time, less what the machine has slowed down."""
+    """Return the ratio of the fastest batches, since noise only adds time, without the machine's own slowdown."""
     calls, machine = (
         min(map(figure, later)) / max(1e-9, min(map(figure, earlier)))
         for figure in map(attrgetter, ("seconds", "yardstick"))

@@ -36,7 +36,7 @@ class _Finder:
 
 
 def _in_project(module: str, place: Place) -> bool:
-    """A project's name is a top-level module, or a module in a namespace package."""
+    """Return whether a module belongs to the project, by its top-level name or its name in a namespace package."""
     parts = module.split(".")
     return parts[0] in place.project or ".".join(parts[:2]) in place.project
 
@@ -101,13 +101,13 @@ def enter_benchmarks(place: Place) -> None:
 
 
 def _is_apart(helper: str, place: Place) -> bool:
-    """Whether it lies outside the project's own packages."""
+    """Return whether a helper lies outside the project's own packages."""
     top = helper.partition("/")[0]
     return f"{top}/__init__.py" in place.helpers or not os.path.exists(os.path.join(place.here, top, "__init__.py"))
 
 
 def helper_modules(place: Place, names: set[str]) -> dict[str, ModuleType]:
-    """The listed helpers that the snippets use by name, since an expression cannot import."""
+    """Import and return the listed helpers that the snippets use by name, since an expression cannot import."""
     return {name: importlib.import_module(name) for name in sorted(names) if f"{name}.py" in place.helpers}
 
 
@@ -167,7 +167,7 @@ def loaded(place: Place, watch: FileWatch, listed: Iterable[str], starts_program
 
 
 def libraries_of(watch: FileWatch, modules: dict[str, str]) -> list[str]:
-    """Python reports only what ctypes loads. Linux also lists what cffi loads, and what other libraries link to."""
+    """Return the loaded libraries. Python reports only those of ctypes, while Linux lists all of them."""
     found = set(filter(os.path.isfile, watch.libraries))
     if os.path.exists("/proc/self/maps"):
         found.update(re.findall(r"(?m)^\S+ ..x. .*? (/.*)$", os.fsdecode(Path("/proc/self/maps").read_bytes())))
@@ -180,7 +180,7 @@ def libraries_of(watch: FileWatch, modules: dict[str, str]) -> list[str]:
 
 
 def _cache_bytecode(name: str, file: str) -> None:
-    """The tree is a private copy that every process imports anew, so it pays to compile it once."""
+    """Compile a module of the private tree once, since every process imports it anew."""
     cached = getattr(getattr(sys.modules.get(name), "__spec__", None), "cached", None)
     if cached and file.endswith(".py") and not os.path.exists(cached):
         with contextlib.suppress(OSError):

@@ -67,7 +67,7 @@ class Implementation(snippets.Implementation):
                 command[0] = shutil.which(program.name, path=os.pathsep.join(place.programs)) or command[0]
 
     def _prefer_installed_packages(self) -> None:
-        """Python looks beside its script first, where the checkout's package would hide that of both environments."""
+        """Keep a package beside the script, where Python looks first, from hiding the environment's own."""
         words = self._command if isinstance(self._command, list) else self._command.split()
         folders = [os.path.dirname(os.path.abspath(word)) for word in words if word.endswith(".py")] or [os.getcwd()]
         local = (module.name for module in pkgutil.iter_modules(folders))

@@ -179,7 +179,7 @@ class Collection:
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
     def pytest_contain_exit(self, collector: Any) -> Any:
-        """pytest would end the whole session for a module that calls `sys.exit`."""
+        """Keep a module that calls `sys.exit` from ending pytest's whole session."""
         if (outcome := (yield)).excinfo and isinstance(error := outcome.excinfo[1], SystemExit):
             self.errors[self.file_of(collector)] = error
             outcome.force_result(pytest.CollectReport(collector.nodeid, "passed", None, []))
@@ -244,13 +244,13 @@ class Collection:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_timeout_set_timer(self) -> bool:
-        """A test lasts as long as its row is measured, which pytest-timeout must not cut short."""
+        """Turn pytest-timeout off, since a test lasts as long as its row is measured."""
         return True
 
 
 @contextlib.contextmanager
 def without_capture() -> Iterator[None]:
-    """pytest keeps every log record, warning and printed line, which would be a cost and a leak of its own making."""
+    """Keep pytest from storing log records, warnings and output, which would add a cost and a leak of its own."""
     root = logging.getLogger()
     capturing, silent = [one for one in root.handlers if _is_pytests(one)], logging.NullHandler()
     root.handlers = [*(one for one in root.handlers if one not in capturing), silent]
