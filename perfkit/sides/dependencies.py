@@ -16,9 +16,9 @@ from perfkit.processes.interpreters import Interpreter
 from perfkit.protocol.registry import RUN_BY_PYTEST
 from perfkit.results import masking
 from perfkit.sides.packages import Package, installed_in
+from perfkit.sides.project_finder import modules_named_by
 from perfkit.sides.projects import Project, read_toml
 from perfkit.sides.requirements import Ask, parse
-from perfkit.sides.selection import modules_named_by
 from perfkit.sides.tools import Tools
 from perfkit.suite.model import Suite
 

@@ -20,8 +20,7 @@ from perfkit.sides.projects import Project
 from perfkit.sides.requirements import Ask, Requirements, asks_of_side, parse
 from perfkit.sides.revisions import Revision
 from perfkit.sides.tools import ToolHung
-from perfkit.suite.model import Project as AsvProject
-from perfkit.suite.model import Suite
+from perfkit.suite.model import AsvProject, Suite
 
 
 @dataclass

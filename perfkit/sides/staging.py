@@ -23,10 +23,10 @@ from perfkit.sides.dependencies import Installer
 from perfkit.sides.environments import Environment, folders_in_checkouts
 from perfkit.sides.ignored_files import IgnoredFiles
 from perfkit.sides.installation import Installation
+from perfkit.sides.project_finder import ProjectFinder
 from perfkit.sides.projects import Project
 from perfkit.sides.requirements import Requirements, parse
 from perfkit.sides.revisions import Revision, working_root
-from perfkit.sides.selection import Selection
 from perfkit.sides.side import Side
 from perfkit.sides.tools import BuildTimes, Tools
 from perfkit.suite.existing import may_be_under_test
@@ -63,7 +63,7 @@ class Stager:
         self._checkouts = [root, *(revision.path for revision in revisions if revision.kind == "dir")]
         self._tools = Tools("", workspace, say, times or BuildTimes(), Cache(workspace.folder, say))
         self._installer = Installer(examine(project_python()), root, self._tools)
-        self._selection = Selection(suite, self._checkouts, self._installer.installed)
+        self._finder = ProjectFinder(suite, self._checkouts, self._installer.installed)
         self._copier = trees.Copier(self._checkouts, say, [trees.shared_path(name, root) for name in recipe.shared])
         self._own_suites: dict[Path, Suite | None] = {}  # by tree
         for name in recipe.import_paths:
@@ -89,14 +89,14 @@ class Stager:
         }
         copies, sides, fresh = list(by_number.values()), [], set[Path]() if recipe.rebuild else None
         compared = [*others, *(copy.requirements for copy in copies)]
-        installed_copies = self._selection.installed_copies([one for copy in copies for one in copy.projects])
+        installed_copies = self._finder.installed_copies([one for copy in copies for one in copy.projects])
         ignored = IgnoredFiles(self._suite, self._root, self._copier, [copy.files for copy in copies])
         all_trees = list(map(self._tree, [*by_number, len(revisions)]))  # the last is for the base's own benchmarks
 
         def install(copy: Installation) -> None:
             self._tools.label, copy.environment.hidden = copy.revision.label, list(installed_copies)
             copy.provide_dependencies(self._suite, compared, is_isolated=recipe.isolated)
-            main = next((one for one in copy.projects if one.folder in self._selection.folders), None)
+            main = next((one for one in copy.projects if one.folder in self._finder.folders), None)
             copy.install_projects(recipe, self._suite.project, main, fresh)
 
         def complete(copy: Installation, own: Suite | None = None) -> Side:
@@ -123,13 +123,13 @@ class Stager:
             )
             copy.requirements = copies[0].requirements
             install(copy)
-            return complete(copy, replace(own, folder=copy.tree / (self._selection.suite_folder or ""))).place
+            return complete(copy, replace(own, folder=copy.tree / (self._finder.suite_folder or ""))).place
 
         return Stage(sides, notes, self._base_suites(sides[0], place_apart) if with_base else None)
 
     def _are_identical(self, first: Installation, last: Installation) -> bool:
         """Return whether no file differs. A file of the suite's that one side lacks is given to it, so it is alike."""
-        inside, suite = self._selection.suite_folder, self._suite
+        inside, suite = self._finder.suite_folder, self._suite
         own = {(inside / name).as_posix() for name in (Path(suite.source.name).name, *suite.helpers) if inside}
         differing = {name for name, _ in first.files.items() ^ last.files.items()}
         return differing <= own & (first.files.keys() ^ last.files.keys())
@@ -139,7 +139,7 @@ class Stager:
 
     def _own_suite(self, tree: Path) -> Suite | None:
         """Return the suite as a revision has it, which is the working tree's own object if nothing in it differs."""
-        suite, inside = self._suite, self._selection.suite_folder
+        suite, inside = self._suite, self._finder.suite_folder
         if inside is None or not suite.version_in:
             return suite
         try:
@@ -176,7 +176,7 @@ class Stager:
 
     def _projects_in(self, tree: Path, files: Contents, revision: Revision) -> tuple[list[Project], Requirements]:
         try:
-            return self._selection.projects(tree, files, revision.path, self._installer.python.markers)
+            return self._finder.projects(tree, files, revision.path, self._installer.python.markers)
         except (AttributeError, TypeError, ValueError) as error:
             problem = f"a packaging or lock file of {revision.label} has a value of the wrong kind ({error})"
             raise PerfkitError(problem, "see whether pip or uv can install the project") from None
@@ -223,13 +223,13 @@ class Stager:
         )
 
     def _place_of(self, copy: Installation, helpers: list[str], other_trees: list[Path]) -> Place:
-        tree, environment, selection = copy.tree, copy.environment, self._selection
+        tree, environment, finder = copy.tree, copy.environment, self._finder
         apart = list(filter(Path.is_dir, [*(tree / folder for folder in self._recipe.import_paths), tree / BUILT]))
-        folders = [*copy.built_folders, *selection.import_folders(tree, copy.projects)]
+        folders = [*copy.built_folders, *finder.import_folders(tree, copy.projects)]
         folders += folders_in_checkouts(environment.base, self._checkouts).values()
         environment.folders = list(filter(Path.is_dir, dict.fromkeys([*apart, *(tree / one for one in folders)])))
         environment.sites = [*filter(Path.is_dir, [tree / BUILT]), *environment.sites]
-        here = tree / selection.suite_folder if selection.suite_folder else None
+        here = tree / finder.suite_folder if finder.suite_folder else None
         names = set[str]().union(*map(trees.importable_names, filter(None, [*environment.folders, here])))
         names -= {helper.removesuffix(".py") for helper in helpers} | {"conftest"}
         # pytest puts the top of the tree first on the import path, where the sources would hide what was built apart.
@@ -238,7 +238,7 @@ class Stager:
         place = Place(
             self._suite.source.name,
             here=str(here or self._suite.folder),
-            cwd=str(cwd if (cwd := tree / selection.current_folder).is_dir() else tree),
+            cwd=str(cwd if (cwd := tree / finder.current_folder).is_dir() else tree),
             helpers=tuple(helpers),
             root=str(tree),
             import_paths=tuple(map(str, environment.folders)),
@@ -262,7 +262,7 @@ class Stager:
 
     def _copy_helpers(self, tree: Path, suite: Suite) -> tuple[list[str], list[str]]:
         """Give the tree a suite's helpers. Return their names, and those that may be code under test too."""
-        if (inside := self._selection.suite_folder) is None:
+        if (inside := self._finder.suite_folder) is None:
             return list(suite.helpers), []
         (tree / inside).mkdir(parents=True, exist_ok=True)
         helpers, replaced = [], []

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfkit._errors import PerfkitError
-from perfkit.suite.model import Environment, Project
+from perfkit.suite.model import AsvProject, Environment
 
 _SECTIONS = ("env", "env_nobuild")
 
@@ -23,7 +23,7 @@ _PLAIN_INSTALL = re.compile(
 )
 
 
-def project_of(file: Path, config: dict[str, Any]) -> Project:
+def project_of(file: Path, config: dict[str, Any]) -> AsvProject:
     stated = (config.get(key, []) for key in ("build_command", "install_command"))
     commands, installs = ([value] if isinstance(value, str) else value for value in stated)
     matrix = config.get("matrix", {})
@@ -43,7 +43,7 @@ def project_of(file: Path, config: dict[str, Any]) -> Project:
     wanted = (name for name, versions in packages.items() if versions not in (None, [None]))
     repository = file.parent / os.path.expanduser(str(config.get("repo", ".")))
     for_builds = _variables(matrix, "env")
-    return Project(
+    return AsvProject(
         name=str(config.get("project", "")),
         config_folder=file.parent,
         repository=repository if os.path.isdir(repository) else None,

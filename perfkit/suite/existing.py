@@ -16,7 +16,7 @@ from perfkit.suite import ordinary_tests
 from perfkit.suite.asv_project import environments_of, project_of
 from perfkit.suite.discovery import discover
 from perfkit.suite.helpers import files_under, hashes, is_searched
-from perfkit.suite.model import Project, Suite
+from perfkit.suite.model import AsvProject, Suite
 from perfkit.suite.source import Source
 
 _CONFIGS = ("asv.conf.json", "asv.conf.jsonc")
@@ -109,7 +109,7 @@ def load(origin: str, start: Path) -> Suite:
     if not (path := (start / name).resolve()).exists():
         raise PerfkitError(f"{name}: no such file or folder")
     config: dict[str, Any] = {}
-    project = Project()
+    project = AsvProject()
     notices = [f"importing {name} to find its {'tests' if kind == ordinary_tests.KIND else 'benchmarks'}"]
     if kind == "asv" and (file := path if path.is_file() else _config_for(path)):
         config = _read_config(file)

@@ -58,7 +58,7 @@ class Benchmark:
 
 
 @dataclass(frozen=True)
-class Project:
+class AsvProject:
     """What asv's configuration says about the code under test."""
 
     name: str = ""
@@ -86,7 +86,7 @@ class Suite:
     is_discovered: bool = False  # an asv or pytest suite, which has to be imported to be listed
     places: tuple[Place, ...] = ()  # where that happens; by default in the working tree
     named_files: tuple[str, ...] = ()  # those that `-- COMMAND` names, from the suite's folder
-    project: Project = field(default_factory=Project)
+    project: AsvProject = field(default_factory=AsvProject)
     version_in: "Callable[[Path], Suite] | None" = None  # reads the suite from another copy of its folder
     base: "BaseSuites | None" = None  # when two sides are compared
     _collected: dict[tuple[str, ...], tuple[Benchmark, ...]] = field(default_factory=dict, init=False)

@@ -21,7 +21,7 @@ from perfkit.sides.dependencies import Installer
 from perfkit.sides.environments import Environment
 from perfkit.sides.projects import Project
 from perfkit.sides.revisions import Revision
-from perfkit.suite.model import Project as AsvProject
+from perfkit.suite.model import AsvProject
 
 # Compilers tell Ninja and Cargo which sources they read, and prose and packaged modules are left to the backend's own
 # rules. After a change to any other file the backend starts afresh, since it may have been configured from it.

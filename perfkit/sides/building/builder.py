@@ -25,7 +25,7 @@ from perfkit.sides.projects import Project
 from perfkit.sides.requirements import parse
 from perfkit.sides.revisions import Revision
 from perfkit.sides.tools import ToolHung, Tools
-from perfkit.suite.model import Project as AsvProject
+from perfkit.suite.model import AsvProject
 
 # The folder of each tree for metadata and programs, and for the packages that have no place among the sources.
 BUILT = Path(".perfkit-built")

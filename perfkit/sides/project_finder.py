@@ -26,7 +26,9 @@ def modules_named_by(suite: Suite) -> set[str]:
     return set(imported) | (set(re.findall(r"\w+", suite.source.text)) & BACKENDS.keys())
 
 
-class Selection:
+class ProjectFinder:
+    """Finds the projects that a suite uses in the tree of a side, and the folders that they are imported from."""
+
     def __init__(self, suite: Suite, checkouts: Collection[Path], installed: Mapping[str, Package]) -> None:
         """`checkouts` are the user's folders that the sides stand in for, and `installed` are the user's packages."""
         self._suite, self._checkouts, self._installed = suite, checkouts, installed
