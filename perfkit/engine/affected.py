@@ -1,16 +1,13 @@
 """What a change affects: which rows `--affected` leaves out, and what every `ab` says about the changed code."""
 
-import contextlib
 import functools
 import time
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from perfkit._cache import Cache, key
-from perfkit._errors import PerfkitError
 from perfkit._quantities import plural
 from perfkit.engine.engine import Purpose, measure
 from perfkit.engine.footprints import footprints_of, identity, named_from, record_digest
@@ -23,10 +20,9 @@ from perfkit.settings import Settings
 from perfkit.sides import projects
 from perfkit.sides.affected.reach import MODULE_LEVEL, Dependencies, dependencies, differing
 from perfkit.sides.affected.store import Store
-from perfkit.sides.affected.versions import Commit, Version
-from perfkit.sides.revisions import working_root
+from perfkit.sides.affected.versions import Version
 from perfkit.sides.side import Side
-from perfkit.suite.model import Case, Entry, Suite
+from perfkit.suite.model import Case, Entry, Lineup, Suite
 
 _VAGUE = ("", "<file>", MODULE_LEVEL)  # these name no definition
 _NO_TRIAL = "its trial did not finish on both sides"
@@ -98,10 +94,10 @@ class Change:
                 stored[keys[name]] = footprint, _digest(used[0])
             store.save(stored)
         self._doubts |= dict.fromkeys(entries.keys() - self._footprints.keys(), _NO_TRIAL)
-        for name, case, _ in _rows(cases):
-            if (lineup := case.lineups.get(name[1])) and lineup.is_removed:
+        for name, case, entry in _rows(cases):
+            if (lineup := case.lineups.get(name[1], Lineup())).is_removed:
                 self._doubt(name, "only the base side has the benchmark")
-            elif name in self._footprints and self._benchmark_was_edited(case, self._footprints[name]):
+            elif name in self._footprints and self._benchmark_was_edited(entry, lineup, self._footprints[name]):
                 self._doubt(name, "the benchmark itself was edited")
 
     def reaches(self, state: CaseState, index: int, footprint: Footprint) -> bool:
@@ -169,26 +165,16 @@ class Change:
         outlines = [version.outline(file) for version in self._versions]
         return len({key(outline and [part.digest for part in outline.statements]) for outline in outlines}) > 1
 
-    def _benchmark_was_edited(self, case: Case, footprint: Footprint) -> bool:
-        """Return whether the benchmark differs between the commits. Both trees hold the working tree's copy."""
-        (old, new), here = self._originals, Path(self._sides[1].place.here)
-        if not here.is_relative_to(root := self._versions[1].root):
+    def _benchmark_was_edited(self, entry: Entry, lineup: Lineup, footprint: Footprint) -> bool:
+        """Return whether the base's own suite has another version. Both trees hold the working tree's copy."""
+        base = self._suite.base
+        if not (base and base.own) or base.own is base.shared:
             return False
-        folder = here.relative_to(root)
-        helpers = {(folder / name).as_posix() for name in self._suite.helpers} & {*footprint.modules, *footprint.files}
-        suite_file = (folder / Path(self._suite.source.name).name).as_posix()
-        with contextlib.suppress(OSError, PerfkitError, ValueError):
-            if any(_code(old, name) != _code(new, name) for name in helpers if old.content(name)):
-                return True
-            if not self._suite.is_discovered and old.content(suite_file):
-                return _definition(old.source(suite_file), case) != _definition(new.source(suite_file), case)
-        return False
-
-    @functools.cached_property
-    def _originals(self) -> list[Version]:
-        results, root = [side.result for side in self._sides], working_root(self._suite)
-        pairs = zip(results, self._versions, strict=True)
-        return [Commit(root, one.commit) if one.commit and one.dirty is None else copy for one, copy in pairs]
+        if not lineup.own or not (self._suite.is_discovered or identity(lineup.own) == identity(entry)):
+            return True
+        here, used = Path(base.shared.places[0].here), {*footprint.modules, *footprint.files}
+        edited = (name for name, digest in self._suite.helpers.items() if base.own.helpers.get(name) != digest)
+        return any((here / name).relative_to(self._versions[0].root).as_posix() in used for name in edited)
 
     def describe(self, runs: list[CaseState]) -> None:
         """Store with each row the changes that reach it, and with the results those that reach none."""
@@ -246,22 +232,6 @@ def _rows(cases: list[Case]) -> list[tuple[RowName, Case, Entry]]:
 
 def _digest(used: Dependencies) -> str:
     return key(sorted(used.items()))
-
-
-def _code(version: Version, file: str) -> object:
-    if file.endswith(".py") and (outline := version.outline(file)):
-        return [part.digest for part in (*outline.statements, *outline.functions.values())]
-    return version.source(file)
-
-
-@functools.lru_cache(2)
-def _document(text: bytes) -> dict[str, dict[str, object]]:
-    return tomllib.loads(text.decode("utf-8-sig"))
-
-
-def _definition(suite_text: bytes, case: Case) -> object:
-    document = _document(suite_text)
-    return document | {"benchmarks": document.get("benchmarks", {}).get(case.benchmark.name)}
 
 
 def _named(causes: set[tuple[str, str]]) -> list[Changed]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from perfkit import __version__
 from perfkit._files import RESULTS_FOLDER, file_stem
+from perfkit._quantities import listed
 from perfkit.processes.identity import identify
 from perfkit.processes.interpreters import environment_beside_perfkit
 from perfkit.results.masking import restore
@@ -48,6 +49,9 @@ def blank_result(suite: Suite, settings: Settings, recording: Recording) -> Resu
     )
     if python := environment_beside_perfkit():
         result.add_note("environment", f"measured in the environment {public_path(Path(python).parents[1])}")
+    if varied := suite.project.varied_requirements:
+        message = f"asv's configuration lists several versions of {listed(varied)}, but only the installed one was run"
+        result.add_note("one-environment", message)
     return result
 
 

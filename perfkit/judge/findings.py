@@ -85,7 +85,7 @@ FINDINGS = {
     "crash": _remark("The benchmark's process ended."),
     "timeout": _remark("A set-up or a sample took longer than the timeout."),
     "absent": _remark("A backend, device or module is absent, or the benchmark skipped itself."),
-    "not-listed": _remark("This side's benchmarks have no such case."),
+    "not-listed": _remark("This side's benchmarks have no such case.", is_routine=True),
     "own-benchmark": _remark("The base cannot run the working tree's benchmark, so it ran its own.", is_routine=True),
     "skip": _remark("The suite's `skip` leaves the row out."),
     "too-large": _remark("A KernelBench task would not fit into the memory."),
@@ -143,6 +143,7 @@ FINDINGS = {
     "not-settled": _remark("`--settle` could not measure the row."),
     # Sides.
     "affected-by": _remark("The row runs this changed code."),
+    "one-environment": _remark("asv's configuration lists several Pythons or versions of a package, and one ran."),
     "behind-base": _remark("The base has commits that the new side lacks; `BASE...` compares with their merge base."),
     "identical-sides": _remark("No file differs between the sides."),
     "identical-modules": _remark("Every module that the suite loaded is the same on both sides."),

@@ -21,6 +21,8 @@ def outcome_cell(row: ComparedRow) -> Cell:
     cell = cells.verdict_cell(row.verdict)
     if row.verdict is Verdict.SKIPPED and row.fails:
         return Cell(_FAILS, "bad")
+    if row.verdict is Verdict.ADDED and row.fails:
+        return Cell("added but failing", "bad")
     if row.judgement.decided_by and row.verdict in CHANGED:
         cell = Cell(_words(row.judgement.decided_by, row.verdict), cell.tone)
     return cells.judgement_cell(row.judgement, cell)

@@ -42,7 +42,7 @@ def project_of(file: Path, config: dict[str, Any]) -> AsvProject:
     is_for_pip = config.get("environment_type") in ("virtualenv", "uv")  # conda has other names
     wanted = (name for name, versions in packages.items() if versions not in (None, [None]))
     repository = file.parent / os.path.expanduser(str(config.get("repo", ".")))
-    for_builds = _variables(matrix, "env")
+    for_builds, versioned = _variables(matrix, "env"), {"Python": config.get("pythons"), **packages}
     return AsvProject(
         name=str(config.get("project", "")),
         config_folder=file.parent,
@@ -52,6 +52,7 @@ def project_of(file: Path, config: dict[str, Any]) -> AsvProject:
         install_commands=() if all(map(_PLAIN_INSTALL.fullmatch, installs)) else tuple(installs),
         requirements=tuple(name.removeprefix("pip+") for name in wanted if is_for_pip or name.startswith("pip+")),
         build_variables=tuple((name, str(values[0])) for name, values in for_builds.items() if values[0] is not None),
+        varied_requirements=tuple(name for name, one in versioned.items() if isinstance(one, list) and len(one) > 1),
         varied_build_variables=tuple(name for name, values in for_builds.items() if len(values) > 1),
     )
 

@@ -68,6 +68,7 @@ class AsvProject:
     build_commands: tuple[str, ...] = ()  # if they do more than call the build backend
     install_commands: tuple[str, ...] = ()  # if they do more than install the wheel
     build_variables: tuple[tuple[str, str], ...] = ()  # the first value of each variable in `matrix.env`
+    varied_requirements: tuple[str, ...] = ()  # those with several versions, which may include Python
     varied_build_variables: tuple[str, ...] = ()  # those that have further values, with which nothing is built
     requirements: tuple[str, ...] = ()  # the names in its matrix
 

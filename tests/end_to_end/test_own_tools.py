@@ -92,6 +92,20 @@ def test_pytests_capture_is_no_leak_and_a_test_is_timed_by_its_own_timer():
     assert (own.timer, own.gc) == ("<lambda>", False)
 
 
+def test_the_timer_in_pytests_settings_is_used_and_a_test_that_cannot_be_found_again_fails():
+    write("pytest.ini", "[pytest]\naddopts = --benchmark-timer ticks.read")
+    write("ticks.py", "import clock\ndef read(): return 3 * clock.now"), write("clock.py", FAKE_CLOCK)
+    write("tests/test_a.py", """
+        import clock, os, pytest
+        def test_plain(benchmark): benchmark(clock.spend, 1e-3)
+        @pytest.mark.parametrize("key", [os.urandom(8).hex()])
+        def test_random(benchmark, key): benchmark(int)
+    """)  # fmt: skip
+    plain, lost = perfkit("run", "tests", "--blocks", 1, "--rounds", 2, "--format", "json").json["rows"]
+    assert (plain["timer"], plain["median"]) == ("read", pytest.approx(3e-3))
+    assert (lost["status"], "give it `ids`" in said(lost)) == ("failed", True)
+
+
 def test_parameters_from_a_set_name_one_workload_in_every_process():
     write("clock.py", FAKE_CLOCK)
     write("tests/test_a.py", """

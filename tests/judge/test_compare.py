@@ -10,7 +10,8 @@ import pytest
 from rich.cells import cell_len
 
 from perfkit.judge.comparison import compare
-from perfkit.results.model import GpuState, Note, Status
+from perfkit.judge.rows import match_rows
+from perfkit.results.model import GpuState, Note, Recording, Result, Status
 from perfkit.results.plan import Plan
 from perfkit.results.thinning import thinned
 
@@ -286,3 +287,19 @@ def test_markdown_and_csv_carry_the_same_figures():
     records = {r["case"]: r for r in csv.DictReader(io.StringIO(compared(*every_verdict(), "--format", "csv").out))}
     assert float(records["slower"]["new_median"]) == pytest.approx(1.3e-3, rel=0.01)
     assert (records["broken"]["verdict"], records["broken"]["notes"]) == ("broken", "exception: new: it raised")
+
+
+def test_stored_pytest_rows_are_matched_by_their_values_and_not_by_their_place():
+    def stored(*digests):
+        rows = [
+            replace(steady(digest, f"test_a[shape{place}]"), parameter_digest=str(digest))
+            for place, digest in enumerate(digests)
+        ]
+        return Result(rows=rows, recordings=[Recording(str(digests), "")])
+
+    matches = match_rows(stored(10, 100), stored(1, 10, 100))
+    assert [(old and old.parameter_digest, new.parameter_digest) for old, new in matches] == [
+        (None, "1"),
+        ("10", "10"),
+        ("100", "100"),
+    ]

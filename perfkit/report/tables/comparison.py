@@ -18,6 +18,10 @@ from perfkit.suite import existing
 _MAY_VARY = Note("may-vary", "if the output is meant to vary from run to run, give the benchmark `random = true`")
 # The change in the medians tells nothing new if it is this close to the change that was judged.
 _AGREEMENT = 0.02
+_UNAFFECTED = (
+    "unaffected rows were not measured, so a change goes unseen if they reach it only through a rare callback or a "
+    "file that native code finds by itself"
+)
 
 
 def comparison_report(comparison: Comparison, *, details: bool = False, offer: str | None = None) -> Report:
@@ -45,6 +49,7 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
         for reason, count in Counter(row.notes[0].message if row.notes else "" for row in hidden).items():
             caveats.append(f"{plural(count, 'row')} skipped on both sides" + f": {reason}" * bool(reason))
+    caveats += [_UNAFFECTED] * any(row.verdict is Verdict.UNAFFECTED for row in comparison.rows)
     caveats += changed_code.unbenchmarked(comparison, details=details)
     sides = [(name, side) for row in rows for name, side in (("base", row.base), ("new", row.new)) if side and details]
     machine = cells.describe_machine(comparison.new.machine, [*comparison.base.rows, *comparison.new.rows])
@@ -173,7 +178,8 @@ def _change(ratio: float | None, label: str = "") -> Cell:
 
 
 def _side(row: Row | None, summary: Summary, scale: Scale) -> Cell:
-    return cells.figure_cell(row, summary, scale) if row else Cell("absent", "faint")
+    is_present = row and (row.status is Status.OK or not row.unlisted)
+    return cells.figure_cell(row, summary, scale) if row and is_present else Cell("absent", "faint")
 
 
 def _statistics(names: list[Cell], rows: list[ComparedRow]) -> Table:

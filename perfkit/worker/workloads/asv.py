@@ -218,7 +218,9 @@ class Implementation(Workload):
             else:
                 digest = found.digests[name][listed.index(repr(wanted))][1]
                 if not (equal := [value for value in values if digest_of(value, place, is_exact=True) == digest]):
-                    raise Absent(f"on this side the benchmark has no {name} = {wanted}")
+                    raise LookupError(
+                        f"the benchmark has no {name} = {wanted} here; its `params` must not vary by process"
+                    )
                 yield equal[0]
 
     def _cache(self) -> Any:

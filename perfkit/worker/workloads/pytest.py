@@ -186,7 +186,9 @@ class Implementation(Workload):
                     raise error
         item = collection.find(self._spec)
         if item is None:
-            raise Absent("pytest does not collect this test on this side")
+            raise LookupError(
+                "pytest does not collect this test here; if its id differs in each process, give it `ids`"
+            )
         self._parameter_digest = steady_digest([parameters_of(item)], self.job)
         self._fixture = collection.fixture = with_plugins_classes(Fixture)(self, item)
         mark = item.get_closest_marker("benchmark")
