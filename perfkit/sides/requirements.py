@@ -1,9 +1,11 @@
 """Which versions of other packages a tree asks for: in its metadata, its requirements files and its lock files."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
+import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +17,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from perfkit.sides.projects import Project, lines_of, read_toml, text_of
+from perfkit.sides.projects import Project, lines_of, text_of
 
 _LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "pylock.*.toml")
 _REQUIREMENTS_FILES = ("*requirements*.txt", "requirements/*.txt", "constraints*.txt")
@@ -77,7 +79,7 @@ class Requirements:
         for place in places:
             self._read_sources(place)
             for file in (file for pattern in _LOCK_FILES for file in sorted(place.path.glob(pattern))):
-                self.locked = dict(self._read_lock(place, read_toml(file))) | self.locked
+                self.locked = dict(self._read_lock(place, _parse_lock(text_of(file)))) | self.locked
         for place in places:
             self._read_metadata(place)
             for file in (file for pattern in _REQUIREMENTS_FILES for file in sorted(place.path.glob(pattern))):
@@ -156,6 +158,14 @@ class Requirements:
                 path = Path(os.path.normpath(self._original / place.folder / relative))
             url, origin = path.as_uri(), hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else relative
         return {"url": url, "origin": origin, "index": _unless_default(source.get("index"))}
+
+
+@functools.lru_cache(maxsize=4)
+def _parse_lock(text: str) -> dict[str, Any]:
+    """Parse a lock file without its lists of wheels and hashes, which are megabytes long and take seconds."""
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(re.sub(r"(?m)^ +\{ ?(url|file) = .*},?\n|^sdist = .*\n", "", text))
+    return {}
 
 
 def _source_in_lock(package: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def asks(files):
         ({"setup.cfg": "[options]\ninstall_requires =\n  dep=={n}  # why"}, "dep=={n}"),
         ({"requirements.txt": "-r base.in", "base.in": "-r requirements.txt\ndep=={n}+cu126 \\\n  --hash=sha256:0"}, "dep=={n}+cu126"),
         ({"requirements/test.txt": "-i https://own.example\ndep=={n}"}, "dep=={n} from https://own.example"),
-        ({"uv.lock": LOCK + 'source.registry = "https://pypi.org/simple"'}, "dep=={n}"),
+        ({"uv.lock": LOCK + 'source.registry = "https://pypi.org/simple"\nwheels = [\n    { url = "a.whl" },\n]\n'}, "dep=={n}"),
         ({"uv.lock": LOCK.replace("{n}", "0.{n}") + "resolution-markers = [\"python_version < '3.11'\"]\n" + LOCK}, "dep=={n}"),
         ({"uv.lock": LOCK + f'source.git = "https://own.example/dep?tag=v#{SHA}{{n}}"'}, f"dep @ git+https://own.example/dep@{SHA}{{n}}"),
         ({"poetry.lock": LOCK + 'source = { type = "legacy", url = "https://own.example" }'}, "dep=={n} from https://own.example"),
