@@ -9,14 +9,14 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from perfkit._quantities import format_change, format_percent
-from perfkit.judge.drift import SENSITIVITY, Drift
+from perfkit.judge.drift import Drift
 from perfkit.judge.intervals import NO_CHANGE, Interval, difference, plain_mean
 from perfkit.judge.verdict import CHANGED, Judgement, Verdict, classify
 from perfkit.results.model import FLOOR, Note, Process, Row
 from perfkit.results.summary import percentile
 
-# The margin is this many times the distance from a run's fastest process to its third fastest.
-_MARGIN_GAPS = 3
+# Medians and means hold more of the noise than floors do, so their margin is this many times as wide.
+_GAPS_FOR_AVERAGES = 2
 # Rows that have no floor get an ordinary 99% interval.
 _TOTALS_ALPHA = 0.01
 _OTHER_METHOD = Note("method-differs", "one of the runs timed this row in another way; record both with this version")
@@ -27,10 +27,9 @@ def _widened(centre: float, margin: float, drift: Interval) -> Interval:
     return Interval(centre, centre - margin - drift.high, centre + margin - drift.low)
 
 
-def _of_lowest(rows: Sequence[Row], times: Sequence[list[float]], drift: Interval) -> Interval:
-    """`times` has a figure for each process of the base row, and of the new one."""
-    gaps = [_gap(row, own) for row, own in zip(rows, times, strict=True)]
-    return _widened(math.log(min(times[1]) / min(times[0])), _MARGIN_GAPS * fmean(gaps), drift)
+def _of_lowest(rows: Sequence[Row], times: Sequence[list[float]], drift: Interval, gaps: int = 1) -> Interval:
+    """Return the change between the fastest processes. `times` has a figure for each process of each row."""
+    return _widened(math.log(min(times[1]) / min(times[0])), gaps * fmean(map(_gap, rows, times)), drift)
 
 
 def _verdict(change: Interval, drift: Interval, threshold: float) -> Verdict:
@@ -40,10 +39,12 @@ def _verdict(change: Interval, drift: Interval, threshold: float) -> Verdict:
 
 
 def _gap(row: Row, times: list[float]) -> float:
-    """From the fastest process to the third fastest. In a merged result, whole runs may lie further apart."""
-    set_ups = [min(own) for own in _grouped(row, times)]
-    runs = [min(own) for own in _grouped(row, times, "recording")]
-    return max(math.log(sorted(own)[:3][-1] / min(own)) for own in (set_ups, runs))
+    """Return the distance from a row's fastest process to its median one, or at least to the third fastest.
+
+    In a merged result, whole runs may lie further apart than that.
+    """
+    set_ups, runs = (sorted(map(min, _grouped(row, times, unit))) for unit in ("set_up", "recording"))
+    return max(math.log(max(median(own), own[:3][-1]) / own[0]) for own in (set_ups, runs))
 
 
 def _grouped(row: Row, times: list[float], attribute: str = "set_up") -> list[list[float]]:
@@ -88,7 +89,7 @@ def _judge_figures(base: Row, new: Row, machine: Drift | None, drift: Interval, 
         change = _of_lowest(rows, _floors(base, new), drift)
         judgement = Judgement.of(change, _verdict(change, drift, threshold))
         judgement.floor_ratio, judgement.ratio = judgement.ratio, now / old
-        typical, total = (_of_lowest(rows, times, drift) for times in (medians, totals))
+        typical, total = (_of_lowest(rows, times, drift, _GAPS_FOR_AVERAGES) for times in (medians, totals))
         if doubt := _contradiction(change, typical, total, drift, threshold):
             judgement.withhold(doubt)
             return judgement
@@ -140,12 +141,11 @@ def _explain(change: Interval, machine: Drift, has_changed: bool) -> Note:
         moved = f"the controls moved by {format_change(math.exp(drift.high if change.centre > 0 else drift.low))}"
         passes = f"this change passes that by more than the margin of {_rough_percent(margin)}"
         return Note("beyond-controls", f"{moved} in this direction, and {passes}")
-    if machine.allowed.largest > max(margin, SENSITIVITY * drift.largest):
-        message = "other programs took the CPU during the samples, which could explain or hide a change"
-        return Note("machine-moved", f"{message}; `perfkit ab` would settle it")
     if machine.allowed.largest > margin:
-        moved = f"the controls moved by {format_change(math.exp(max(drift.low, drift.high, key=abs)))}"
-        return Note("machine-moved", f"{moved}, which could explain or hide a change; `perfkit ab` would settle it")
+        cause = "the machine was slow or busy, which could explain or hide a change"
+        return Note(
+            "machine-moved", f"{cause} of {_rough_percent(machine.allowed.largest)}; `perfkit ab` would settle it"
+        )
     return Note("unsettled", "a run's own processes disagree too much for a verdict; `perfkit ab` would settle it")
 
 

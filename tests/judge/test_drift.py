@@ -46,13 +46,18 @@ def test_two_runs_that_are_slow_alike_are_set_against_the_usual_speed():
     assert verdict(base, new) == "inconclusive"
 
 
-def test_one_control_counts_only_for_a_row_whose_own_processes_differ():
+def test_a_small_lag_that_both_runs_share_hides_nothing():
+    slow = dict.fromkeys(CONTROLS, 1.08)
+    base, new = (recorded(steady(time), str(time), slow, usual_controls=USUAL) for time in (1.08, 1.2))
+    assert verdict(base, new) == "slower"
+
+
+def test_a_row_whose_own_processes_differ_needs_a_larger_change():
     def scattered(floor):
         return row(np.outer([1, 1, 1, 1.2, 1.2, 1.2, 1.2], [floor] * ROUNDS))
 
-    moved = USUAL | {"shared cache": 1.1}
-    assert verdict(recorded(steady(1.0), "one"), recorded(steady(1.15), "two", moved)) == "slower"
-    assert verdict(recorded(scattered(1.0), "one"), recorded(scattered(1.15), "two", moved)) == "inconclusive"
+    assert verdict(recorded(steady(1.0), "one"), recorded(steady(1.15), "two")) == "slower"
+    assert verdict(recorded(scattered(1.0), "one"), recorded(scattered(1.15), "two")) == "inconclusive"
 
 
 def test_time_that_other_programs_took_is_no_change():
@@ -64,7 +69,7 @@ def test_time_that_other_programs_took_is_no_change():
 
 
 def test_forks_of_one_set_up_count_as_one_process():
-    base, new = recorded(steady(1.0), "one"), recorded(row(np.outer([1.1] * 3 + [1.3] * 6, [1] * ROUNDS)), "two")
+    base, new = recorded(steady(1.0), "one"), recorded(row(np.outer([1.1] * 6 + [1.4] * 3, [1] * ROUNDS)), "two")
     assert verdict(base, new) == "slower"
     for process in new.rows[0].processes:
         process.template = process.block // 3
