@@ -135,7 +135,7 @@ def test_further_tests_are_chosen_only_for_changed_statements_that_the_best_do_n
 MODULE = """
 import re
 from typing import Iterable
-__version__ = "1"
+__version__ = version = "1"
 LIMIT = 1
 DOUBLE = 2 * LIMIT
 PATTERN = re.compile("a")

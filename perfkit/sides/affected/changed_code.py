@@ -26,7 +26,8 @@ _WITHOUT_COST = (ast.Raise, ast.Pass, ast.Global, ast.Nonlocal, ast.ExceptHandle
 _NEVER_RUN = (".md", ".rst", ".pyi", ".pyc", ".typed")
 _CHEAP_CALLS = {"compile", "getLogger", "TypeVar", "field", "object"}
 _TYPING_MODULES = ("__future__", "typing", "typing_extensions", "collections.abc")
-_DESCRIPTIONS = ("__all__", "__version__", "__author__", "__copyright__", "__license__")
+# Module-level names that only describe a project. A build may give each side its own version and commit.
+_DESCRIPTION = re.compile(r"__(all|author|copyright|license)__|_*(version(_tuple|_info|_json)?|commit_id)_*", re.I)
 _EMPTY = Outline(b"")
 
 
@@ -75,7 +76,7 @@ class ChangedCode:
         self.functions = list(self._with_readers())
         # Python, a library or the project's users may read a name that none of its functions does.
         read = {cause for function in self.functions for cause in function.causes}
-        self.others += [one for one in self._names if one not in read and one.name not in _DESCRIPTIONS]
+        self.others += [one for one in self._names if one not in read]
         moved = {edited.name for edited in self._edited}
         self.others = [one for one in dict.fromkeys(self.others) if one.name not in moved]
 
@@ -106,6 +107,8 @@ class ChangedCode:
         lasting = (before & after) | vars(builtins).keys()
         for (owner, digest), part in (earlier | now).items():
             is_added, is_removed = (owner, digest) not in earlier, (owner, digest) not in now
+            if not owner and part.binds and all(map(_DESCRIPTION.fullmatch, part.binds)) and _is_literal(part):
+                continue
             if (is_added or is_removed) and (not owner or owner.partition(".")[0] in lasting):
                 names = sorted(part.binds if owner else part.binds & lasting)
                 self._names += [Changed(name, file) for name in names if not _is_only_for_types(part)]
@@ -176,6 +179,10 @@ def _statements(parts: list[Part], owner: str = "") -> Iterator[tuple[str, Part]
             yield from _statements(inner, f"{owner}.{node.name}".lstrip("."))
         elif not isinstance(node, _Function) and not (isinstance(node, ast.AnnAssign) and not node.value):
             yield owner, part
+
+
+def _is_literal(part: Part) -> bool:
+    return isinstance(part.nodes[0], ast.Assign | ast.AnnAssign | ast.AugAssign) and not part.calls
 
 
 def _is_only_for_types(part: Part) -> bool:
