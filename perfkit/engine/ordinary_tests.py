@@ -3,6 +3,7 @@
 import itertools
 import time
 import zlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -122,7 +123,7 @@ class ChangeUnderTest:
         self._observer.say(f"running {plural(len(tests), 'test')} once, to see which of them reach the {changed}")
         first = self._trace(tests, 1, "finding what each test reaches", repeats=False)
         if not first:
-            raise PerfkitError("none of the tests passes on the new side", "run pytest to see why")
+            raise PerfkitError("no test ran to its end and passed on the new side", "run pytest to see why")
         promising = {one.test for own in self._candidates(first) for one in choose(own, _SHORTLISTED, 2 * _SHORTLISTED)}
         tests = [case for case in tests if case.name in promising]
         base = self._trace(tests, 0, "trying the likely tests on the base side", repeats=True)
@@ -137,19 +138,21 @@ class ChangeUnderTest:
 
     def _trace(self, cases: Sequence[Case], side: int, step: str, *, repeats: bool) -> dict[str, TracedTest]:
         """Return what each test did on one side, if it passed."""
-        passed, failures = {}, 0
+        passed, outcomes = {}, Counter[str]()
         began = shown = 0.0
         traced = trace_tests(cases, self._sides[side].place, self._watched[side], self._timeout, repeats=repeats)
         for done, (test, case) in enumerate(zip(traced, cases, strict=True), start=1):
-            if test.passed:
+            if test.outcome == "passed":
                 passed[case.name] = test
-            failures += not (test.passed or test.is_skipped)
+            outcomes[test.outcome] += 1
             began = began or time.perf_counter()  # the imports tell nothing of the time that is left
             if (now := time.perf_counter()) - shown > _PROGRESS_SECONDS:
                 shown, elapsed, left = now, now - began, len(cases) - done
                 remaining = elapsed * left / (done - 1) if done > 1 else None
                 self._observer.advance(Position(step, case.name, left, len(cases), elapsed, remaining))
-        if failures:
+        if stopped := outcomes["stopped"]:
+            self._observer.say(f"stopped {plural(stopped, 'slow test')} that had not reached any changed code")
+        if failures := outcomes["failed"]:
             self._observer.say(f"left out {plural(failures, 'test')} that failed on the {('base', 'new')[side]} side")
         return passed
 

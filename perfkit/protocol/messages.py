@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import field
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, Literal, TypeVar
 
 from .channel import Message
 from .specs import Found, Place, Program
@@ -298,11 +298,11 @@ class Reach(Message):
 
 
 class TracedTest(Message):
-    passed: bool
-    is_skipped: bool = False
+    outcome: Literal["passed", "failed", "skipped", "stopped"]
     seconds: float = 0.0
     is_repeatable: bool = False  # later runs in the same process passed too, and ran the same changed code
     reaches: Sequence[Reach] = ()
+    left_threads: bool = False  # it was stopped, and its threads go on working
 
 
 # Requests. The type in brackets is that of the reply.
@@ -376,6 +376,7 @@ class TraceTest(Request[TracedTest]):
     doing = "a test"
     name: str
     repeats: bool  # the test runs several times, which gives truer times and shows whether it is repeatable
+    patience: float | None  # it is stopped after these seconds, unless it has reached a watched function
 
 
 class Probe(Request[Device]):

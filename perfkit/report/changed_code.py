@@ -1,5 +1,6 @@
 """What a comparison of two sides says about the code that changed."""
 
+import itertools
 from collections import defaultdict
 
 from perfkit._quantities import plural
@@ -19,6 +20,21 @@ def causes(row: ComparedRow, *, details: bool) -> list[Note]:
     notes = [f"changed code that it uses: {_listed(row.row.affected_by, details)}"] if row.row.affected_by else []
     notes += [f"any change may affect it, since {row.row.doubt}"] if details and row.row.doubt else []
     return [Note("affected-by", message) for message in notes]
+
+
+def summary_of_tests(comparison: Comparison) -> list[str]:
+    """Return the lines of the headline that name the code behind slower tests, and count what no test vouches for."""
+    if not (comparison.paired and comparison.new.suite.is_ordinary_tests):
+        return []
+    slower = [row.row.affected_by or [] for row in comparison.worst_first() if row.verdict is Verdict.SLOWER]
+    # A row names first the code that takes most of its time.
+    suspects = list(dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*slower)))))
+    lines = [f"changed code in which the slower tests spend their time: {_listed(suspects, details=True)}"] * bool(
+        suspects
+    )
+    if unvouched := comparison.new.unbenchmarked:
+        lines.append(f"no test vouches for {plural(len(unvouched), 'changed definition')}")
+    return lines
 
 
 def unbenchmarked(comparison: Comparison, *, details: bool) -> list[str]:

@@ -51,7 +51,7 @@ class Footnotes:
             return list(plain)
         kinds: dict[str, list[str]] = {}
         for message in messages:
-            whole = self._details or code in _FAULTS
+            whole = self._details or code in _FAULTS or code == "affected-by"  # a digit in a name is no figure
             kinds.setdefault(message if whole else _PARTICULARS.sub("", message), []).append(message)
         texts, left_out = list[str](), 0
         for first, *alike in kinds.values():

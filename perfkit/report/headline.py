@@ -7,7 +7,7 @@ from perfkit._quantities import format_change, format_metric, plural
 from perfkit.judge.comparison import ComparedRow, Comparison
 from perfkit.judge.verdict import CHANGED, Verdict
 from perfkit.protocol.metrics import JUDGED, METRICS
-from perfkit.report import cells
+from perfkit.report import cells, changed_code
 from perfkit.report.model import Cell
 from perfkit.results.model import Status
 
@@ -54,14 +54,9 @@ def _words(metric: str, verdict: Verdict | None) -> str:
 def headline(comparison: Comparison, *, details: bool = False) -> list[str]:
     mean_is_news = comparison.mean_change.verdict in CHANGED and len(comparison.averaged) > 1
     mean = _geomean(comparison) if details or mean_is_news else None
-    lines = [_counts(comparison) or "no test was timed", _unvouched(comparison)]
+    lines = [_counts(comparison) or "no test was timed", *changed_code.summary_of_tests(comparison)]
     lines += [_resolution(comparison), mean, _sameness(comparison)]
     return list(filter(None, lines))
-
-
-def _unvouched(comparison: Comparison) -> str | None:
-    changes = comparison.new.unbenchmarked if comparison.paired and comparison.new.suite.is_ordinary_tests else None
-    return f"no test vouches for {plural(len(changes), 'changed definition')}" if changes else None
 
 
 def _counts(comparison: Comparison) -> str:

@@ -17,6 +17,8 @@ KIND = "tests"
 _SETTINGS = {"threshold": 0.1, "soak": 0.0}
 # The seconds for importing all the tests, and for one test unless --timeout says otherwise.
 _IMPORT_TIMEOUT, _TEST_TIMEOUT = 600.0, 60.0
+# A few slow tests take most of a suite's time. One that reaches no changed code in these seconds is stopped.
+_PATIENCE = 1.0
 
 
 def with_settings_for_tests(suite: Suite) -> Suite:
@@ -39,6 +41,7 @@ def trace_tests(
     """Run the tests in one process, and yield what each did. After a crash or a hang, a new process takes over."""
     launch = Launch(place.python, cpus=(), threads=None, env=(("PYTHONHASHSEED", "0"),), kind=KIND)
     waiting = [case.entries[0].program.spec.found for case in reversed(cases)]
+    patience = _PATIENCE
     with Workspace() as workspace, contextlib.closing(Pool(workspace)) as pool:
         job = Open(Program(KIND, None), place, str(workspace.data / "tests"), arm=0, threads=None, heap_seed=0)
         while waiting:
@@ -50,8 +53,13 @@ def trace_tests(
             worker.timeout = timeout or _TEST_TIMEOUT
             try:
                 while waiting:
-                    yield worker.ask(TraceTest(waiting.pop().name, repeats))
+                    test = worker.ask(TraceTest(waiting.pop().name, repeats, None if repeats else patience))
+                    # Each test in turn may be waiting for the same work, such as a compilation, which has to end once.
+                    patience = 2 * patience if test.outcome == "stopped" else _PATIENCE
+                    yield test
+                    if test.left_threads:
+                        break
             except RowEnded:
-                yield TracedTest(passed=False)
+                yield TracedTest("failed")
             finally:
                 worker.abandon()

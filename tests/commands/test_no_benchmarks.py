@@ -44,7 +44,7 @@ def untested():
     spend({cost})
 """
 TESTS = """
-import os, unittest, unittest.mock, pytest, lib, clock
+import os, threading, unittest, unittest.mock, pytest, lib, clock
 names = []
 @pytest.fixture
 def notify():
@@ -57,7 +57,8 @@ def test_skipped(): lib.untested()
 @pytest.mark.parametrize("other", [0.009, 0.006, 0.003, 0])
 def test_plain(other): lib.plain(), clock.spend(other)
 class Generating(unittest.TestCase):
-    def test_generate(self): self.assertEqual(len(list(lib.generate())), 2)
+    def test_generate(self):
+        with self.subTest(size=2): self.assertEqual(len(list(lib.generate())), 2)
 def test_constant(): lib.with_constant()
 def test_cached(): lib.cached()
 def test_register():
@@ -69,6 +70,9 @@ def test_save(tmp_path, notify, capsys):
     assert capsys.readouterr().out == "saved\\n"
 def test_minor(): lib.minor(), clock.spend(0.01)
 def test_branches(): lib.branches(False)
+def test_slow():
+    thread = threading.Thread(target=threading.Event().wait)
+    thread.start(), thread.join()
 def test_unrelated(): clock.spend(0.01)
 """
 
@@ -105,6 +109,11 @@ def test_each_slowdown_is_found_and_named_or_else_listed():
     assert [one["name"] for one in outcome.json["unbenchmarked"]] == ["branches", "minor", "untested"]
     assert outcome.code == 1
     assert "left out 2 tests that failed on the new side" in outcome.err
+    assert "stopped 1 slow test" in outcome.err
+    table = " ".join(perfkit("compare", "../out/base.json", "../out/new.json").out.split())
+    assert {*table.partition("spend their time: ")[2].partition(" in lib.py")[0].split(", ")} == {
+        one for verdict, _, names in found.values() for one in names if verdict == "slower"
+    }
 
 
 def test_the_gate_passes_only_changes_that_a_test_vouches_for():

@@ -109,7 +109,7 @@ def _title(comparison: Comparison, *, details: bool) -> str:
         "measured in turns" if comparison.paired else "recorded apart",
         f"{plural(settled, 'row')} measured again in turns" if settled else None,
         f"{replication} a side" if replication and comparison.paired and details and not settled else None,
-        f"threshold {' or '.join(map(format_percent, thresholds))}",
+        f"threshold {' or '.join(map(format_percent, thresholds))}" if thresholds else None,
     ]
     return f"{new.suite.name or new.tool}: {', '.join(filter(None, parts))}"
 

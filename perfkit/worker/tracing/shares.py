@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import signal
 import sys
+import traceback
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,6 +16,10 @@ from ..timing import clock
 
 # Taken before a test can replace it with a mock.
 _open = open
+
+
+class TooSlow(BaseException):
+    """Ends a test that has run for long without reaching any watched function."""
 
 
 class WatchedFunctions:
@@ -51,14 +57,26 @@ class Trace:
         self._calls, self.total_seconds = 0, 0.0
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        earlier, start = sys.gettrace(), clock.now()
-        sys.settrace(self._on_call)
-        try:
-            yield
-        finally:
-            sys.settrace(earlier)
-            self.total_seconds = clock.now() - start
+    def running(self, patience: float | None) -> Iterator[None]:
+        """Trace the code inside. Raise TooSlow in it if it reaches no watched function for `patience` seconds."""
+        with contextlib.ExitStack() as undoing:
+            if patience and hasattr(signal, "setitimer"):
+                undoing.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, self._on_alarm))
+                undoing.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+                signal.setitimer(signal.ITIMER_REAL, patience, patience)
+            earlier, start = sys.gettrace(), clock.now()
+            sys.settrace(self._on_call)
+            try:
+                yield
+            finally:
+                sys.settrace(earlier)
+                self.total_seconds = clock.now() - start
+
+    def _on_alarm(self, _: int, frame: FrameType | None) -> None:
+        # An import that was cut short would fail the later tests too.
+        is_importing = any(one.f_code.co_name == "_find_and_load" for one, _ in traceback.walk_stack(frame))
+        if not (self.statements or is_importing):
+            raise TooSlow
 
     def _on_call(self, frame: FrameType, *_: object) -> Any:
         self._calls += 1

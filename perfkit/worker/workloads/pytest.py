@@ -31,17 +31,16 @@ _Arguments = tuple[Sequence[Any], dict[str, Any]]
 _shared: list[Collection] = []
 
 
-def discover(target: str, listing: Listing, select: Callable[[Collection], list[Any]] | None = None) -> None:
-    """List the benchmarks, or else the tests that `select` gives."""
+def discover(target: str, listing: Listing) -> None:
     own_code = OwnCode(listing.place)
 
     def describe(collection: Collection) -> None:
         for module, error in collection.errors.items():
             if not isinstance(error, pytest.skip.Exception):
                 listing.add_failure(module, module, error)
-            elif not select and _mentions_benchmarks(Path(listing.place.here, module)):
+            elif _mentions_benchmarks(Path(listing.place.here, module)):
                 listing.add(Found(module, module, [module]))  # its row will be skipped, with pytest's reason
-        for item in select(collection) if select else collection.benchmarks:
+        for item in collection.benchmarks:
             name = collection.name_of(item)
             version, portable = own_code.hash(functions_of(item), getattr(item, "cls", None))
             tags = sorted({mark.name for mark in item.iter_markers()} - {*NAMES, "parametrize"})

@@ -8,20 +8,23 @@ A test that cannot run twice in a process is run once in each.
 
 import contextlib
 import functools
+import hashlib
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 from ...protocol.messages import CallStyle, CollectTests, Description, Reach, TracedTest, TraceTest
-from ...protocol.specs import RunOnce
+from ...protocol.specs import Found, Place, RunOnce
 from ..backends import Absent
 from ..listing import Listing
 from ..observing import probes
 from ..session import Session, answers
 from ..timing import clock
 from ..timing.timers import Finish, Loop
-from ..tracing.shares import Trace, WatchedFunctions
+from ..tracing.shares import TooSlow, Trace, WatchedFunctions
 from . import pytest as benchmarks
 from . import seed_generators
 from .pytest_plugins import pytest
@@ -37,13 +40,30 @@ _Around = Callable[[Callable[[], Any]], object]
 
 
 def discover(target: str, listing: Listing) -> None:
-    benchmarks.discover(target, listing, _ordinary_tests)
+    """List the tests that pytest would run, but for those that time themselves."""
+
+    def describe(collection: Collection) -> None:
+        for module, error in collection.errors.items():
+            if not isinstance(error, pytest.skip.Exception):
+                listing.add_failure(module, module, error)
+        for item in collection.items[0].session.items if collection.items and collection.finished else ():
+            if not uses_fixture(item):
+                name, tags = collection.name_of(item), sorted({mark.name for mark in item.iter_markers()})
+                version = _version_of(item, listing.place)
+                listing.add(Found(name, collection.file_of(item), [name], version, tags=tags, needs_hash_seed=True))
+
+    collect(listing.place, [target], listing.folder, describe, lambda file: listing.may_import(file, file))
 
 
-def _ordinary_tests(collection: Collection) -> list[Any]:
-    """Return the tests that pytest would run, but for those that time themselves."""
-    selected = collection.items[0].session.items if collection.items and collection.finished else []
-    return [item for item in selected if not uses_fixture(item)]
+def _version_of(item: Any, place: Place) -> str:
+    """Return a hash of a test's file and of each conftest.py above it. A benchmark's finer hash takes too long."""
+    files = [item.path, *(folder / "conftest.py" for folder in item.path.parents if folder.is_relative_to(place.here))]
+    return "".join(map(_hash_of, files))
+
+
+@functools.cache
+def _hash_of(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16] if file.is_file() else ""
 
 
 class _Runner:
@@ -97,6 +117,9 @@ class _Runner:
         def wrapped(*args: Any, **kwargs: Any) -> None:
             self._around(functools.partial(body, *args, **kwargs))
 
+        if hasattr(instance := getattr(item, "instance", None), "subTest"):
+            # Reporting on a subtest takes far longer than most subtests do. A failure now ends the whole test.
+            vars(instance)["subTest"] = lambda *_, **__: contextlib.nullcontext()
         setattr(item, attribute, wrapped)
         yield
         setattr(item, attribute, body)
@@ -150,14 +173,17 @@ def _collect_tests(session: Session, request: CollectTests) -> None:
 
         @answers(TraceTest)
         def trace_test(_: Session, asked: TraceTest) -> TracedTest:
+            threads = threading.active_count()
             try:
                 if asked.name not in items:
                     raise Absent("pytest does not collect it")
                 with contextlib.suppress(Exception):  # the fixture of an earlier test may fail in its teardown
                     collection.prepare_for(items[asked.name], with_fixtures=False)
-                return _trace(runner, items[asked.name], watched, repeats=asked.repeats)
+                return _trace(runner, items[asked.name], watched, asked)
+            except TooSlow:
+                return TracedTest("stopped", left_threads=threading.active_count() > threads)
             except BaseException as error:  # a test may raise SystemExit
-                return TracedTest(passed=False, is_skipped=isinstance(error, Absent))
+                return TracedTest("skipped" if isinstance(error, Absent) else "failed")
 
         session.reply_and_serve(None)
         collection.tear_down()
@@ -165,10 +191,10 @@ def _collect_tests(session: Session, request: CollectTests) -> None:
     collect(session.place, request.modules, session.job.folder, serve)
 
 
-def _trace(runner: _Runner, item: Any, watched: WatchedFunctions, *, repeats: bool) -> TracedTest:
+def _trace(runner: _Runner, item: Any, watched: WatchedFunctions, asked: TraceTest) -> TracedTest:
     def traced(*, follows_lines: bool) -> Trace:
         trace = Trace(watched, follows_lines=follows_lines)
-        runner.time(item, trace.running())
+        runner.time(item, trace.running(asked.patience))
         return trace
 
     def described(traces: list[Trace], untraced: float | None, *, is_repeatable: bool) -> TracedTest:
@@ -176,10 +202,10 @@ def _trace(runner: _Runner, item: Any, watched: WatchedFunctions, *, repeats: bo
             Reach(index, min(trace.seconds_in(index, untraced) for trace in traces), sorted(statements))
             for index, statements in first.statements.items()
         ]
-        return TracedTest(True, False, untraced or first.total_seconds, is_repeatable, reaches)
+        return TracedTest("passed", untraced or first.total_seconds, is_repeatable, reaches)
 
     first = traced(follows_lines=True)
-    if not repeats or first.total_seconds > _SLOW_TEST:
+    if not asked.repeats or first.total_seconds > _SLOW_TEST:
         return described([first], None, is_repeatable=False)
     try:
         # A cache, or an input that is used up, would keep the changed code out of the later runs.
