@@ -12,9 +12,11 @@ from perfkit._errors import PerfkitError
 from perfkit._quantities import plural
 from perfkit.engine.progress import Observer, Position
 from perfkit.engine.state import CaseState
+from perfkit.judge.comparison import compare
+from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.protocol.messages import TracedTest, WatchedFunction
 from perfkit.protocol.specs import Place
-from perfkit.results.model import Changed, Status
+from perfkit.results.model import Changed
 from perfkit.settings import Settings
 from perfkit.sides import projects
 from perfkit.sides.affected.changed_code import BUILD_SCRIPTS, ChangedCode, spans_of
@@ -24,8 +26,8 @@ from perfkit.suite.existing import is_test_file
 from perfkit.suite.model import Case
 from perfkit.suite.ordinary_tests import run_once, trace_tests
 
-# If a test spends this share of its time in a function that has become twice as slow, the test is 25% slower.
-VOUCHING_SHARE = 0.4
+# A test vouches for no function that has less of its time, since the share is only an estimate.
+_VOUCHING_SHARE = 0.25
 # Below this share, even a large change of the function would hardly show.
 _USEFUL_SHARE = 0.1
 # For each changed function: the tests that are looked at closely, those that are timed, and the most that are timed
@@ -48,19 +50,19 @@ class Candidate:
     statements: frozenset[int] = frozenset()  # the changed ones that it runs
 
     @property
-    def vouches(self) -> bool:
-        return self.share >= VOUCHING_SHARE
+    def may_vouch(self) -> bool:
+        return self.share >= _VOUCHING_SHARE
 
 
 def choose(candidates: Sequence[Candidate], usual: int, most: int) -> list[Candidate]:
     """Return the `usual` best tests, and up to `most` while another one runs changed statements that those do not."""
-    waiting = sorted(candidates, key=lambda one: (not one.vouches, -one.share / (1 + one.seconds / _SLOW_TEST)))
+    waiting = sorted(candidates, key=lambda one: (not one.may_vouch, -one.share / (1 + one.seconds / _SLOW_TEST)))
     chosen: list[Candidate] = []
     while waiting and len(chosen) < most:
         covered = frozenset[int]().union(*(one.statements for one in chosen))
         further = [one for one in waiting if one.statements - covered]
-        best = max(further, key=lambda one: (one.vouches, len(one.statements - covered)), default=waiting[0])
-        is_enough = len(chosen) >= usual or (chosen and best.seconds > _SLOW_TEST and chosen[0].vouches)
+        best = max(further, key=lambda one: (one.may_vouch, len(one.statements - covered)), default=waiting[0])
+        is_enough = len(chosen) >= usual or (chosen and best.seconds > _SLOW_TEST and chosen[0].may_vouch)
         if is_enough and not further:
             break
         chosen.append(best)
@@ -68,9 +70,16 @@ def choose(candidates: Sequence[Candidate], usual: int, most: int) -> list[Candi
     return chosen
 
 
-def is_vouched_for(statements: int, measured: Sequence[Candidate]) -> bool:
-    """Return whether tests that spend much of their time in a function run all of its changed statements."""
-    vouching = [one.statements for one in measured if one.vouches]
+def is_vouched_for(statements: int, candidates: Sequence[Candidate], judgements: Mapping[str, Judgement]) -> bool:
+    """Return whether all changed statements of a function were run by tests that would show it to be twice as slow."""
+
+    def vouches(one: Candidate) -> bool:
+        if not (one.may_vouch and (judgement := judgements.get(one.test))):
+            return False
+        # If the function took twice as long as before, half of its share would be new.
+        return judgement.verdict is Verdict.SLOWER or judgement.largest_slowdown < one.share / 2
+
+    vouching = [one.statements for one in filter(vouches, candidates)]
     return bool(vouching) and len(frozenset[int]().union(*vouching)) == statements
 
 
@@ -173,13 +182,13 @@ class ChangeUnderTest:
 
     def describe(self, _: Sequence[CaseState]) -> None:
         """Store with each row the changed code that takes its time, and with the results what no test vouches for."""
-        base, new = ({row.case for row in side.result.rows if row.status is Status.OK} for side in self._sides)
+        base, new = (side.result for side in self._sides)
+        judgements = {row.row.case: row.judgement for row in compare(base, new).rows} if new.rows else {}
         unvouched, causes = set(self._others), dict[str, list[tuple[float, tuple[Changed, ...]]]]()
         for function, useful in zip(self._functions, self._useful, strict=True):
             for one in useful:
                 causes.setdefault(one.test, []).append((one.share, function.causes))
-            measured = [one for one in useful if one.test in base and one.test in new]
-            if not (function.is_new or is_vouched_for(len(function.statements), measured)):
+            if not (function.is_new or is_vouched_for(len(function.statements), useful, judgements)):
                 unvouched.update([Changed(function.name, function.file), *function.causes])
         for side in self._sides:
             side.result.unbenchmarked = sorted(unvouched, key=lambda one: (one.file, one.name))

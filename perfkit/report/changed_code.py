@@ -29,9 +29,8 @@ def summary_of_tests(comparison: Comparison) -> list[str]:
     slower = [row.row.affected_by or [] for row in comparison.worst_first() if row.verdict is Verdict.SLOWER]
     # A row names first the code that takes most of its time.
     suspects = list(dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*slower)))))
-    lines = [f"changed code in which the slower tests spend their time: {_listed(suspects, details=True)}"] * bool(
-        suspects
-    )
+    names = _listed(suspects, details=True)
+    lines = [f"changed code in which the slower tests spend their time: {names}"] if names else []
     if unvouched := comparison.new.unbenchmarked:
         lines.append(f"no test vouches for {plural(len(unvouched), 'changed definition')}")
     return lines

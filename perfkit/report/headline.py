@@ -54,7 +54,7 @@ def _words(metric: str, verdict: Verdict | None) -> str:
 def headline(comparison: Comparison, *, details: bool = False) -> list[str]:
     mean_is_news = comparison.mean_change.verdict in CHANGED and len(comparison.averaged) > 1
     mean = _geomean(comparison) if details or mean_is_news else None
-    lines = [_counts(comparison) or "no test was timed", *changed_code.summary_of_tests(comparison)]
+    lines: list[str | None] = [_counts(comparison) or "no test was timed", *changed_code.summary_of_tests(comparison)]
     lines += [_resolution(comparison), mean, _sameness(comparison)]
     return list(filter(None, lines))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from perfkit.engine.ordinary_tests import Candidate, choose, is_vouched_for
+from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.sides.affected.changed_code import ChangedCode
 from perfkit.sides.affected.versions import Version
 
@@ -137,8 +138,15 @@ def test_further_tests_are_chosen_only_for_changed_statements_that_the_best_do_n
     slow, rare = Candidate("slow", 1.0, 2.0, frozenset({0})), Candidate("rare", 0.2, 1e-4, frozenset({0, 1}))
     assert [one.test for one in choose([slow, *usual], 2, 4)] == ["usual 0.9", "usual 0.8"]
     assert [one.test for one in choose([rare, *usual], 1, 4)] == ["usual 0.9", "rare"]
-    assert is_vouched_for(1, usual)
-    assert not is_vouched_for(2, [rare, *usual])
+
+
+def test_a_test_vouches_only_if_its_interval_rules_out_a_function_that_is_twice_as_slow():
+    def vouches(share, highest_ratio, statements=1):
+        judgement = Judgement(Verdict.INCONCLUSIVE, 1.0, ratio_low=0.9, ratio_high=highest_ratio)
+        return is_vouched_for(statements, [Candidate("test", share, 1e-4, frozenset({0}))], {"test": judgement})
+
+    assert vouches(0.3, 1.1) and vouches(0.9, 1.3)
+    assert not any([vouches(0.3, 1.2), vouches(0.2, 1.01), vouches(0.9, None), vouches(0.9, 1.01, statements=2)])
 
 
 MODULE = """
