@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfkit._cache import key
+from perfkit._walking import walk
 from perfkit.engine.state import ArmState, CaseState
 from perfkit.protocol.messages import Footprint
-from perfkit.sides import contents
 from perfkit.sides.affected.reach import Dependencies, dependencies
 from perfkit.sides.affected.versions import Version
 from perfkit.suite.model import Entry
@@ -83,7 +83,7 @@ def identity(entry: Entry) -> str:
 def record_digests(states: list[CaseState], root: Path, began: float) -> None:
     """Give each row the digest of what it depends on, for code that is measured where it lies."""
     with contextlib.suppress(OSError):
-        version = Version(root, itertools.islice(contents.walk(root), _MOST_FILES))
+        version = Version(root, itertools.islice(walk(root), _MOST_FILES))
         for arm, footprint in footprints_of(states, root).items() if len(version.files) < _MOST_FILES else ():
             record_digest(arm, footprint, dependencies(footprint, arm.entry.program, version), version, began)
 

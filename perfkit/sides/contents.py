@@ -8,7 +8,8 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from perfkit._files import LOCK_SUFFIX, OWN_MARK
+from perfkit._files import LOCK_SUFFIX
+from perfkit._walking import is_left_out, walk
 from perfkit.sides import git
 from perfkit.sides.revisions import Revision
 
@@ -18,10 +19,6 @@ Contents = dict[str, str]
 LINK = "120000"
 LARGE = 32 << 20  # bytes, above which a file is known by its size and date, and not read
 MODULE = re.compile(r"(\w+)(\.py|(\.[\w-]+)?\.(so|pyd))")
-_LEFT_OUT = {
-    ".asv", ".git", ".hg", ".mypy_cache", ".nox", ".pytest_cache", ".ruff_cache", ".tox", "__pycache__",
-    "node_modules", "perfkit-results",
-}  # fmt: skip
 
 
 def of_revision(revision: Revision) -> Contents:
@@ -64,22 +61,6 @@ def _file_blob(path: str) -> str:
 
 def digest(contents: Contents) -> str:
     return hashlib.sha256(os.fsencode("\0".join(f"{name}\0{contents[name]}" for name in sorted(contents)))).hexdigest()
-
-
-def walk(root: Path, start: str = "") -> Iterator[str]:
-    """Yield the files below a folder of `root`, without caches and virtual environments."""
-    for entry in sorted(os.scandir(root / start), key=lambda entry: entry.name):
-        name = f"{start}/{entry.name}" if start else entry.name
-        if not entry.is_dir(follow_symlinks=False):
-            yield from [name] * (entry.name != ".git")
-        elif not is_left_out(root / name) and os.access(entry.path, os.R_OK | os.X_OK):
-            yield from walk(root, name)
-
-
-def is_left_out(folder: Path) -> bool:
-    """Return whether a folder is a cache, an environment or perfkit's own, and so no part of any project."""
-    marks = ("pyvenv.cfg", "conda-meta", OWN_MARK)
-    return folder.name in _LEFT_OUT or any(os.path.exists(folder / mark) for mark in marks)
 
 
 def untracked(root: Path, *patterns: str) -> list[str]:

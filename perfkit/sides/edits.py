@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from perfkit._walking import walk
 from perfkit.results.model import Result
 from perfkit.sides import contents, git
 
@@ -36,5 +37,5 @@ def _importable_files(folder: Path) -> list[str]:
     """Return only a folder's modules and packages, since outside a repository it may be a whole home."""
     names = [path.name for path in folder.iterdir() if path.is_file()]
     for marker in (*folder.glob("*/__init__.py"), *folder.glob("src/*/__init__.py")):
-        names += contents.walk(folder, marker.parent.relative_to(folder).as_posix())
+        names += walk(folder, marker.parent.relative_to(folder).as_posix())
     return [*names, *(f"src/{path.name}" for path in folder.glob("src/*.py"))]

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from perfkit._walking import is_left_out
 from perfkit.processes.interpreters import Interpreter
-from perfkit.sides.contents import is_left_out
 from perfkit.sides.packages import Package, installed_in
 from perfkit.sides.trees import within
 

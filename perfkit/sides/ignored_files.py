@@ -7,6 +7,7 @@ from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
+from perfkit._walking import walk
 from perfkit.sides import contents, git, projects, trees
 from perfkit.sides.contents import Contents
 from perfkit.suite.loading import bundled_suites
@@ -44,7 +45,7 @@ class IgnoredFiles:
             wanted = [name for name in pending if not self._is_build_folder(name)]
             self._copier.copy_data({name: self._root / name for name in wanted}, self._root, tree, _is_data)
             done |= pending
-            links += [*pending, *(n for name in wanted if (tree / name).is_dir() for n in contents.walk(tree, name))]
+            links += [*pending, *(n for name in wanted if (tree / name).is_dir() for n in walk(tree, name))]
         return modules
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
+from perfkit._walking import walk
 from perfkit.results.model import Note
 from perfkit.settings import Recipe
 from perfkit.sides import contents, trees
@@ -89,7 +90,7 @@ class Installation:
         ]
         by_backend = [] if recipe.build or recipe.no_build else list(dict.fromkeys([*compiled, *unclear]))
         if recipe.build or by_backend:
-            files = contents.of_files(self.tree, {*self.files, *contents.walk(self.tree)}, read_large=True)
+            files = contents.of_files(self.tree, {*self.files, *walk(self.tree)}, read_large=True)
             builder = Builder(self.revision, self.tree, files, self.projects, self.environment, self.installer, fresh)
             if recipe.build:
                 self._record(builder.run_command(recipe.build), is_built=True)

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from perfkit._quantities import listed
+from perfkit._walking import walk
 from perfkit.results.model import Note
-from perfkit.sides import contents, proof
+from perfkit.sides import proof
 from perfkit.sides.side import Side
 from perfkit.sides.trees import within
 from perfkit.suite.model import Suite
@@ -80,7 +81,7 @@ def _sibling_packages(sides: Sequence[Side]) -> Iterator[Note]:
     messages = (note.message for side in sides for row in side.result.rows for note in row.notes)
     missing = {match[1] for message in messages if (match := _MISSING_MODULE.search(message))}
     missing -= set(sides[-1].place.project)
-    for name in contents.walk(Path(sides[-1].place.root or "")) if missing else ():
+    for name in walk(Path(sides[-1].place.root or "")) if missing else ():
         folder, _, module = name.removesuffix(".py").removesuffix("/__init__").rpartition("/")
         in_package = module in missing and Path(sides[-1].place.root or "", folder, "__init__.py").exists()
         if name.endswith(".py") and module in missing and not in_package:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import format_bytes
+from perfkit._walking import walk
 from perfkit.sides import git
-from perfkit.sides.contents import MODULE, walk
+from perfkit.sides.contents import MODULE
 from perfkit.sides.revisions import Revision
 
 # The bytes of data from outside the revision that a side is given. A small file counts for the time that it takes.

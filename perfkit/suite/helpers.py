@@ -6,22 +6,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from perfkit._errors import suggest
-from perfkit._files import OWN_MARK
+from perfkit._walking import is_left_out, walk
 from perfkit.suite.source import Source
-
-_NEVER_HELPERS = ("__pycache__", "perfkit-results", "node_modules")
 
 
 def files_under(folder: Path) -> Iterator[Path]:
     """Yield the files below a folder, without caches, hidden folders and environments."""
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if is_searched(Path(parent, name)))
-        yield from (path for name in sorted(files) if (path := Path(parent, name)).is_file())
+    is_readable = folder.is_dir() and os.access(folder, os.R_OK)
+    names = walk(folder, skips=lambda inner: not is_searched(inner)) if is_readable else ()
+    return filter(Path.is_file, (folder / name for name in names))
 
 
 def is_searched(folder: Path) -> bool:
-    is_environment = any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta", OWN_MARK))
-    return not folder.name.startswith(".") and folder.name not in _NEVER_HELPERS and not is_environment
+    return not (folder.name.startswith(".") or is_left_out(folder))
 
 
 def hashes(folder: Path, files: Iterable[Path]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from perfkit._cache import key
 from perfkit._errors import PerfkitError
+from perfkit._walking import walk
 from perfkit.sides import contents, git
 from perfkit.sides.affected.outlines import Outline, outline_of
 from perfkit.sides.side import Side
@@ -28,7 +29,7 @@ class Version:
 
     @classmethod
     def of_side(cls, side: Side) -> "Version":
-        version = cls(root := Path(side.place.root or ""), contents.walk(root))
+        version = cls(root := Path(side.place.root or ""), walk(root))
         version.build = key(sorted((side.compiled.sources | side.compiled.recipe).items()))
         version.requirements = key(side.dependencies, sorted(side.absent_modules))
         return version

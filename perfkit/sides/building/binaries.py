@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from perfkit._walking import walk
 from perfkit.sides import contents, projects
 from perfkit.sides.contents import Contents
 from perfkit.sides.installation import Installation
@@ -15,7 +16,7 @@ def account_for(copy: Installation, borrowed: Collection[str]) -> Compiled:
     """Return where a tree's compiled code came from. One that was not built may have borrowed binaries."""
     files, is_commit = copy.files, copy.revision.kind == "git"
     if copy.is_built:
-        made = (name for name in contents.walk(copy.tree) if name not in files or projects.LIBRARY.search(name))
+        made = (name for name in walk(copy.tree) if name not in files or projects.LIBRARY.search(name))
         binaries = [name for name in made if _is_binary(copy.tree / name)]
     else:
         binaries = list(filter(projects.LIBRARY.search, [*files, *borrowed]))

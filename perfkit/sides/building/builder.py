@@ -13,6 +13,7 @@ from typing import Any
 from perfkit._cache import Entry
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
+from perfkit._walking import walk
 from perfkit.results import masking
 from perfkit.sides import contents, projects, trees
 from perfkit.sides.building import toolchain
@@ -107,7 +108,7 @@ class Builder:
                             shared.finish()  # what was compiled until then serves the next attempt
                         raise
                     shared.finish(packaged=facts["packaged"])
-            for product in contents.walk(entry.folder):
+            for product in walk(entry.folder):
                 if trees.make_room(self.tree, product):
                     trees.copy_file(str(entry.folder / product), str(self.tree / product))
         return facts
@@ -149,7 +150,7 @@ class Builder:
             if program.parent == build.environment.programs and program.exists():
                 (site / "bin").mkdir(exist_ok=True)
                 program.rename(site / "bin" / program.name)
-        installed = contents.of_files(site, contents.walk(site), read_large=True)
+        installed = contents.of_files(site, walk(site), read_large=True)
         # An editable install names folders of the sources, and leaves its products there.
         links = [
             name for name in installed if name.endswith(".pth") and str(build.source) in projects.text_of(site / name)
@@ -157,7 +158,7 @@ class Builder:
         lines = (line for name in links for line in projects.lines_of(projects.text_of(site / name)))
         folders = [inside for line in lines if (inside := trees.within(Path(line), [build.source]))]
         if project and (links or any("editable" in name and "/" not in name for name in installed)):
-            for name in contents.walk(build.source):
+            for name in walk(build.source):
                 if (
                     name not in self.files
                     and contents.MODULE.fullmatch(Path(name).name)
