@@ -71,8 +71,17 @@ class Arm:
         self.update(ending=Ending(reason.status, notes, traceback), notes=())
 
     def vouch_for(self, loaded: Loaded) -> None:
-        self.side.vouch_for(loaded, self.state.description)
+        self.side.vouch_for(self._as_on_its_side(loaded), self.state.description)
         self.update(helpers=self.state.helpers.union(loaded.helpers))
+
+    def _as_on_its_side(self, loaded: Loaded) -> Loaded:
+        """Return what an arm loaded from the base's second copy, which has its own benchmarks, as from the first."""
+        own, usual = self.state.place.root, self.side.place.root
+        if not (own and usual) or own == usual:
+            return loaded
+        extensions = {name: path.replace(own, usual) for name, path in loaded.extensions.items()}
+        libraries = [path.replace(own, usual) for path in loaded.libraries]
+        return replace(loaded, extensions=extensions, libraries=libraries, helpers=[])
 
     def note(self, code: str, message: str) -> None:
         if (note := Note(code, self.side.scrub(mask_message(message)))) not in self.state.notes:

@@ -63,6 +63,7 @@ def named_from(root: Path | None, footprint: Footprint, state: CaseState, arm: A
         return sorted({path.replace(os.sep, "/")[:-1] or "." for path in kept})
 
     is_traced = arm.entry.program.kind in _TRACED_KINDS and not arm.seen.call_style.starts_processes
+    is_traced &= not getattr(arm.entry.program.spec, "parcel", None)  # `timeit` brings code that no trial saw loaded
     paths = {name: named(getattr(footprint, name)) for name in ("modules", "functions", "files", "folders")}
     return replace(
         footprint,
@@ -71,7 +72,7 @@ def named_from(root: Path | None, footprint: Footprint, state: CaseState, arm: A
         late_modules=named(footprint.modules if arm.ending and arm.description.metrics else footprint.late_modules),
         helpers=named(arm.place.helper_paths.keys() & footprint.modules),
         written=[],
-        doubts=footprint.doubts if is_traced else ["its calls may run in another process"],
+        doubts=footprint.doubts if is_traced else ["it may run code that its trial cannot see, as in another process"],
     )
 
 

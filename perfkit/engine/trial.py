@@ -169,13 +169,17 @@ class Trials:
     def _fall_back(self, run: CaseRun) -> list[Arm]:
         """Have the base run its own version of each benchmark that did not work there, and return those arms."""
         replaced = []
+        # If the new side fails too, the base's version shows whether the change has broken the benchmark. That is
+        # not so where the working tree's benchmarks are later than both revisions.
+        is_part_of_change = self._suite.base and self._suite.base.own_is_predecessor
         for new in run.arms:
             base, ending = new.baseline, new.state.ending
-            if not (base and (own := base.state.fallback)) or base.state.works:
+            if not base or base.state.works or (ending and ending.status is Status.SKIPPED):
                 continue
-            # If the new side fails too, the base's version shows whether the change has broken the benchmark.
-            may_be_broken = self._suite.base and self._suite.base.own_is_predecessor
-            if ending and ending.status is not Status.OK and (ending.status is Status.SKIPPED or not may_be_broken):
+            if not (new.state.works or is_part_of_change):
+                base.describe(unlisted=False)
+                continue
+            if not (own := base.state.fallback):
                 continue
             inputs = {"inputs": base.state.description.inputs, "arrays": base.state.description.arrays}
             base.update(**vars(own))

@@ -86,7 +86,7 @@ FINDINGS = {
     "timeout": _remark("A set-up or a sample took longer than the timeout."),
     "absent": _remark("A backend, device or module is absent, or the benchmark skipped itself."),
     "not-listed": _remark("This side's benchmarks have no such case.", is_routine=True),
-    "own-benchmark": _remark("The base cannot run the working tree's benchmark, so it ran its own.", is_routine=True),
+    "own-benchmark": _remark("The base cannot run the working tree's benchmark, so it ran its own."),
     "skip": _remark("The suite's `skip` leaves the row out."),
     "too-large": _remark("A KernelBench task would not fit into the memory."),
     "no-reference": _remark("The case's reference did not work, so there is no ratio."),

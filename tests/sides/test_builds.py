@@ -69,6 +69,17 @@ def test_each_side_is_built_with_no_flag_and_only_what_changed_is_built_again(co
     assert (ratio("main"), compiled()) == (6, [])
 
 
+def test_the_copy_with_the_bases_own_benchmarks_shares_its_build(compiled):
+    compiled_project()
+    write("asv.conf.json", "{}"), write("benchmarks/__init__.py", "")
+    write("benchmarks/a.py", benchmark := "import clock, lib\ndef time_work(): clock.spend(lib.COST)\n")
+    commit_all()
+    write("lib/cost.h", "#define COST 0.030"), write("lib/novel.py", "")
+    write("benchmarks/a.py", benchmark + "import lib.novel")
+    (row,) = ab("main", "--suite", "asv.conf.json").json["rows"]
+    assert (row["ratio"], "own-benchmark" in codes(row), compiled()) == (pytest.approx(3), True, ["fast.c"] * 2)
+
+
 def test_whatever_setuptools_reads_is_a_source_of_its_build(monkeypatch):
     monkeypatch.setenv("PATH", os.environ["PATH"] + os.fsdecode(b":/caf\xe9"))
     write("lib/tuning.py", "1"), write("docs/scale.md", "1")

@@ -115,6 +115,14 @@ def test_pytest_cases_are_matched_by_their_values():
     assert codes(outcome.rows["tests/test_a.py::test_other[options0]"]) == ["parameters-differ"]
 
 
+def test_a_benchmark_that_is_later_than_both_revisions_does_not_fail_their_gate():
+    write("perfkit.toml", '[benchmarks.old]\nsetup = "import lib"\nrun = "lib.old()"\n')
+    commit_all(), edit("lib.py", "1e-3", "0.001"), commit_all(), write("lib.py", CHANGED_LIBRARY)
+    edit("perfkit.toml", "[bench", '[benchmarks.novel]\nsetup = "import lib"\nrun = "lib.novel()"\n[bench')
+    outcome = compared("HEAD~1", "HEAD")
+    assert (outcome.code, verdicts(outcome)) == (0, {"novel": ("skipped", None), "old": ("same", 1)})
+
+
 def test_three_dots_mean_the_merge_base_and_a_branch_that_is_behind_is_told():
     write("perfkit.toml", '[benchmarks.old]\nsetup = "import lib"\nrun = "lib.old()"')
     commit_all(), git("branch", "feature"), edit("lib.py", "1e-3", "5e-4"), commit_all(), git("checkout", "feature")
