@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from perfkit.api import Comparison, Result, compare, load, run, timeit
     from perfkit.tuning.routing import Plan, route
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Comparison", "PerfkitError", "Plan", "Result", "compare", "load", "route", "run", "timeit"]
 
 

@@ -120,7 +120,7 @@ def test_every_command_that_a_report_prints_runs_as_printed(fake_workers):
     printed = [re.findall(r"^ *(perfkit \w+ .*)", report.out, re.MULTILINE) for report in reports]
     assert [[line.split()[1] for line in lines] for lines in printed] == [
         ["bisect"],
-        ["ab", "bisect", "profile"],
+        ["ab", "profile"],
         ["profile"],
     ]
     for line in (line for lines in printed for line in lines):

@@ -111,9 +111,10 @@ def json_keys():
 
 def test_json_keys_remain(released):
     # Format 2 has these figures under `metrics` alone, and these facts as notes. The usual controls depend on earlier runs.
+    # A file holds only those decisions of a plan that are not the default, and no run forks after a set-up now.
     moved = re.compile(
         r"\.perfkit\.(usual_controls\..*|rows\[]\.(\w+_memory|untimed_work|outputs_differ|shares_files"
-        r"|processes\[]\.(cold|faults|dispatch)))"
+        r"|plan\.forks|processes\[]\.(cold|faults|dispatch)))"
     )
     kept = {name: [path for path in paths if not moved.fullmatch(path)] for name, paths in released["json"].items()}
     assert lost(kept, json_keys()) == []
