@@ -126,7 +126,10 @@ class Installer:
             site = entry.folder / "site-packages"
             if entry.use() is None:
                 entry.start()
-                self.tools.say(masking.mask(f"installing {listed(list(map(str, asks)))} for {self.tools.label}"))
+                wanted = listed(list(map(str, asks)))
+                self.tools.say(
+                    masking.mask(f"installing {wanted}" + f" for {self.tools.label}" * (wanted != self.tools.label))
+                )
                 options = ["--index", index] if index else []
                 self.unpack(site, "--compile-bytecode", *options, "--", *map(str, asks))
                 entry.finish()

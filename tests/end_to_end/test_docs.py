@@ -27,7 +27,9 @@ def test_the_tutorials_commands_do_what_it_says():
     script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
     identity = {f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
     environment = os.environ | identity | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    printed = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        ["bash", "-ec", script], env=environment, capture_output=True, text=True, check=True
+    ).stdout
     for promised in ("1 slower", "culprit: unique", "the gate failed with 1"):
         assert re.search(f"^{promised}", printed, re.MULTILINE)
     assert Path("words/perfkit-results/ci/report.md").exists()

@@ -42,7 +42,7 @@ def test_uncommitted_and_untracked_work_is_judged_and_the_checkout_is_untouched(
     assert snapshot() == before
     later = perfkit("compare", "../out/base.json", "../out/new.json", "--format", "json")
     assert (later.json, later.json["paired"], later.json["notes"]) == (outcome.json, True, [])
-    assert "over 1 row: 1.30× slower" in perfkit("compare", "../out/base.json", "../out/new.json").out
+    assert "+30.0%" in perfkit("compare", "../out/base.json", "../out/new.json").out
 
 
 def test_files_that_are_not_helpers_come_from_each_side():
@@ -147,7 +147,7 @@ def test_a_project_that_the_backend_itself_imports_comes_from_each_side():
     write("clock.py", FAKE_CLOCK)
     write("perfkit.toml", SUITE.replace("import lib", "import psutil as lib"))
     assert ab(os.path.abspath("../old"), "../new").rows["work"]["ratio"] == pytest.approx(3)
-    assert "/old → ../new" in perfkit("compare", "../out/base.json", "../out/new.json").out
+    assert re.search(r"\.\./new \(new\) against \S*/old", perfkit("compare", "../out/base.json", "../out/new.json").out)
 
 
 def test_two_interpreters_need_neither_perfkit_nor_numpy_and_keep_their_own_packages():
