@@ -33,10 +33,13 @@ _USEFUL_SHARE = 0.1
 # For each changed function: the tests that are looked at closely, those that are timed, and the most that are timed
 # where it takes more tests to run all the changed statements.
 _SHORTLISTED, _TIMED, _MOST_TIMED = 8, 2, 4
+# One more test is timed if it seems to have slowed down by this many times as much as those.
+_SUSPICIOUS = 1.5
 # A test of these seconds ranks with a quick one that has half its share, since it takes so much longer to judge.
 _SLOW_TEST = 0.05
 # What the first run in a new process may cost beyond the traced one, for code that is cold and memory that is copied.
 _COLD_START = 1e-3
+_SHORTEST = 1e-9  # a coarse clock may give a test no time at all
 _PROGRESS_SECONDS = 0.1
 
 
@@ -48,6 +51,7 @@ class Candidate:
     share: float  # of the test's time, in the function and whatever that calls
     seconds: float
     statements: frozenset[int] = frozenset()  # the changed ones that it runs
+    ratio: float = 1.0  # roughly, of its time on the new side to that on the base
 
     @property
     def may_vouch(self) -> bool:
@@ -68,6 +72,20 @@ def choose(candidates: Sequence[Candidate], usual: int, most: int) -> list[Candi
         chosen.append(best)
         waiting.remove(best)
     return chosen
+
+
+def shortlist(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return the tests to try on both sides. A cost may show only on the largest input, so its test is among them."""
+    longest = sorted(candidates, key=lambda one: -one.share * one.seconds)[:1]
+    return [*choose(candidates, _SHORTLISTED, 2 * _SHORTLISTED), *longest]
+
+
+def choose_for_timing(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return the best tests, and the one that seems to have slowed down most, unless those did about as much."""
+    chosen = choose(candidates, _TIMED, _MOST_TIMED)
+    worst = max(candidates, key=lambda one: one.ratio, default=None)
+    is_news = worst and worst.ratio > _SUSPICIOUS * max(1.0, *(one.ratio for one in chosen))
+    return [*chosen, worst] if worst and is_news else chosen
 
 
 def is_vouched_for(statements: int, candidates: Sequence[Candidate], judgements: Mapping[str, Judgement]) -> bool:
@@ -97,6 +115,7 @@ class ChangeUnderTest:
         code = ChangedCode(old, new, _files_under_test(versions, sides[1].place))
         self._functions, self._others = code.functions, [*code.others, *self._other_differences()]
         self._watched = [self._watched_in(version, has_statements=version is new) for version in versions]
+        self._timed_out: set[str] = set()
         self._useful: list[list[Candidate]] = [[] for _ in self._functions]  # for each function
 
     def _other_differences(self) -> list[Changed]:
@@ -133,14 +152,16 @@ class ChangeUnderTest:
         first = self._trace(tests, 1, "finding what each test reaches", repeats=False)
         if not first:
             raise PerfkitError("no test ran to its end and passed on the new side", "run pytest to see why")
-        promising = {one.test for own in self._candidates(first) for one in choose(own, _SHORTLISTED, 2 * _SHORTLISTED)}
-        tests = [case for case in tests if case.name in promising]
+        promising = {one.test for own in self._candidates(first) for one in shortlist(own)}
+        tests = [case for case in tests if case.name in promising or case.name in self._timed_out]
         base = self._trace(tests, 0, "trying the likely tests on the base side", repeats=True)
-        tests = [case for case in tests if case.name in base]
+        # Such a test cannot be timed, and the change may well be why.
+        self._others += [Changed(f"whatever makes {name} time out", "") for name in self._timed_out & base.keys()]
+        tests = [case for case in tests if case.name in base and case.name in promising]
         new = self._trace(tests, 1, "trying the likely tests on the new side", repeats=True)
         once = {name for name, test in new.items() if not test.is_repeatable}
         self._useful = [[one for one in own if one.share >= _USEFUL_SHARE] for own in self._candidates(new, base, once)]
-        chosen = {one.test for own in self._useful for one in choose(own, _TIMED, _MOST_TIMED)}
+        chosen = {one.test for own in self._useful for one in choose_for_timing(own)}
         reaching = sum(bool(test.reaches) for test in first.values())
         self._observer.say(f"changed code is reached by {plural(reaching, 'test')}; timing {len(chosen)} of them")
         return [run_once(case) if case.name in once else case for case in tests if case.name in chosen]
@@ -153,6 +174,8 @@ class ChangeUnderTest:
         for done, (test, case) in enumerate(zip(traced, cases, strict=True), start=1):
             if test.outcome == "passed":
                 passed[case.name] = test
+            elif test.outcome == "timeout":
+                self._timed_out.add(case.name)
             outcomes[test.outcome] += 1
             began = began or time.perf_counter()  # the imports tell nothing of the time that is left
             if (now := time.perf_counter()) - shown > _PROGRESS_SECONDS:
@@ -161,7 +184,7 @@ class ChangeUnderTest:
                 self._observer.advance(Position(step, case.name, left, len(cases), elapsed, remaining))
         if stopped := outcomes["stopped"]:
             self._observer.say(f"stopped {plural(stopped, 'slow test')} that had not reached any changed code")
-        if failures := outcomes["failed"]:
+        if failures := outcomes["failed"] + outcomes["timeout"]:
             self._observer.say(f"left out {plural(failures, 'test')} that failed on the {('base', 'new')[side]} side")
         return passed
 
@@ -172,12 +195,14 @@ class ChangeUnderTest:
         candidates: list[list[Candidate]] = [[] for _ in self._functions]
         for name, test in new.items():
             runs = [test, *([base[name]] if base else [])]
+            ratio = test.seconds / max(runs[-1].seconds, _SHORTEST)
             cold = _COLD_START if once and name in once else 0.0
             for reach in test.reaches:
                 times = [(one.seconds, run.seconds) for run in runs for one in run.reaches if one.index == reach.index]
                 if reach.statements or not self._functions[reach.index].statements:
-                    share = min(1.0, max(inside / (whole + cold) for inside, whole in times))
-                    candidates[reach.index].append(Candidate(name, share, test.seconds, frozenset(reach.statements)))
+                    share = min(1.0, max(inside / max(whole + cold, _SHORTEST) for inside, whole in times))
+                    statements = frozenset(reach.statements)
+                    candidates[reach.index].append(Candidate(name, share, test.seconds, statements, ratio))
         return candidates
 
     def describe(self, _: Sequence[CaseState]) -> None:

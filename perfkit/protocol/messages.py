@@ -298,7 +298,7 @@ class Reach(Message):
 
 
 class TracedTest(Message):
-    outcome: Literal["passed", "failed", "skipped", "stopped"]
+    outcome: Literal["passed", "failed", "skipped", "stopped", "timeout"]
     seconds: float = 0.0
     is_repeatable: bool = False  # later runs in the same process passed too, and ran the same changed code
     reaches: Sequence[Reach] = ()

@@ -59,7 +59,7 @@ def trace_tests(
                     yield test
                     if test.left_threads:
                         break
-            except RowEnded:
-                yield TracedTest("failed")
+            except RowEnded as reason:
+                yield TracedTest("timeout" if reason.code == "timeout" else "failed")
             finally:
                 worker.abandon()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from perfkit.engine.ordinary_tests import Candidate, choose, is_vouched_for
+from perfkit.engine.ordinary_tests import Candidate, choose, choose_for_timing, is_vouched_for, shortlist
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.sides.affected.changed_code import ChangedCode
 from perfkit.sides.affected.versions import Version
@@ -138,6 +138,13 @@ def test_further_tests_are_chosen_only_for_changed_statements_that_the_best_do_n
     slow, rare = Candidate("slow", 1.0, 2.0, frozenset({0})), Candidate("rare", 0.2, 1e-4, frozenset({0, 1}))
     assert [one.test for one in choose([slow, *usual], 2, 4)] == ["usual 0.9", "usual 0.8"]
     assert [one.test for one in choose([rare, *usual], 1, 4)] == ["usual 0.9", "rare"]
+
+
+def test_a_slowdown_on_large_inputs_alone_gets_its_test_timed():
+    small = [Candidate(f"small {number}", 0.9, 1e-4) for number in range(20)]
+    assert (large := Candidate("large", 0.9, 0.5, ratio=1.1)) in shortlist([*small, large])
+    assert large not in choose_for_timing([*small, large])
+    assert (slowed := Candidate("large", 0.9, 0.5, ratio=3)) in choose_for_timing([*small, slowed])
 
 
 def test_a_test_vouches_only_if_its_interval_rules_out_a_function_that_is_twice_as_slow():
