@@ -148,7 +148,7 @@ class ChangeUnderTest:
                 self._observer.say(f"{case.name} {case.benchmark.title}")
         tests = [case for case in cases if not case.benchmark.is_failed_module]
         changed = plural(len(self._functions), "changed function")
-        self._observer.say(f"running {plural(len(tests), 'test')} once, to see which of them reach the {changed}")
+        self._observer.say(f"running {plural(len(tests), 'test')} once, to see which of them reach {changed}")
         first = self._trace(tests, 1, "finding what each test reaches", repeats=False)
         if not first:
             raise PerfkitError("no test ran to its end and passed on the new side", "run pytest to see why")

@@ -14,6 +14,7 @@ from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Importing, ListBenchmarks, Open
 from perfkit.protocol.specs import Discovered, Found, Place, Program
 from perfkit.results.masking import mask_message
+from perfkit.suite import ordinary_tests
 from perfkit.suite.model import Benchmark, Candidate, Entry, Environment
 from perfkit.suite.schema import BenchmarkTable
 
@@ -61,7 +62,10 @@ def _find(
             found = [one for one in found if not any(_lies_in(other.module, [one.module]) for other in rescued)]
             found += rescued
     if not found:
-        raise PerfkitError(f"{target}: has no benchmarks that {kind} would run")
+        if kind == ordinary_tests.KIND:
+            raise PerfkitError(f"{target}: has no tests that pytest would run")
+        hint = "to time ordinary tests, write `tests:` before the path" if kind == "pytest" else None
+        raise PerfkitError(f"{target}: has no benchmarks that {kind} would run", hint)
     module, _, node = target.partition("::")
     if node and re.search("ERROR: not found: |no match in any of", found[0].error or ""):
         raise PerfkitError(f"{module}: has no test `{node}`", "name only the file, with --list, to see its benchmarks")

@@ -60,7 +60,10 @@ def recognise(origin: str) -> str | None:
     if "pytest" in kinds or any(_is_test_module(file) for file in files):
         kinds = [kind for kind in kinds if kind != "asv"]
     if not kinds:
-        hint = f"if pytest or asv finds some there, write pytest:{origin} or asv:{origin}"
+        hint = (
+            f"to time its ordinary tests, write tests:{origin}; "
+            f"if pytest or asv finds benchmarks there, write pytest:{origin} or asv:{origin}"
+        )
         raise PerfkitError(f"{origin}: has no perfkit.toml, and no asv or pytest benchmarks", hint)
     return f"{kinds[0]}:{origin}"
 

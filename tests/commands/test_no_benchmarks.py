@@ -133,6 +133,16 @@ def test_the_gate_passes_only_changes_that_a_test_vouches_for():
     assert ab("HEAD", "--suite", "tests:tests", "--gate").code == 0
 
 
+def test_a_profile_of_a_test_names_the_culprit_and_has_none_of_pytests_work():
+    edited_project(
+        "from clock import spend\ndef work(): spend(0.01 * {cost})\n", "import lib\ndef test_work(): lib.work()"
+    )
+    outcome = perfkit("profile", "tests:tests", "--against", "HEAD", "--blocks", 2, "--rounds", 2, "--format", "json")
+    assert outcome.json["rows"][0]["culprit"]["name"] == "work"
+    outcome = perfkit("profile", "tests:tests", "--blocks", 1, "--rounds", 1, "--format", "json")
+    assert ("test_work" in outcome.out, "_pytest" in outcome.out) == (True, False)
+
+
 def test_further_tests_are_chosen_only_for_changed_statements_that_the_best_do_not_run():
     usual = [Candidate(f"usual {share}", share, 1e-4, frozenset({0})) for share in (0.5, 0.9, 0.8)]
     slow, rare = Candidate("slow", 1.0, 2.0, frozenset({0})), Candidate("rare", 0.2, 1e-4, frozenset({0, 1}))

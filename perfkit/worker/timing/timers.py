@@ -5,6 +5,7 @@ import functools
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, cast
 
 from ...protocol.specs import Program
@@ -72,6 +73,18 @@ def run_to_end(awaitable: Any) -> Any:
 
 
 AWAIT = run_to_end
+
+
+class PartlyTimedLoop:
+    """A loop whose calls each time only a part of themselves, as a run of a test times the test's body."""
+
+    def __init__(self, time_call: Callable[[AbstractContextManager[Any]], float]) -> None:
+        """`time_call` makes one call with its timed part inside a context, and returns the seconds of that part."""
+        self._time_call = time_call
+
+    def __call__(self, loops: int, watcher: AbstractContextManager[Any] | None = None) -> tuple[float, float]:
+        seconds = sum(self._time_call(watcher or contextlib.nullcontext()) for _ in range(loops))
+        return seconds, seconds
 
 
 class Timing(NamedTuple):

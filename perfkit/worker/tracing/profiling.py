@@ -20,7 +20,7 @@ from typing import Any
 
 from ...protocol.messages import CallStyle, FunctionTime, Profile, Sample
 from ..timing import clock
-from ..timing.timers import WallTimer
+from ..timing.timers import PartlyTimedLoop, WallTimer
 from . import children, stacks
 
 _SHORT_SHARE = 0.2  # of the time for which stacks are sampled
@@ -90,6 +90,8 @@ class Profiler:
         def _watched_calls(loops: int) -> tuple[float, float]:
             nonlocal calls
             calls += loops
+            if isinstance(loop, PartlyTimedLoop):
+                return loop(loops, watcher)
             with watcher:
                 return loop(loops)
 

@@ -23,7 +23,7 @@ from ..listing import Listing
 from ..observing import probes
 from ..session import Session, answers
 from ..timing import clock
-from ..timing.timers import Finish, Loop
+from ..timing.timers import Finish, Loop, PartlyTimedLoop
 from ..tracing.shares import TooSlow, Trace, WatchedFunctions
 from . import pytest as benchmarks
 from . import seed_generators
@@ -81,15 +81,21 @@ class _Runner:
         with benchmarks.outcomes():
             self._collection.run(item)
 
-    def time(self, item: Any, context: AbstractContextManager[object] | None = None) -> float:
+    def time(
+        self, item: Any, context: AbstractContextManager[object] | None = None, fence: Callable[[], None] | None = None
+    ) -> float:
         """Run a test with its body inside `context`, and return the seconds of the body."""
         seconds = []
 
         def timed(body: Callable[[], Any]) -> None:
+            if fence:
+                fence()
             waits, cpu = probes.switches().voluntary, clock.cpu()
             with context or contextlib.nullcontext():
                 start = clock.now()
                 body()
+                if fence:
+                    fence()
                 wall = clock.now() - start
             seconds.append(clock.own_time(wall, clock.cpu() - cpu, probes.switches().voluntary - waits))
 
@@ -142,11 +148,7 @@ class Implementation(benchmarks.Implementation):
             self._runner.time(self._item)
 
     def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
-        def timed(loops: int) -> tuple[float, float]:
-            seconds = sum(self._runner.time(self._item, _fenced(fence) if fence else None) for _ in range(loops))
-            return seconds, seconds
-
-        return timed
+        return PartlyTimedLoop(functools.partial(self._runner.time, self._item, fence=fence))
 
     def describe(self, result: Any) -> Description:
         """Return no digest of the parameters. Those of a test are often objects of the code that has changed."""
@@ -154,13 +156,6 @@ class Implementation(benchmarks.Implementation):
 
     def variables(self) -> dict[str, Any]:
         return {}
-
-
-@contextlib.contextmanager
-def _fenced(fence: Callable[[], None]) -> Iterator[None]:
-    fence()
-    yield
-    fence()
 
 
 @answers(CollectTests)
