@@ -51,7 +51,9 @@ def _kept_object(folder: str, command: list[str]) -> str | None:
     if done.returncode or not done.stdout or b".incbin" in done.stdout:
         return None
     # Some backends build in a new temporary folder each time, whose name changes no code.
-    compilation = (os.fsencode("\0".join(preprocessing)) + done.stdout).replace(os.getcwdb(), b".")
+    # Nor does a map of path prefixes, beyond what the preprocessed text shows.
+    options = (word for word in preprocessing if not re.match(r"-f(file|debug|macro)-prefix-map=", word))
+    compilation = (os.fsencode("\0".join(options)) + done.stdout).replace(os.getcwdb(), b".")
     return os.path.join(folder, "objects", hashlib.sha256(compilation).hexdigest())
 
 
