@@ -7,7 +7,7 @@ from helpers.cli import FAKE_CLOCK, perfkit, said, write
 BRIEFLY = ("--blocks", 1, "--rounds", 2, "--soak", 0, "--warmup-time", 0, "--format", "json")
 SETTINGS = """
 [pytest]
-addopts = -p pytest_benchmark.plugin -p codspeed -n 2 --dist loadfile -d --tx popen --benchmark-precision 0.01
+addopts = -p pytest_benchmark.plugin -p codspeed -n 2 --dist loadfile -d --tx popen --benchmark-precision 0.01 --benchmark-sort=fullname
 filterwarnings = ignore::pytest_benchmark.logger.PytestBenchmarkWarning
 asyncio_mode = auto
 """

@@ -93,7 +93,7 @@ class StandIn:
     def pytest_addoption(self, parser: Any) -> None:
         for prefix, options in (("--benchmark-", _BENCHMARK_OPTIONS), ("--codspeed", _CODSPEED_OPTIONS)):
             for name, default in options.items():
-                parser.addoption(prefix + name.replace("_", "-"), action="store_true", default=default)
+                parser.addoption(prefix + name.replace("_", "-"), nargs="?", const=True, default=default)
 
     def pytest_load_initial_conftests(self, early_config: Any) -> None:
         early_config._benchmarksession = _PluginState()
