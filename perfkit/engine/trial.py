@@ -15,6 +15,7 @@ from perfkit._quantities import plural
 from perfkit.engine import audit
 from perfkit.engine.arms import Arm, CaseRun
 from perfkit.engine.findings import REMEDY, record_findings
+from perfkit.engine.launches import in_order, launch_for_probe, mark_exclusive_gpus, share_interpreters
 from perfkit.engine.plan import Observation, soak_for
 from perfkit.engine.state import NUMPY, CaseState, Ending
 from perfkit.judge.findings import Kind, kind_of
@@ -28,7 +29,6 @@ from perfkit.processes.workers import RowEnded, Worker
 from perfkit.protocol import messages
 from perfkit.protocol.messages import Footprint, Trace
 from perfkit.protocol.metrics import JUDGED
-from perfkit.protocol.registry import PRELOADABLE
 from perfkit.protocol.specs import Snippets, first_libraries
 from perfkit.results.model import ArrayShape, Note, Reading, Status
 from perfkit.suite.model import Suite, definition_hash
@@ -36,6 +36,8 @@ from perfkit.suite.model import Suite, definition_hash
 _FAILS_WHEN_REPEATED = f"the first call worked and a later one failed, so a call may use something up; {REMEDY}"
 # A figure that is read once, such as the memory, is read this many times more before it may count as changed.
 _REPEATED_READINGS = 2
+# A call that took longer than these seconds is taken to be slow in itself.
+_LONGEST_STALL = 0.25
 # A call that takes more seconds is made only once in the trial and once in each block of a profile.
 _SLOW_FOR_PROFILE = 0.1
 
@@ -65,12 +67,13 @@ class Trials:
             run.make_plan()
             # One arm can need calls to be made in a way in which another has yet to be observed.
             self._try_arms(run, [arm for arm in run.live if not _was_seen_as_planned(arm, run)])
+            self._confirm_costs(run)
         for arm in (arm for arm in tried if arm.state.works):
             self._record_definition(run, arm)
         audit.conclude(run, self._pool)
         self._confirm_figures(run, tried)
-        _share_interpreters([arm for arm in run.live if arm.seen.may_preload and not arm.seen.traits.accelerator])
-        _mark_exclusive_gpus(run.live)
+        share_interpreters([arm for arm in run.live if arm.seen.may_preload and not arm.seen.traits.accelerator])
+        mark_exclusive_gpus(run.live)
         if run.live:
             is_soaked = any(arm.seen.calls.soak for arm in run.live)
             run.update(watched=soak_for(run.case.benchmark.table, run.settings) if is_soaked else run.state.watched)
@@ -115,6 +118,22 @@ class Trials:
                 arm.end(reason)
         return again
 
+    def _confirm_costs(self, run: CaseRun) -> None:
+        """Observe again an arm that would get fewer calls in a sample because one call of it seemed slow.
+
+        That call may have been stalled. The arm's samples would then be mostly the clock, and pass for a change.
+        """
+        most_loops = max((arm.state.loops for arm in run.live), default=1)
+        doubted = [
+            arm
+            for arm in run.live
+            if arm.state.loops < most_loops and not arm.seen.calls.soak and arm.seen.calls.cost < _LONGEST_STALL
+        ]
+        again = self._observe_again(run, [arm.index for arm in doubted], 0)
+        for arm in doubted:
+            cost = min(arm.seen.calls.cost, again.arms[arm.index].seen.calls.cost)
+            arm.observe(calls=replace(arm.seen.calls, cost=cost))
+
     def _confirm_figures(self, run: CaseRun, tried: list[Arm]) -> None:
         """Read again the figures that were read once and could fail a gate, and widen their errors by their spread."""
         working = [arm for arm in tried if arm.state.works]
@@ -146,7 +165,7 @@ class Trials:
             key = (id(arm.side), arm.state.launch, program.device, program.requires)
             if key not in self._probed:
                 try:
-                    with contextlib.closing(run.open(self._pool, arm, launch=_launch_for_probe(run, arm))) as worker:
+                    with contextlib.closing(run.open(self._pool, arm, launch=launch_for_probe(run, arm))) as worker:
                         self._probed[key] = worker.ask(messages.Probe())
                 except RowEnded as reason:
                     self._probed[key] = reason
@@ -246,7 +265,7 @@ class Trials:
         """Return the arm's launch, with the libraries that its set-up begins with or has been seen to import."""
         launch, program = arm.state.launch, arm.entry.program
         named = first_libraries(program.spec.setup) if program.kind == "snippets" else []
-        return replace(launch, preload=self._preloads.get(_preload_key(run, arm), _in_order([*launch.preload, *named])))
+        return replace(launch, preload=self._preloads.get(_preload_key(run, arm), in_order([*launch.preload, *named])))
 
     def _try_with_preloads(self, run: CaseRun, arm: Arm) -> None:
         """Try an arm with slow libraries imported before the fork, unless its set-up changes the environment."""
@@ -255,7 +274,7 @@ class Trials:
             arm.update(launch=launch)
             software = self._try_arm(run, arm, once=run.plan.calls_once)
             if software.preloadable is not None:
-                self._preloads[key] = _in_order([*launch.preload, *software.preloadable])
+                self._preloads[key] = in_order([*launch.preload, *software.preloadable])
                 if self._preloads[key] != launch.preload:  # its set-up did imports that it will be spared from now on
                     arm.observe(set_up_seconds=0.0)
                 arm.update(launch=replace(plain, preload=self._preloads[key]))
@@ -367,34 +386,6 @@ def _preload_key(run: CaseRun, arm: Arm) -> object:
 def _was_seen_as_planned(arm: Arm, run: CaseRun) -> bool:
     call_style, plan = arm.seen.call_style, run.plan
     return call_style.reuses_set_up in (None, plan.reuses_set_up) and (call_style.calls_once or not plan.calls_once)
-
-
-def _mark_exclusive_gpus(arms: list[Arm]) -> None:
-    exclusive = [gpu.uuid for arm in arms if (gpu := arm.state.gpu) and gpu.is_exclusive]
-    for arm in arms:
-        if arm.state.gpu and exclusive.count(arm.state.gpu.uuid) > 1:
-            arm.observe(excludes_others=True)
-
-
-def _launch_for_probe(run: CaseRun, arm: Arm) -> Launch:
-    """Return the launch of the first arm with the same libraries, so that an absent GPU costs no further import."""
-    alike = (one for one in run.state.live if one.side is arm.side and one.launch.preload == arm.state.launch.preload)
-    return next(one.launch for one in alike if one.entry.candidate.env == arm.entry.candidate.env)
-
-
-def _in_order(modules: Iterable[str]) -> tuple[str, ...]:
-    """Return the modules in one fixed order, since another order would start another interpreter."""
-    places = {name: place for place, name in enumerate(PRELOADABLE)}
-    return tuple(sorted(dict.fromkeys(modules), key=lambda name: places.get(name, -1)))
-
-
-def _share_interpreters(arms: list[Arm]) -> None:
-    """Have the arms fork from one interpreter if they can, so that its layout and hash seed cancel."""
-    preload = _in_order(name for arm in arms for name in arm.state.launch.preload)
-    if len({replace(arm.state.launch, preload=()) for arm in arms}) == 1:
-        for arm in arms:
-            others = tuple(name for name in preload if name not in arm.state.launch.preload)
-            arm.update(others_imports=others, launch=replace(arm.state.launch, preload=preload))
 
 
 def _record_software(arm: Arm, software: messages.Software) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import textwrap
 from collections import Counter
 from pathlib import Path
 
@@ -165,3 +166,20 @@ def test_an_interrupt_ends_every_job(two_cpus):
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=30)
     assert (process.returncode, psutil.wait_procs(workers, timeout=10)[1]) == (130, [])
+
+
+def test_one_stalled_call_in_the_trial_does_not_give_an_arm_shorter_samples(fake_workers):
+    stalls_once = """
+        import os
+        from clock import spend
+        calls = 0
+        def work():
+            global calls
+            calls += 1
+            stalls = calls == 2 and not os.path.exists(MARK) and open(MARK, "w")
+            spend(0.01 if stalls else 1e-5)
+    """
+    sides(f"MARK = {os.path.abspath('stalled')!r}\n" + textwrap.dedent(stalls_once))
+    write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib"\nrun = "lib.work()"')
+    rows = perfkit("ab", "base", "new", "--blocks", 2, "--soak", 0, "--format", "json").rows
+    assert (os.path.exists("stalled"), rows["a"]["new"]["plan"]["loops"]) == (True, [30, 30])

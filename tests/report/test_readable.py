@@ -68,7 +68,8 @@ def test_a_changed_output_is_no_plain_win():
 
 def test_the_headline_says_what_two_inconclusive_runs_do_show():
     def run(seed):
-        rows = (steady(1e-3, f"case{i}", noise=0.1, seed=seed + i) for i in range(6))
+        speeds = [1 + seed / 500, 1.1, 1.12, 1.15, 1.2]
+        rows = (row([[1e-3 * speed] * 8 for speed in speeds], f"case{i}") for i in range(6))
         return result(*rows, controls=QUIET, recording=str(seed), commit="a" * 40, dirty=False)
 
     headline = compared(run(0), run(10), "--format", "table").out.partition("\n\n")[0]

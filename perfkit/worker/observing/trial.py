@@ -72,17 +72,20 @@ def _observe(session: Session, request: messages.Observe) -> tuple[messages.Call
     helpers, resident, cost, seen = _Helpers(), None, first.seconds, None
 
     def second_call() -> int:
+        """Make the call whose resident memory is measured, and return how often it waited."""
         nonlocal resident, cost
         start, waits = clock.now(), 0
         session.prepare_call()
+        cost = clock.now() - start
 
         def call() -> None:
-            nonlocal waits
-            waits = probes.switches().voluntary
+            nonlocal waits, cost
+            waits, start = probes.switches().voluntary, clock.now()
             session.finished_call()
+            cost += clock.now() - start
             waits = probes.switches().voluntary - waits
 
-        resident, cost = memory.resident_growth(call), clock.now() - start
+        resident = memory.resident_growth(call)
         return waits
 
     session.timer.leaves_out_lost_time = threading.active_count() == 1 and not clock.cpu_step()
