@@ -86,8 +86,12 @@ def _judge_figures(base: Row, new: Row, machine: Drift | None, drift: Interval, 
         judgement = Judgement.of(change, _verdict(change, drift, threshold))
         judgement.total_ratio, judgement.ratio = judgement.ratio, now / old
     else:
-        change = _of_lowest(rows, _floors(base, new), drift)
+        change = _of_lowest(rows, floors := _floors(base, new), drift)
         judgement = Judgement.of(change, _verdict(change, drift, threshold))
+        # One lucky process is no change, so the median one must have moved as well.
+        middle = _widened(math.log(median(floors[1]) / median(floors[0])), change.margin - drift.margin, drift)
+        if judgement.verdict in CHANGED and _verdict(middle, drift, threshold) is not judgement.verdict:
+            judgement.verdict = Verdict.INCONCLUSIVE
         judgement.floor_ratio, judgement.ratio = judgement.ratio, now / old
         typical, total = (_of_lowest(rows, times, drift, _GAPS_FOR_AVERAGES) for times in (medians, totals))
         if doubt := _contradiction(change, typical, total, drift, threshold):

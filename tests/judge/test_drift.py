@@ -85,3 +85,12 @@ def test_a_run_that_misses_the_usual_speed_goes_on_for_a_while_and_says_so(fake_
     assert run_with_controls_of(1e-3) == (10, [])
     assert run_with_controls_of(2e-3) == (40, ["slow-machine"])
     assert run_with_controls_of(5e-4) == (10, [])
+
+
+def test_processes_with_speeds_of_their_own_are_rarely_called_changed():
+    rng = np.random.default_rng(0)
+
+    def run(name):
+        return recorded(row(np.outer(rng.lognormal(0, 0.08, 10), [1] * 4)), name)
+
+    assert sum(verdict(run("one"), run("two")) in ("slower", "faster") for _ in range(300)) <= 3
