@@ -39,6 +39,7 @@ class Change:
         self._footprints: dict[RowName, Footprint] = {}
         self._causes: dict[RowName, set[tuple[str, str]]] = {}
         self._doubts: dict[RowName, str] = {}
+        self._suspects: dict[RowName, set[tuple[str, str]]] = {}  # what differed before a row's soak
         self._last_used: tuple[object, list[Dependencies]] = None, []
         self.unaffected: set[RowName] = set()
 
@@ -101,12 +102,22 @@ class Change:
                 self._doubt(name, "the benchmark itself was edited")
 
     def reaches(self, state: CaseState, index: int, footprint: Footprint) -> bool:
-        """Return whether the change can reach an arm of the base side, which has this footprint so far."""
+        """Return whether the change can reach an arm of the base side, which has this footprint so far.
+
+        Before the arm's soak, a changed function counts if the code names it. Afterwards it counts only if it has run.
+        """
         if not self._versions or self._sides[0].python != self._sides[1].python:
             return True
         arm = state.arms[index]
-        named = named_from(None, footprint, state, arm)
-        return bool(named.doubts or differing(*self._used(named, arm.entry)))
+        named, name = named_from(None, footprint, state, arm), (arm.description.case, arm.description.candidate)
+        if named.doubts:
+            return True
+        if not arm.seen.calls.soak or name not in self._suspects:
+            self._suspects[name] = differing(*self._used(named, arm.entry))
+            return bool(self._suspects[name])
+        ran = (function.rpartition("::")[::2] for function in named.functions)
+        has_run = any(self._was_edited(function) for function in ran)
+        return has_run or not all(self._never_ran(cause, named) for cause in self._suspects[name])
 
     def _used(self, footprint: Footprint, entry: Entry) -> list[Dependencies]:
         """Return what a row depends on in each version. The arms of a row mostly ask the same, one after another."""
@@ -178,9 +189,15 @@ class Change:
 
     def describe(self, runs: list[CaseState]) -> None:
         """Store with each row the changes that reach it, and with the results those that reach none."""
-        for arm, footprint in footprints_of(runs).items() if self._versions else ():
+        footprints, shared = footprints_of(runs) if self._versions else {}, dict[RowName, Footprint]()
+        # Finding the dependencies is slow in a large project, so the sides of a row share one footprint.
+        for arm, footprint in footprints.items():
+            name = arm.description.case, arm.description.candidate
+            shared[name] = shared.get(name, footprint) | footprint
+        for arm in footprints:
+            footprint = shared[name := (arm.description.case, arm.description.candidate)]
             used, own = self._used(footprint, arm.entry), self._sides.index(arm.side)
-            self._learn((arm.description.case, arm.description.candidate), footprint, used)
+            self._learn(name, footprint, used)
             record_digest(arm, footprint, used[own], self._versions[own], self._began)
         for row in (row for side in self._sides for row in side.result.rows):
             name = row.case, row.candidate

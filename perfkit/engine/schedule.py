@@ -125,6 +125,8 @@ def fits(case: Progress, seconds_left: float | None) -> bool:
 _PROCESS_SECONDS, _TURN_SECONDS = 0.015, 0.001
 # Processes from one template count as one observation, so more of them in a visit add little.
 _MOST_BLOCKS_IN_A_VISIT = 8
+# Where a visit is slow to start, a block may have this many times the rounds that its noise asks for.
+_SPARE_ROUNDS = 4
 
 
 def size_of_visit(state: CaseState, policy: Policy) -> tuple[int, int]:
@@ -147,6 +149,9 @@ def size_of_visit(state: CaseState, policy: Policy) -> tuple[int, int]:
         block_seconds = set_up + round_seconds + _PROCESS_SECONDS * len(live)
         return max(1, min(_MOST_BLOCKS_IN_A_VISIT, int(share * effort.start_up_seconds / block_seconds))), rounds
     worthwhile = int(share * (effort.start_up_seconds + set_up) / round_seconds / plan.round_step) * plan.round_step
+    if done:  # rounds do nothing about processes that have speeds of their own
+        needed = max(_rounds_wanted(base, new, policy) for base, new in pairs)
+        worthwhile = min(worthwhile, math.ceil(_SPARE_ROUNDS * needed / plan.round_step) * plan.round_step)
     return 1, max(rounds, min(plan.most_rounds, worthwhile))
 
 

@@ -75,7 +75,7 @@ class Trials:
         share_interpreters([arm for arm in run.live if arm.seen.may_preload and not arm.seen.traits.accelerator])
         mark_exclusive_gpus(run.live)
         if run.live:
-            is_soaked = any(arm.seen.calls.soak for arm in run.live)
+            is_soaked = all(arm.seen.calls.soak for arm in run.live if arm.seen.can_be_soaked)
             run.update(watched=soak_for(run.case.benchmark.table, run.settings) if is_soaked else run.state.watched)
             run.make_plan()
             record_findings(run)
@@ -349,6 +349,10 @@ class Trials:
         if seen.is_reached or not self._reaches or seen.call_style.starts_processes or arm.state.is_bases_own:
             return True
         if base := arm.baseline:
+            # Until it meets the change, this side does what the base did in its own soak.
+            soak = base.seen.calls.soak
+            if soak and soak.is_plain and not _leaves_anything(soak):
+                return self._reaches(run.state, base.index, base.state.footprints[-1])
             return base.seen.is_reached is not False
         return self._reaches(run.state, arm.index, worker.ask(Trace()))
 
@@ -373,6 +377,10 @@ class Trials:
         )
         arm.update(seen=seen, footprints=(*arm.state.footprints, worker.ask(Trace())))
         return described.software
+
+
+def _leaves_anything(soak: messages.Soak) -> bool:
+    return bool(soak.leaves_tasks or soak.threads_go_on or soak.kept_bytes or soak.kept_items)
 
 
 def _unseen_work(arm: Arm) -> set[str]:

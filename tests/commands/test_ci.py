@@ -178,7 +178,7 @@ def test_merged_runs_are_judged_by_how_far_whole_runs_scatter():
         perfkit("merge", f"{side}1", f"{side}2", "-o", side)
     assert perfkit("compare", "a1", "b1", "--format", "json").rows["work"]["verdict"] == "slower"
     merged = perfkit("compare", "a", "b", "--format", "json").rows["work"]
-    assert (merged["verdict"], merged["new"]["processes"], merged["ratio_high"] > 2) == ("inconclusive", 40, True)
+    assert (merged["verdict"], merged["new"]["processes"], merged["ratio_low"] < 1) == ("inconclusive", 40, True)
 
 
 def test_resume_finishes_an_interrupted_run_and_keeps_what_it_had():

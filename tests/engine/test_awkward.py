@@ -338,9 +338,7 @@ def test_other_ways_to_look_faster_are_pointed_out(two_cpus):
         "pins": "threads-not-as-asked",
         "forgets": "work-outlives-call",
     }
-    rows = two_sides(
-        base, new, calls_to("stamped", "signed", *expected), "--threads", 1, "--blocks", 1, "--rounds", 2
-    ).rows
+    rows = two_sides(base, new, calls_to("stamped", "signed", *expected), "--blocks", 1, "--rounds", 2).rows
     assert {name: code for name, code in expected.items() if code in codes(rows[name])} == expected
     assert "outputs-differ" not in codes(rows["stamped"]) + codes(rows["signed"])
 

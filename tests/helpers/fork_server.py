@@ -84,7 +84,7 @@ def run_until_greeting(descriptor, script, settings):
 
 
 if __name__ == "__main__":
-    gc.disable()  # The worker's script turns it on again.
+    gc.disable()  # Imports make no garbage.
     control_descriptor, (action, *arguments) = int(sys.argv[1]), sys.argv[2:]
     while action == "import":
         importlib.import_module(*arguments)

@@ -18,29 +18,31 @@ def callees(running: Reads, ran: Iterable[Function], loaded: Iterable[str], vers
     Names lead on through aliases, tables and imports, whichever module they are in. A method counts only if its class
     is in use, since many classes have a `get` or an `update`.
     """
-    reads, found, followed = Reads(), dict[Function, Part](), set[Part]()
-    reads.add(running)
-    reads.globals.update(owner for _, name in ran for owner in name.split(".")[:-1])
-    files = set(loaded)
+    found, followed, files = dict[Function, Part](), set[Part](), set(loaded)
+    attributes, imports = set(running.attributes), set(running.imports)
+    names = running.globals | attributes | {owner for _, name in ran for owner in name.split(".")[:-1]}
     while True:
-        names, fresh = reads.globals | reads.attributes, set[Part]()
+        fresh = set[Part]()
         for file in files:
             if outline := version.outline(file):
-                functions = dict(_functions_named(outline, names, reads.attributes))
-                found |= {(file, name): part for name, part in functions.items()}
-                fresh.update(functions.values(), *(outline.makers[name] for name in names & outline.makers.keys()))
+                for name, part in _functions_named(outline, names, attributes):
+                    found[file, name] = part
+                    fresh.add(part)
+                fresh.update(*(parts for name, parts in outline.makers.items() if name in names))
         if not (fresh := fresh - followed):
             return found
         for part in fresh:
-            reads.add(part.reads)
+            names.update(part.reads.globals, part.reads.attributes)
+            attributes |= part.reads.attributes
+            imports |= part.reads.imports
         followed |= fresh
         # A branch that never ran may import a module that the trial never loaded.
-        files.update(file for name in reads.imports for file in version.modules.get(name, ()) if file.endswith(".py"))
+        files.update(file for name in imports for file in version.modules.get(name, ()) if file.endswith(".py"))
 
 
 def _functions_named(outline: Outline, names: set[str], attributes: set[str]) -> Iterator[tuple[str, Part]]:
-    for qualified, part in outline.functions.items():
-        owner, _, name = qualified.rpartition(".")
-        is_in_use = owner.rpartition(".")[2] in names
-        if (is_in_use and (name in attributes or _IMPLICIT.fullmatch(name))) if owner else name in names:
-            yield qualified, part
+    for owner, members in outline.members.items():
+        if not owner:
+            yield from (member for name, member in members if name in names)
+        elif owner in names:
+            yield from (member for name, member in members if name in attributes or _IMPLICIT.fullmatch(name))

@@ -154,6 +154,15 @@ class Outline:
                 makers[name].append(part)
         return dict(makers)
 
+    @functools.cached_property
+    def members(self) -> dict[str, list[tuple[str, tuple[str, Part]]]]:
+        """The items of `functions` with their own names, by the name of their class, which is empty at the top."""
+        members = defaultdict(list)
+        for qualified, part in self.functions.items():
+            owner, _, name = qualified.rpartition(".")
+            members[owner.rpartition(".")[2]].append((name, (qualified, part)))
+        return dict(members)
+
     def digests_of(self, name: str) -> tuple[str, ...]:
         """Return the digests of everything that defines a name."""
         parts = [self.functions.get(name), *(part for part in self.statements if name in part.binds)]
