@@ -29,7 +29,7 @@ class Need(Enum):
 
 
 # A case that was spared its soak gets it if it is still open after this many visits.
-_VISITS_WITHOUT_SOAK = 7
+_VISITS_WITHOUT_SOAK = 12
 # A verdict whose interval is too wide to be of use gets up to this many visits, if each takes under these seconds.
 _VISITS_FOR_NARROWING, _CHEAP_VISIT = 6, 1.0
 
@@ -105,7 +105,7 @@ def next_sweep(cases: Sequence[Progress], seconds_left: float | None) -> list[in
     if seconds_left is None:
         if untried and len(timed) <= _OPEN_CASES // 2:
             return [*watched, *untried[: _OPEN_CASES - len(timed)]]
-        return watched or timed
+        return timed or watched  # the watches wait for each other, so that one sweep serves them all
     # Every case gets its trial and one block, whatever the budget.
     if first := [index for index in timed if not cases[index].effort.visits] or untried[:_OPEN_CASES]:
         return first

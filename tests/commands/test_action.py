@@ -143,6 +143,7 @@ def pull_request(github):
     return {"pull_request": github.pull | {"base": {"sha": git("rev-parse", "main")}}}
 
 
+@pytest.mark.slow
 def test_the_action_measures_a_moved_submodule_in_a_private_clone_that_kept_no_credentials(github, monkeypatch):
     """The benchmark fails if it can find the token in its own environment or in that of an ancestor."""
     spy = """
@@ -204,6 +205,7 @@ def test_the_action_does_not_fail_on_its_own_trouble_and_runs_no_input_as_code()
     assert perfkit("ci", "--gate", "--suite", "absent.toml").code == 2
 
 
+@pytest.mark.slow
 def test_the_action_finds_an_asv_project_in_a_subfolder_and_keeps_the_footprints_of_unaffected_cases():
     write("pkg/asv.conf.json", '{"version": 1, "project": "lib", "repo": ".."}')
     write("pkg/benchmarks/__init__.py", ""), write("pkg/benchmarks/work.py", "import lib\ndef time_it(): pass")

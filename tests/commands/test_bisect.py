@@ -147,6 +147,7 @@ def test_a_merge_is_named_when_neither_side_has_the_change_alone(fake_workers):
     assert f"{git('rev-parse', 'HEAD')[:10]} changed 1 case: &lt;b&gt;both" in page
 
 
+@pytest.mark.slow
 def test_commits_that_do_not_build_fail_or_hang_leave_a_range(fake_workers):
     good = start()
     broken = [

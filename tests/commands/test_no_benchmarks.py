@@ -117,6 +117,7 @@ def test_each_slowdown_is_found_and_named_or_else_listed():
     }
 
 
+@pytest.mark.slow
 def test_the_gate_passes_only_changes_that_a_test_vouches_for():
     library = "from clock import spend\ndef work(): spend(min(0.01, {cost}))\ndef untested(): return 1\n"
     edited_project(library, "import lib\ndef test_work(): lib.work()")
@@ -133,6 +134,7 @@ def test_the_gate_passes_only_changes_that_a_test_vouches_for():
     assert ab("HEAD", "--suite", "tests:tests", "--gate").code == 0
 
 
+@pytest.mark.slow
 def test_a_profile_of_a_test_names_the_culprit_and_has_none_of_pytests_work():
     edited_project(
         "from clock import spend\ndef work(): spend(0.01 * {cost})\n", "import lib\ndef test_work(): lib.work()"

@@ -250,6 +250,7 @@ def test_results_on_data_of_another_size_are_not_compared():
     assert all("incomparable" in text for text in (str(comparison), comparison._repr_html_()))
 
 
+@pytest.mark.slow
 def test_torch_keeps_its_modes_and_used_threads_in_a_fork_and_beside_jax_which_cannot_be_forked(two_cpus):
     write("beside.py", "def twice(x): return 2 * x")
     rows = run_script("""

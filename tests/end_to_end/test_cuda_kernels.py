@@ -57,6 +57,7 @@ OUR_KERNELS = ("--candidate", "cuda-naive,cuda-tiled,cuda-kernel")
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_the_kernels_agree_with_numpy_at_sizes_that_are_no_multiple_of_a_tile(simulated_gpu):
     outcome = smoke("kernels", *AWKWARD_SIZES, *OUR_KERNELS, "-k", "gemm", "-k", "norm", "-k", "softmax")
     assert [row["status"] for row in outcome.json["rows"]] == ["ok"] * 8, outcome.err

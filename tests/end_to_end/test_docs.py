@@ -22,6 +22,7 @@ def test_the_readme_shows_the_start_of_a_real_report(monkeypatch):
     assert printed.startswith(shown)
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_do_what_it_says():
     page = (REPOSITORY / "docs/tutorial.md").read_text()
     script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))

@@ -8,6 +8,7 @@ import signal
 from pathlib import Path
 
 import psutil
+import pytest
 
 from helpers.cli import (
     FAKE_CLOCK,
@@ -28,6 +29,7 @@ def has_ended(pid):
     return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.slow
 def test_a_module_that_hangs_exits_or_closes_its_files_costs_only_its_own_rows(no_pytest_plugins):
     test = "def test_x(benchmark): benchmark(int)"
     for name, text in {

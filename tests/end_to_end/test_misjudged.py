@@ -108,6 +108,7 @@ def test_a_result_that_cannot_be_looked_at_costs_a_check_at_most():
     )
 
 
+@pytest.mark.slow
 def test_unusual_tensors_are_compared():
     suite = """
         [benchmarks.make]
@@ -246,6 +247,7 @@ def test_cpu_time_counts_children_and_a_librarys_own_threads_are_reported():
     assert "a library worked on 1 thread of its own" in said(rows["thread"])
 
 
+@pytest.mark.slow
 def test_a_process_is_not_charged_with_another_candidates_imports():
     suite = '[benchmarks.a]\nrun = { python = "1", numpy = "import scipy.stats" }'
     beside = measure(suite).rows

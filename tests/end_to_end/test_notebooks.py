@@ -30,6 +30,7 @@ AFTERWARDS = [
 ]
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_and_its_kernel_survives_an_interrupt():
     notebook = nbformat.read(REPOSITORY / "docs/examples/timeit.ipynb", as_version=4)
     notebook.cells += map(nbformat.v4.new_code_cell, AFTERWARDS)

@@ -25,6 +25,7 @@ def doubts(outcome):
     return {row["case"]: DOUBTS.intersection(codes(row)) for row in outcome.json["rows"] if DOUBTS & {*codes(row)}}
 
 
+@pytest.mark.slow
 def test_the_second_draw_doubts_cheap_shortcuts_and_no_fair_code():
     unseen = ("by_address", "drops_the_end", "drops_a_hidden_update", "assumes_positive", "vanishes", "only_rounding")
     unseen += ("rounds_at_a_step",)  # only an audit finds out what rounding does to the reference
@@ -50,6 +51,7 @@ def test_an_audit_fails_each_shortcut_and_says_what_it_saw():
     assert "weak-check" in codes(rows["vanishes"])
 
 
+@pytest.mark.slow
 def test_an_audit_accuses_no_fair_code_and_says_what_it_could_not_check():
     outcome = ab(FAIR, "--audit")
     assert {row["new"]["status"] for row in outcome.json["rows"]} == {"ok"}
@@ -143,6 +145,7 @@ def test_asv_benchmarks_have_later_results_checked_and_say_what_an_audit_left_ou
     assert "cannot be given other inputs" in said(rows["time_b"])
 
 
+@pytest.mark.slow
 def test_jax_is_audited():
     rows = measure("""
         [candidates]

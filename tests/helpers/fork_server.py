@@ -68,6 +68,8 @@ def start_like_a_new_process(folder, cpus, environment):
 
 
 def run_until_greeting(descriptor, script, settings):
+    gc.freeze(), gc.enable()
+
     def send_greeting(connection, data):
         del socket.socket.sendall
         serve_copies(descriptor)

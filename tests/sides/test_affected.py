@@ -5,6 +5,8 @@ import os
 import random
 from pathlib import Path
 
+import pytest
+
 from perfkit import timeit
 
 from helpers.cli import FAKE_CLOCK, codes, commit_all, git, perfkit, write
@@ -77,6 +79,7 @@ def left_out(outcome):
     return {row["case"] for row in outcome.json["rows"] if row["verdict"] == "unaffected"}
 
 
+@pytest.mark.slow
 def test_every_way_to_reach_a_case_is_followed_and_harmless_edits_are_not():
     for name in ("data", "words", "profiles/a.json", "settings.py", "base.py"):
         write(name, "ONE = 1")
@@ -242,6 +245,7 @@ def test_bisect_goes_straight_to_the_commit_that_can_affect_the_case():
     assert tried == {git("rev-parse", name)[:10] for name in ("HEAD~11", "HEAD~12")}
 
 
+@pytest.mark.slow
 def test_no_random_edit_that_changes_the_work_of_a_case_is_missed():
     rng = random.Random(0)
     cases = generate(Path(), rng, 8)

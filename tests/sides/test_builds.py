@@ -69,6 +69,7 @@ def test_each_side_is_built_with_no_flag_and_only_what_changed_is_built_again(co
     assert (ratio("main"), compiled()) == (6, [])
 
 
+@pytest.mark.slow
 def test_the_copy_with_the_bases_own_benchmarks_shares_its_build(compiled):
     compiled_project()
     write("asv.conf.json", "{}"), write("benchmarks/__init__.py", "")
@@ -80,6 +81,7 @@ def test_the_copy_with_the_bases_own_benchmarks_shares_its_build(compiled):
     assert (row["ratio"], "own-benchmark" in codes(row), compiled()) == (pytest.approx(3), True, ["fast.c"] * 2)
 
 
+@pytest.mark.slow
 def test_whatever_setuptools_reads_is_a_source_of_its_build(monkeypatch):
     monkeypatch.setenv("PATH", os.environ["PATH"] + os.fsdecode(b":/caf\xe9"))
     write("lib/tuning.py", "1"), write("docs/scale.md", "1")
@@ -214,6 +216,7 @@ def test_without_a_build_a_binary_serves_both_sides_only_while_its_sources_are_t
     assert "--no-build contradicts --build" in ab("main", "--no-build", "--build", "make").err
 
 
+@pytest.mark.slow
 def test_products_that_were_not_imported_get_an_import_path_that_works():
     compiled_project()
     build = ("--build", f"{compile_in_place('out/lib')} && cp lib/__init__.py out/lib")
@@ -285,6 +288,7 @@ def test_a_gate_does_not_pass_a_suite_that_used_neither_tree():
     assert "--import-path" not in refused.err
 
 
+@pytest.mark.slow
 def test_bisect_builds_each_commit_that_changes_compiled_code(compiled):
     compiled_project()
     write("README.md", "text"), commit_all()
@@ -295,6 +299,7 @@ def test_bisect_builds_each_commit_that_changes_compiled_code(compiled):
     assert (culprit in outcome.out, "+100" in outcome.out, compiled()) == (True, True, ["fast.c"] * 2)
 
 
+@pytest.mark.slow
 def test_a_native_profile_names_the_c_function_or_says_that_symbols_are_lacking():
     """Samples need real time, so this asks only where they fell: the new side's calls do nothing else."""
     source = "static void spin(void) { for (volatile long n = 0; n < %d; n++); }\nvoid work(void) { spin(); }"

@@ -112,6 +112,7 @@ def python_3_10():
     return str(next(working, None) or pytest.skip("needs Python 3.10"))
 
 
+@pytest.mark.slow
 def test_a_side_may_be_python_3_10(monkeypatch):
     project(code="import sys\nassert sys.version_info[:2] == (3, 10)\ndef cost(): return 0.010\nCOST = cost()")
     write("lib/__init__.py", "COST = 0.020")

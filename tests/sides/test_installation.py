@@ -127,6 +127,7 @@ def test_a_side_does_not_get_an_ignored_file_that_its_own_code_would_make_differ
     assert "made from lib/record.proto; have --build make it" in said(ab("main").rows["work"])
 
 
+@pytest.mark.slow
 def test_code_under_test_in_a_folder_named_for_benchmarks_is_never_replaced_in_silence():
     test = "import clock, {0}.kernels\ndef test_{1}(benchmark): benchmark(clock.spend, {0}.kernels.COST)"
     for package in ("lib.perf", "perf"):

@@ -71,6 +71,7 @@ class ModelNew(Model):
 """
 
 
+@pytest.mark.slow
 def test_a_level_is_matched_with_a_folder_and_shrunk_and_each_solution_builds_apart(monkeypatch):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(Path("own-cache").resolve()))
     for name, body in {"2_Nothing": "x - x", "3_Unsolved": "x", "10_Wrong": "x + 1"}.items():

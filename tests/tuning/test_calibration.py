@@ -271,6 +271,7 @@ def test_calibration_keeps_to_its_cpus_and_gives_each_case_one_block_once_its_bu
     assert "--budget" in perfkit("calibrate", "--budget", "soon").err
 
 
+@pytest.mark.slow
 def test_doctor_survives_a_backend_that_crashes_on_import(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests/absent_gpu/crashing"))
     outcome = perfkit("doctor", "--format", "json")

@@ -77,6 +77,7 @@ def test_the_candidate_jax_gets_jax_inputs_unless_the_suite_says_otherwise(suite
     assert [entry.program.backend for entry in benchmark.entries] == [backend]
 
 
+@pytest.mark.slow
 def test_an_asv_benchmark_that_drops_its_jax_array_is_waited_for():
     write("asv.conf.json", "{}"), write("benchmarks/__init__.py", "")
     write("benchmarks/a.py", """
