@@ -27,7 +27,8 @@ def timed(visits, each=1.0):
         ([UNTRIED] * 100, None, range(48)),
         ([timed(3)] * 30 + [UNTRIED] * 70, None, range(30)),
         ([timed(3)] * 20 + [UNTRIED] * 80, None, range(20, 48)),
-        ([DONE, timed(3), WATCHED], None, [2]),
+        ([DONE, timed(3), WATCHED], None, [1]),
+        ([DONE, WATCHED, WATCHED], None, [1, 2]),
         # Under a budget every case gets its trial and one block first, even when the budget is spent.
         ([timed(1), UNTRIED], 100, [1]),
         ([timed(1), timed(0), UNTRIED], -5, [1]),
