@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from statistics import median
 from typing import NamedTuple
 
 from perfkit.judge.intervals import Interval
@@ -32,8 +33,8 @@ def drift_between(results: tuple[Result, Result], rows: tuple[Row, Row]) -> Drif
     usual = [result.usual_controls for result in results]
     best = {name: min(before[name], after[name], *(own.get(name, math.inf) for own in usual)) for name in names}
     base, new = (_lag(own, best) for own in (before, after))
-    gain = max(0.0, _most_harm(base, rows[0]) - min(new, _EVEN_LAG))
-    loss = max(0.0, _most_harm(new, rows[1]) - min(base, _EVEN_LAG))
+    gain = max(0.0, _most_harm(base, rows[0]) - _least_harm(after, best))
+    loss = max(0.0, _most_harm(new, rows[1]) - _least_harm(before, best))
     return Drift(Interval(0.0, min(0.0, new - base), max(0.0, new - base)), Interval(0.0, -gain, loss))
 
 
@@ -66,6 +67,11 @@ def _lag(floors: Mapping[str, float], best: Mapping[str, float]) -> float:
     # Earlier releases had fewer controls.
     largest = sorted(lags.values(), reverse=True)[: min(_WITNESSES, (len(lags) + 1) // 2)]
     return max(0.0, gpu, *largest[-1:])
+
+
+def _least_harm(floors: Mapping[str, float], best: Mapping[str, float]) -> float:
+    """Return what a machine with these controls has surely added to a row, which is a lag that most of them share."""
+    return min(_EVEN_LAG, median(math.log(floors[name] / best[name]) for name in best))
 
 
 def _most_harm(lag: float, row: Row) -> float:

@@ -1,4 +1,4 @@
-"""Record the same work several times, and count what `compare` says of each pair. See docs/comparing-runs.md.
+"""Record the same work several times, and count what `compare` says of each pair. See docs/accuracy.md.
 
 The recordings are kept. A second call with more --repeats adds to them, so that they can be spread over time.
 """
@@ -40,10 +40,10 @@ def record(output, repeats, work):
 
 def report(title, output, prepare_base=lambda result: result):
     def recorded(percent, condition):
-        return [load(path) for path in sorted(output.glob(f"{percent}-{condition}-*/perfkit.json"))]
-
-    def at_usual_speed(results):
-        return [result for result in results if all(note.code != "slow-machine" for note in result.notes)]
+        results = [load(path) for path in sorted(output.glob(f"{percent}-{condition}-*/perfkit.json"))]
+        for row in (row for result in results for row in result.rows):
+            row.footprint = None  # a row that is known to run the same code is never called changed
+        return results
 
     def share(label, pairs, threshold, *wanted):
         verdicts = [row.verdict for base, new in pairs for row in compare(prepare_base(base), new, threshold).rows]
@@ -53,22 +53,10 @@ def report(title, output, prepare_base=lambda result: result):
         return [pair for group in groups for pair in itertools.combinations(group, 2)]
 
     plain, planted = recorded(0, "idle"), recorded(PLANTED, "idle")
-    share("identical rows called changed, idle", identical(plain, planted), None, "slower", "faster")
-    for condition in CONDITIONS[1:]:
-        busy = recorded(0, condition)
-        pairs = [*itertools.product(plain, busy), *identical(busy)]
-        share(f"identical rows called changed, {condition}", pairs, None, "slower", "faster")
     everything = [*plain, *(result for condition in CONDITIONS[1:] for result in recorded(0, condition))]
-    usual, usual_planted = at_usual_speed(everything), at_usual_speed(planted)
-    print(f"| {title} | runs at the usual speed | {len(usual + usual_planted)} of {len(everything + planted)} |")
-    share(f"+{PLANTED}% found between those", itertools.product(usual, usual_planted), None, "slower")
-    for threshold in (0.2, 0.05):
-        share(
-            f"identical rows `same` at {threshold:.0%} between those",
-            identical(usual, usual_planted),
-            threshold,
-            "same",
-        )
+    share("identical rows called changed", identical(everything, planted), None, "slower", "faster")
+    share(f"+{PLANTED}% found", itertools.product(everything, planted), None, "slower")
+    share("identical rows `same` at 20%", identical(everything, planted), 0.2, "same")
 
 
 if __name__ == "__main__":

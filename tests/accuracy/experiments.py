@@ -9,7 +9,7 @@ from pathlib import Path
 from peers import python
 from workloads import BUDGETS, THRESHOLDS, plant, suite_text
 
-RELEASE = "f848b37"
+RELEASE = "08c4e73"
 _KEPT = ("case", "verdict", "ratio", "ratio_low", "ratio_high")
 
 
