@@ -20,6 +20,7 @@ SAVING_SHARE, _PROGRESS_SHARE = 0.01, 0.03
 _SLOW_CALL, _LONG_RUN = 0.25, 300
 # The trials that an estimate of the whole run needs, since one slow case says little of the others.
 _TRIALS_TO_TELL = 5
+_STEPS = {Need.TRIAL: "checking", Need.WATCH: "watching for rare costs"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Narrator:
                 self._observer.say(warning)
             if remaining and self._budget and state.blocks:
                 remaining = max(0.0, min(remaining, self._budget - elapsed))
-            step = f"block {len(state.blocks) + 1}" if need is Need.BLOCK else need.name.lower()
+            step = f"block {len(state.blocks) + 1}" if need is Need.BLOCK else _STEPS[need]
             left = sum(case.need is not Need.NOTHING for case in cases)
             self._observer.advance(Position(step, state.case.name, left, len(cases), elapsed, remaining))
 
@@ -109,7 +110,7 @@ class Narrator:
                 self._observer.say(f"{name}/{arm.label} {arm.ending.status}: {arm.ending.notes[0].message}")
         cost = max((arm.seen.calls.cost for arm in state.live), default=0)
         if before.effort.trial_seconds is None and cost >= _SLOW_CALL and not state.settings.smoke:
-            self._observer.say(f"{name} takes {format_seconds(cost)} a call; --budget limits the time that it gets")
+            self._observer.say(f"{name} takes up to {format_seconds(cost)} a call, so this will take a while")
         if (
             is_done
             and state.blocks

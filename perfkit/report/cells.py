@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import geometric_mean
 from typing import Any
 
 from perfkit._quantities import (
@@ -67,15 +68,18 @@ def spread(summary: Summary, scale: Scale) -> Cell:
     )
 
 
-def at_paired_times(base: Summary, new: Summary, judgement: Judgement, row: Row) -> tuple[Summary, Summary]:
-    """Return both summaries with the typical times that their change comes from.
+def at_paired_times(summaries: Sequence[Summary], ratios: Sequence[float], *, on_totals: bool) -> list[Summary]:
+    """Return the summaries of arms that took turns, with typical times that have these ratios to each other.
 
-    Each side's own median also holds the noise that taking turns cancels, so the two medians can contradict the change.
+    Each arm's own median also holds the noise that taking turns cancels, so the medians can contradict the ratios.
     """
-    is_on_totals = row.plan.totals or any(note.code == "judged-on-totals" for note in judgement.notes)
-    if not (row.is_timed and judgement.ratio and (time := base.mean if is_on_totals else base.median)):
-        return base, new
-    return base._replace(median=time), new._replace(median=time * judgement.ratio)
+    pairs = list(zip(summaries, ratios, strict=True))
+    unit = geometric_mean(((one.mean if on_totals else one.median) or 1) / ratio for one, ratio in pairs)
+    # Where it can, each time stays within its arm's own range.
+    low = max((one.p5 or 0) / ratio for one, ratio in pairs)
+    high = min((one.p95 or math.inf) / ratio for one, ratio in pairs)
+    unit = min(max(unit, low), high) if low <= high and not on_totals else unit
+    return [one._replace(median=unit * ratio) for one, ratio in pairs]
 
 
 def figure_cell(row: Row, summary: Summary, scale: Scale) -> Cell:
@@ -129,6 +133,8 @@ def change_interval(judgement: Judgement) -> str:
     if (judgement.ratio_high or 0) > UNBOUNDED * (judgement.estimate or 0):
         return "[unbounded]"
     ends = interval_ends(judgement, format_change)
+    if ends and ends[0].startswith("×") != ends[1].startswith("×"):  # both ends get one unit
+        ends = interval_ends(judgement, lambda ratio: f"×{digits(ratio)}")
     return "[{}, {}]".format(*ends) if ends else ""
 
 
@@ -177,7 +183,10 @@ def describe_machine(machine: dict[str, Any], rows: Sequence[Row] = ()) -> str:
         *dict.fromkeys(gpu.get("name") for gpu in machine.get("gpus") or ()),
     ]
     text = " on ".join(filter(None, (", ".join(map(str, filter(None, parts))) for parts in (software, hardware))))
-    threads = _span([row.threads for row in rows if row.threads and row.processes], "thread")
+    threads = _span(
+        [row.threads for row in rows if row.threads and row.processes and not row.runtime.get("starts_processes")],
+        "thread",
+    )
     return "; ".join(filter(None, [text, threads and f"{threads} at work"]))
 
 

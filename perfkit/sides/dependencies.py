@@ -128,7 +128,10 @@ class Installer:
                 entry.start()
                 wanted = listed(list(map(str, asks)))
                 self.tools.say(
-                    masking.mask(f"installing {wanted}" + f" for {self.tools.label}" * (wanted != self.tools.label))
+                    masking.mask(
+                        f"installing {wanted} in perfkit's cache"
+                        + f" for {self.tools.label}" * (wanted != self.tools.label)
+                    )
                 )
                 options = ["--index", index] if index else []
                 self.unpack(site, "--compile-bytecode", *options, "--", *map(str, asks))

@@ -98,12 +98,17 @@ def default_origin(last_hint: str) -> str:
             raise PerfkitError("there are several asv suites here", f"name one: {', '.join(map(str, configs))}")
         if configs:
             return f"asv:{configs[0]}"
+    raise PerfkitError("there is no perfkit.toml here, and no asv.conf.json", hint_at_benchmarks() or last_hint)
+
+
+def hint_at_benchmarks() -> str | None:
+    """Return advice that names the paths below the current folder that seem to hold benchmarks."""
     folders = [path for pattern in ("*/", "*/*/") for path in Path().glob(pattern) if _is_for_benchmarks(path)]
     files = [*Path().glob("*.py"), *(path for folder in folders for path in files_under(folder))]
     likely = [*Path().glob("*/perfkit.toml"), *(p if p.parent == Path() else p.parent for p in files if _kinds_in([p]))]
-    names = ", ".join(list(dict.fromkeys(map(str, likely)))[:8])
-    hint = f"these look like benchmarks, so name one as the suite: {names}" if names else last_hint
-    raise PerfkitError("there is no perfkit.toml here, and no asv.conf.json", hint)
+    if not (names := list(dict.fromkeys(map(str, likely)))[:8]):
+        return None
+    return f"these look like benchmarks: {', '.join(names)}; name one as the suite, as in `ab --suite {names[0]}`"
 
 
 def load(origin: str, start: Path) -> Suite:

@@ -64,7 +64,8 @@ def load_suite(name: str | Path | None, solutions: Sequence[str] = ()) -> Suite:
         if shutil.which(origin.partition(" ")[0]) and " " in origin:
             raise PerfkitError(f"{origin}: is a command, not a suite", f"to time it, end with `-- {origin}` instead")
         nearby = [*bundled, *map(str, sorted(path.parent.glob("*.toml")))]
-        raise PerfkitError(f"{origin}: no such file or bundled suite", suggest(origin, nearby))
+        hints = filter(None, [existing.hint_at_benchmarks(), suggest(origin, nearby)])
+        raise PerfkitError(f"{origin}: no such file or bundled suite", "; or ".join(hints))
     shown = path.name if origin in bundled else origin
     return parse_suite(read_text(path, MAX_BYTES), shown, path.resolve().parent, origin)
 

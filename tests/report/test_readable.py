@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
+from perfkit.report.cells import at_paired_times
 from perfkit.results import file
 from perfkit.results.model import Note, Reading
+from perfkit.results.summary import Summary
 from perfkit.settings import Settings
 
 from helpers.cli import codes, perfkit
@@ -184,3 +186,10 @@ def test_a_paired_table_shows_the_times_that_its_change_comes_from():
     assert new.summary().median > 1.5 * base.summary().median
     times = re.search(r"(?m)^a +([\d.]+) \[.*?] ms +([\d.]+) \[.*?] ms +([-+.\d]+)%", table((base, new)))
     assert float(times[2]) / float(times[1]) == pytest.approx(1 + float(times[3]) / 100, abs=0.01)
+
+
+def test_a_paired_time_stays_within_its_own_range():
+    base, new = Summary(median=50.0, p5=49.0, p95=83.0), Summary(median=800.0, p5=782.0, p95=898.0)
+    assert [one.median for one in at_paired_times([base, new], [1, 14.5], on_totals=False)] == pytest.approx(
+        [782 / 14.5, 782]
+    )

@@ -143,7 +143,7 @@ def test_a_page_lays_out_in_a_real_browser(rows, scheme, paper, tmp_path):
 
 def test_a_terminal_gets_a_bar_and_a_log_gets_plain_lines():
     logged = measure('[benchmarks.a]\nrun = "import time; time.sleep(0.02)"')
-    assert (logged.err.startswith("trial, 0 of 1 cases done"), "\x1b" in logged.err) == (True, False)
+    assert (logged.err.startswith("checking, 0 of 1 cases done"), "\x1b" in logged.err) == (True, False)
     ours, theirs = pty.openpty()
     process = start_perfkit("run", "--blocks", 300, "--rounds", 2, stderr=theirs, env=os.environ | {"TERM": "xterm"})
     os.close(theirs)

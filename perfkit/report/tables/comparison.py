@@ -136,8 +136,9 @@ def _line(candidate: Cell, row: ComparedRow, *, floors: bool, details: bool) -> 
     if not row.row.is_timed and (metric := row.metrics.get(row.row.main_metric)):
         judgement = replace(judgement, ratio=metric.ratio, ratio_low=metric.ratio_low, ratio_high=metric.ratio_high)
     base, new = row.base_summary, row.new_summary
-    if row.paired:
-        base, new = cells.at_paired_times(base, new, judgement, row.row)
+    if row.paired and row.row.is_timed and judgement.ratio:
+        on_totals = bool(row.row.plan.totals) or any(note.code == "judged-on-totals" for note in judgement.notes)
+        base, new = cells.at_paired_times([base, new], [1, judgement.ratio], on_totals=on_totals)
     outcome, metrics = outcome_cell(row), metrics_cell(row)
     verdict, _, difference = outcome.text.partition(", ")
     also = Cell(", ".join(filter(None, [difference, metrics.text])), "bad" if difference else metrics.tone)

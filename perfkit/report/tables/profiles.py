@@ -106,11 +106,14 @@ def _summary(path: list[dict[str, Any]]) -> list[str]:
     culprit, change = path[0], path[0]["new"] - path[0]["base"]
     name = _name(culprit) + ("" if culprit["name"] == "<module>" else f" ({_place(culprit)})")
     lines = [f"culprit: {name} takes {format_seconds(abs(change))} {'more' if change > 0 else 'less'}"]
-    edited = "Its code differs between the sides. " if culprit["touched"] else ""
-    where = (
-        f"down in {_name(path[-1])} ({_place(path[-1])})" if path[1:] else "in its own lines, or spread over its calls"
+    edited = (
+        "Its code was edited (`touched`). "
+        if culprit["touched"]
+        else "It is your code that pays for the change. " * bool(path[1:])
     )
-    return [*lines, f"{edited}Most of the change is {where}."]
+    if path[1:]:
+        return [*lines, f"{edited}Most of the change is down in {_name(path[-1])} ({_place(path[-1])})."]
+    return [*lines, f"{edited}None of the functions that it calls carries most of the change."]
 
 
 def _report(comparison: ProfileComparison) -> Report:

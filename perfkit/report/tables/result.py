@@ -194,14 +194,12 @@ def _timings(rows: list[RankedRow], *, details: bool) -> Table:
 
 def _paired_summary(ranked: RankedRow, case: list[RankedRow]) -> Summary:
     """Return the row's summary with the time that agrees with the ratios of its case."""
-    reference = next((other for other in case if other.row.candidate == ranked.reference), None)
-    judged = next((other for other in (ranked, *case) if other.judgement.ratio), None)
-    if not (reference and judged and (ranked is reference or ranked is judged)):
+    judged = [one for one in case if one.judgement.ratio or one.row.candidate == ranked.reference]
+    if len(judged) < 2 or not any(one is ranked for one in judged):
         return ranked.summary
-    base, new = cells.at_paired_times(
-        reference.summary, judged.summary, Judgement(ratio=judged.judgement.ratio), judged.row
-    )
-    return base if ranked is reference else new
+    summaries, ratios = [one.summary for one in judged], [one.judgement.ratio or 1 for one in judged]
+    shown = cells.at_paired_times(summaries, ratios, on_totals=bool(ranked.row.plan.totals))
+    return next(summary for one, summary in zip(judged, shown, strict=True) if one is ranked)
 
 
 def _main_cell(ranked: RankedRow, names: list[str]) -> Cell:
