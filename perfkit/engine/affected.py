@@ -39,7 +39,6 @@ class Change:
         self._footprints: dict[RowName, Footprint] = {}
         self._causes: dict[RowName, set[tuple[str, str]]] = {}
         self._doubts: dict[RowName, str] = {}
-        self._suspects: dict[RowName, set[tuple[str, str]]] = {}  # what differed before a row's soak
         self._last_used: tuple[object, list[Dependencies]] = None, []
         self.unaffected: set[RowName] = set()
 
@@ -102,22 +101,14 @@ class Change:
                 self._doubt(name, "the benchmark itself was edited")
 
     def reaches(self, state: CaseState, index: int, footprint: Footprint) -> bool:
-        """Return whether the change can reach an arm of the base side, which has this footprint so far.
-
-        Before the arm's soak, a changed function counts if the code names it. Afterwards it counts only if it has run.
-        """
+        """Return whether the change can reach an arm of the base side, which has this footprint so far."""
         if not self._versions or self._sides[0].python != self._sides[1].python:
             return True
         arm = state.arms[index]
-        named, name = named_from(None, footprint, state, arm), (arm.description.case, arm.description.candidate)
-        if named.doubts:
+        named = named_from(None, footprint, state, arm)
+        if named.doubts or any(self._was_edited(function.rpartition("::")[::2]) for function in named.functions):
             return True
-        if not arm.seen.calls.soak or name not in self._suspects:
-            self._suspects[name] = differing(*self._used(named, arm.entry))
-            return bool(self._suspects[name])
-        ran = (function.rpartition("::")[::2] for function in named.functions)
-        has_run = any(self._was_edited(function) for function in ran)
-        return has_run or not all(self._never_ran(cause, named) for cause in self._suspects[name])
+        return bool(differing(*self._used(named, arm.entry)))
 
     def _used(self, footprint: Footprint, entry: Entry) -> list[Dependencies]:
         """Return what a row depends on in each version. The arms of a row mostly ask the same, one after another."""

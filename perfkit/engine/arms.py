@@ -8,7 +8,7 @@ from perfkit.engine.plan import Observation, plan
 from perfkit.engine.state import DEFAULT_TIMEOUT, ArmState, CaseState, Ending
 from perfkit.processes.pool import Launch, Pool, Start
 from perfkit.processes.workers import RowEnded, Worker
-from perfkit.protocol.messages import CallStyle, Loaded, Open, SetUp
+from perfkit.protocol.messages import Loaded, Open, SetUp
 from perfkit.results.masking import mask_message
 from perfkit.results.model import Note
 from perfkit.results.plan import Plan
@@ -140,8 +140,9 @@ class CaseRun:
         for arm, loops in zip(self.live, self.plan.loops, strict=True):
             arm.update(loops=arm.seen.call_style.calls_per_sample or arm.state.fixed_loops or loops)
 
-    def set_up(self, worker: Worker) -> CallStyle:
-        return worker.ask(SetUp(self.plan.reuses_set_up, self.plan.calls_once))
+    @property
+    def set_up(self) -> SetUp:
+        return SetUp(self.plan.reuses_set_up, self.plan.calls_once)
 
     def open(self, pool: Pool, arm: Arm, *, launch: Launch | None = None, heap_seed: int | None = None) -> Worker:
         """Return a new process that knows the arm's program. One with a `heap_seed` is going to be timed."""

@@ -59,7 +59,7 @@ def second_draw(run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> Ob
 @contextlib.contextmanager
 def _new_process(run: CaseRun, pool: Pool, arm: Arm) -> Iterator[Worker]:
     with contextlib.closing(run.open(pool, arm)) as worker:
-        run.set_up(worker)
+        worker.ask(run.set_up)
         worker.ask(messages.FirstCall())
         yield worker
         with contextlib.suppress(RowEnded):  # it may have been ended on inputs that it need not handle
@@ -130,7 +130,7 @@ def _repeats(run: CaseRun, pool: Pool, base: Arm, *, on_draws: bool) -> bool:
     rules = draws.rules_for(run, base, base)
     again = [TryDraw(draw, rules) for draw, _ in base.seen.drawn if on_draws for _ in range(2)]
     with contextlib.suppress(RowEnded), contextlib.closing(run.open(pool, base)) as worker:
-        run.set_up(worker)
+        worker.ask(run.set_up)
         is_same = not worker.ask(messages.Check(rules)).differs and all(_is_clean(worker.ask(one)) for one in again)
         worker.ask(messages.TearDown())
         return is_same

@@ -13,13 +13,13 @@ from perfkit.engine.arms import Arm, CaseRun
 from perfkit.engine.audit import BlockAudit
 from perfkit.engine.findings import explain_turns
 from perfkit.processes import interrupts
-from perfkit.processes.cpus import running_on
 from perfkit.processes.interrupts import shielded
 from perfkit.processes.nvml import multi_process_service
 from perfkit.processes.pool import Pool
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.protocol import messages
 from perfkit.protocol.metrics import METRICS
+from perfkit.protocol.pinning import running_on
 from perfkit.results.model import Block, GpuState, Process, Reading, Status
 from perfkit.results.privacy import public_pyperf_metadata
 
@@ -135,9 +135,19 @@ class _Block:
         gpus = {arm: gpu for arm in group if (gpu := arm.state.gpu)}
         counts = {arm: gpu.count_processes() for arm, gpu in gpus.items()}  # before this block's are among them
         neighbours = {arm: count and max(0, count - self._pool.spares) for arm, count in counts.items()}
-        for arm in group:
-            self._start_arm(arm)
+        for batch in [group] if self._plan.overlaps else [[arm] for arm in group]:
+            for step in (
+                self._begin_set_up,
+                self._end_set_up,
+                self._call_first,
+                self._begin_warm_up,
+                self._end_warm_up,
+            ):
+                for arm in (arm for arm in batch if arm.live):
+                    with self._contained(arm):
+                        step(arm, self._turns[arm].worker or self._open(arm))
         before = {arm: GpuState(**gpu.read()) for arm, gpu in gpus.items()}
+        # With this thread on their CPUs, those never go idle and slow down between two turns.
         with running_on(() if self._plan.all_cpus else group[0].state.launch.cpus):
             self._take_turns([[index for index in order if self._arms[index] in group] for order in self._schedule])
         for arm, gpu in gpus.items():
@@ -166,7 +176,7 @@ class _Block:
             yield
         except RowEnded as reason:
             if run.plan.together and len(run.live) > 1:
-                arm.observe(excludes_others=True)
+                arm.observe(excludes_others=not run.plan.overlaps, may_overlap=False)
                 run.update(suspect=arm.index, collision=f"beside another arm, {arm.state.label} failed with: {reason}")
                 run.make_plan()
                 raise _ArmsCollide from None
@@ -174,44 +184,55 @@ class _Block:
             if worker := self._turns[arm].worker:
                 worker.close()
 
-    def _start_arm(self, arm: Arm) -> None:
-        turns, plan, launch = self._turns[arm], self._plan, arm.state.launch
-        with self._contained(arm):
-            turns.worker = worker = self._run.open(self._pool, arm, heap_seed=self._heap_seed)
-            self._set_up(arm, worker)
-            if self._audit:
-                self._audit.begin(arm, worker)
-            request = messages.StartSampling(
-                loops=arm.state.loops,
-                warmups=plan.warmups,
-                values=len(self._schedule),
-                cpus=launch.cpus if launch.pins_late and not plan.all_cpus else (),
-                skipped_samples=self._skipped_samples,
-                warmup_seconds=plan.warmup_seconds,
-                lead_in=plan.lead_in,
-                single_calls=plan.single_calls,
-                leaves_out_lost_time=plan.leaves_out_lost_time,
-                counts_lost_time=bool(self._controls) and (plan.totals == "waits" or not plan.leaves_out_lost_time),
-                holds_stream=plan.holds_stream,
-                checks_again=plan.checks_every_block or not self._index,
-                lists_loaded=bool(arm.side.place.root) and not self._index,
-                profile=self._profile,
-            )
-            worker.ask(request, plan.warmup_seconds + request.skipped_samples * arm.seen.calls.cost * request.loops)
-            worker.freeze()
-
-    def _set_up(self, arm: Arm, worker: Worker) -> None:
-        run, cost = self._run, arm.seen.calls.cost
+    def _open(self, arm: Arm) -> Worker:
+        worker = self._turns[arm].worker = self._run.open(self._pool, arm, heap_seed=self._heap_seed)
         worker.may_freeze = not (arm.seen.traits.accelerator and multi_process_service())
-        if run.plan.together and len(run.live) > 1 and arm.seen.set_up_seconds:
-            worker.timeout = min(run.timeout, max(_LEAST_PATIENCE, _PATIENCE * (arm.seen.set_up_seconds + cost)))
-        start = time.perf_counter()
-        run.set_up(worker)
-        self._turns[arm].process.metrics["setup"] = worker.shared_seconds + time.perf_counter() - start
-        if run.plan.makes_first_call:
+        return worker
+
+    def _begin_set_up(self, arm: Arm, worker: Worker) -> None:
+        run, usual = self._run, arm.seen.set_up_seconds
+        if run.plan.together and len(run.live) > 1 and usual:
+            worker.timeout = min(run.timeout, max(_LEAST_PATIENCE, _PATIENCE * (usual + arm.seen.calls.cost)))
+        worker.send(run.set_up)
+
+    def _end_set_up(self, arm: Arm, worker: Worker) -> None:
+        _, seconds = worker.collect()
+        self._turns[arm].process.metrics["setup"] = worker.shared_seconds + seconds
+        arm.observe(set_up_seconds=seconds)
+
+    def _call_first(self, arm: Arm, worker: Worker) -> None:
+        if self._plan.makes_first_call:
+            start = time.perf_counter()
             worker.ask(messages.FirstCall())
-        arm.observe(set_up_seconds=max(0.0, time.perf_counter() - start - cost * run.plan.makes_first_call))
-        worker.timeout = run.timeout
+            beyond_later_calls = time.perf_counter() - start - arm.seen.calls.cost
+            arm.observe(set_up_seconds=max(0.0, arm.seen.set_up_seconds + beyond_later_calls))
+        worker.timeout = self._run.timeout
+        if self._audit:
+            self._audit.begin(arm, worker)
+
+    def _begin_warm_up(self, arm: Arm, worker: Worker) -> None:
+        plan, launch = self._plan, arm.state.launch
+        request = messages.StartSampling(
+            loops=arm.state.loops,
+            warmups=plan.warmups,
+            values=len(self._schedule),
+            cpus=launch.cpus if launch.pins_late and not plan.all_cpus else (),
+            skipped_samples=self._skipped_samples,
+            warmup_seconds=plan.warmup_seconds,
+            lead_in=plan.lead_in,
+            single_calls=plan.single_calls,
+            leaves_out_lost_time=plan.leaves_out_lost_time,
+            counts_lost_time=bool(self._controls) and (plan.totals == "waits" or not plan.leaves_out_lost_time),
+            holds_stream=plan.holds_stream,
+            checks_again=plan.checks_every_block or not self._index,
+            lists_loaded=bool(arm.side.place.root) and not self._index,
+            profile=self._profile,
+        )
+        worker.send(request)
+
+    def _end_warm_up(self, arm: Arm, worker: Worker) -> None:
+        worker.collect(self._plan.warmup_seconds + self._skipped_samples * arm.seen.calls.cost * arm.state.loops)
+        worker.freeze()
 
     def _turn_seconds(self, arm: Arm) -> float:
         """Return what a turn is meant to take, which does not count towards the timeout."""
@@ -266,11 +287,13 @@ class _Block:
             arm.add_notes(reply.notes)
             arm.vouch_for(reply.loaded)
             worker.ask(messages.TearDown())
-            self._turns[arm].worker = None
             # Only a backend that opened the device knows how to reset it.
             is_exclusive = arm.state.gpu and arm.state.gpu.is_exclusive
             if arm.entry.program.device != "cpu" and self._plan.together and not is_exclusive:
+                self._turns[arm].worker = None
                 self._pool.keep_for_next_case(worker, self._run.start_of(arm, 0))
+            elif self._plan.overlaps and not self._plan.single_calls:
+                worker.kill()  # It is waited for when the block ends.
             else:
                 worker.close()
 

@@ -35,6 +35,7 @@ class Observation:
     files_written: frozenset[str] = frozenset()
     excludes_others: bool = False  # it failed while another arm existed, or its GPU admits one process
     is_unpinned: bool = False  # it was tried on all CPUs, as its own tool would run it
+    may_overlap: bool = False  # it only computes, and has a CPU to spare, so another arm may run untimed code meanwhile
     may_preload: bool = False  # its set-up does not mind which libraries are already imported
     is_refilled: bool = False  # each of its calls got new inputs, as an audit asks
     drawn: tuple[tuple[Draw, Outcome], ...] = ()  # what calls on other inputs showed
@@ -65,6 +66,7 @@ def plan(
         ),
         holds_stream=not any(one.synchronises for one in calls),
         together=together,
+        overlaps=together and all(seen.may_overlap and not seen.calls.wants_cpus for seen in observations),
         blocks_are_independent=in_new_processes,
         makes_first_call=not once and (not in_new_processes or any(seen.waits_for_result for seen in observations)),
         all_cpus=any(seen.is_unpinned and seen.calls.wants_cpus for seen in observations),

@@ -6,10 +6,10 @@ samples are in.
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from statistics import median_low
-from typing import Any
+from typing import Any, TypeVar
 
 from perfkit._quantities import plural
 from perfkit.engine import audit
@@ -23,6 +23,7 @@ from perfkit.judge.metrics import judge_metrics
 from perfkit.judge.policy import Policy
 from perfkit.judge.verdict import CHANGED
 from perfkit.processes import kernel_caches
+from perfkit.processes.cpus import allowed_cpus
 from perfkit.processes.nvml import Watch
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
@@ -43,6 +44,9 @@ _SLOW_FOR_PROFILE = 0.1
 
 # Tells whether the change between the sides can reach an arm, going by the footprint of its first call.
 Reaches = Callable[[CaseState, int, Footprint], bool]
+T = TypeVar("T")
+# An arm's trial pauses after its first call, to say whether its soak may overlap with another, and as its soak begins.
+Steps = Generator[bool, None, T]
 
 
 class Trials:
@@ -113,7 +117,7 @@ class Trials:
             arm.update(ending=None)
             arm.observe(is_reached=True)
             try:
-                self._try_arm(again, arm, once=run.plan.calls_once, is_checked=False)
+                _exhaust(self._try_arm(again, arm, once=run.plan.calls_once, is_checked=False))
             except RowEnded as reason:
                 arm.end(reason)
         return again
@@ -179,11 +183,18 @@ class Trials:
         arm.observe(traits=device.traits)
 
     def _try_arms(self, run: CaseRun, arms: list[Arm]) -> None:
-        for arm in arms:
-            try:
-                self._try_with_preloads(run, arm)
-            except RowEnded as reason:
-                arm.end(reason)
+        """Try the arms in order. While one that may overlap is being soaked, the next one begins."""
+        with contextlib.ExitStack() as unfinished:
+            soaking: Iterable[bool] = ()
+            for arm in arms:
+                steps = unfinished.enter_context(contextlib.closing(self._try_with_preloads(run, arm)))
+                if may_overlap := next(steps, False):
+                    next(steps, None)
+                _exhaust(soaking)
+                soaking = steps
+                if not may_overlap:
+                    _exhaust(steps)
+            _exhaust(soaking)
 
     def _fall_back(self, run: CaseRun) -> list[Arm]:
         """Have the base run its own version of each benchmark that did not work there, and return those arms."""
@@ -267,21 +278,24 @@ class Trials:
         named = first_libraries(program.spec.setup) if program.kind == "snippets" else []
         return replace(launch, preload=self._preloads.get(_preload_key(run, arm), in_order([*launch.preload, *named])))
 
-    def _try_with_preloads(self, run: CaseRun, arm: Arm) -> None:
+    def _try_with_preloads(self, run: CaseRun, arm: Arm) -> Steps[None]:
         """Try an arm with slow libraries imported before the fork, unless its set-up changes the environment."""
         plain, key = arm.state.launch, _preload_key(run, arm)
-        for launch in dict.fromkeys([self._expected_launch(run, arm), plain]):
-            arm.update(launch=launch)
-            software = self._try_arm(run, arm, once=run.plan.calls_once)
-            if software.preloadable is not None:
-                self._preloads[key] = in_order([*launch.preload, *software.preloadable])
-                if self._preloads[key] != launch.preload:  # its set-up did imports that it will be spared from now on
-                    arm.observe(set_up_seconds=0.0)
-                arm.update(launch=replace(plain, preload=self._preloads[key]))
-                break
-        _record_software(arm, software)
+        try:
+            for launch in dict.fromkeys([self._expected_launch(run, arm), plain]):
+                arm.update(launch=launch)
+                software = yield from self._try_arm(run, arm, once=run.plan.calls_once)
+                if software.preloadable is not None:
+                    self._preloads[key] = in_order([*launch.preload, *software.preloadable])
+                    if self._preloads[key] != launch.preload:  # its set-up did imports that it is spared from now on
+                        arm.observe(set_up_seconds=0.0)
+                    arm.update(launch=replace(plain, preload=self._preloads[key]))
+                    break
+            _record_software(arm, software)
+        except RowEnded as reason:
+            arm.end(reason)
 
-    def _try_arm(self, run: CaseRun, arm: Arm, *, once: bool, is_checked: bool = True) -> messages.Software:
+    def _try_arm(self, run: CaseRun, arm: Arm, *, once: bool, is_checked: bool = True) -> Steps[messages.Software]:
         """Try an arm in a new process. If repeating fails and its own tool would not repeat it, call it once."""
         call_style = messages.CallStyle()
         try:
@@ -289,13 +303,13 @@ class Trials:
                 kernel_caches.emptied(run.folder.parent, arm.side.result.side, arm.entry.program),
                 contextlib.closing(run.open(self._pool, arm)) as worker,
             ):
-                start = time.perf_counter()
-                call_style = worker.ask(messages.SetUp(run.plan.reuses_set_up, once))
-                earlier, seconds = arm.seen, time.perf_counter() - start
+                call_style, seconds = worker.ask(messages.SetUp(run.plan.reuses_set_up, once))
+                earlier = arm.seen
                 seen = Observation(
                     call_style=call_style, traits=earlier.traits, set_up_seconds=seconds, is_reached=earlier.is_reached
                 )
-                return self._finish(run, arm, worker, self._try_calls(run, arm, worker, seen, is_checked), is_checked)
+                seen = yield from self._try_calls(run, arm, worker, seen, is_checked)
+                return self._finish(run, arm, worker, seen, is_checked)
         except RowEnded as reason:
             if (
                 is_checked
@@ -303,39 +317,50 @@ class Trials:
                 and not call_style.calls_once
                 and reason.code in ("exception", "wrong-result")
             ):
-                return self._try_arm(run, arm, once=True)
+                return (yield from self._try_arm(run, arm, once=True))
             raise
 
-    def _try_calls(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation, is_checked: bool) -> Observation:
+    def _try_calls(
+        self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation, is_checked: bool
+    ) -> Steps[Observation]:
         start = time.perf_counter()
         first = worker.ask(audit.first_check(run, arm) if is_checked else messages.Check(None))
         if first.adopted:
             self._place_on(arm, first.adopted)
             arm.describe(device=first.adopted.name)
-        seen = replace(seen, traits=arm.seen.traits, check_seconds=time.perf_counter() - start)
+        has_spare_cpu = arm.state.launch.pins_late and run.settings.jobs == 1 and len(allowed_cpus()) >= len(run.live)
+        seen = replace(
+            seen,
+            traits=arm.seen.traits,
+            check_seconds=time.perf_counter() - start,
+            may_overlap=first.is_self_contained and has_spare_cpu and not run.is_audited,
+        )
         arm.describe(**vars(first.description), timer=seen.call_style.timer or arm.entry.program.timer)
         calls, figures = messages.Calls(cost=max(first.seconds, 1e-9), wants_cpus=True), first.figures or {}
         is_slow = seen.call_style.starts_processes or first.seconds > _SLOW_FOR_PROFILE
         if self._is_for_profile and is_slow and not run.settings.rounds:
             run.update(settings=replace(run.settings, smoke=True))
         seen = audit.refill(run, arm, worker, seen)
+        is_repeated = first.figures is None and not (run.settings.smoke or seen.call_style.calls_once)
+        yield seen.may_overlap and is_repeated and run.plan.together
         if first.figures is not None:  # it has no time, so this is all that there is to measure
             arm.update(ending=Ending(Status.OK))
-        elif not (run.settings.smoke or seen.call_style.calls_once):
+        elif is_repeated:
             soak = soak_for(run.case.benchmark.table, run.settings)
-            seen = replace(seen, is_reached=bool(soak) and self._is_reached(run, arm, worker, seen))
-            sample = max(other.seen.traits.sample_seconds for other in run.live)
+            # The soak of a slow call is the one call that is made anyway.
+            is_reached = bool(soak) and (first.seconds > soak or self._is_reached(run, arm, worker, seen))
+            seen = replace(seen, is_reached=is_reached)
+            arm.observe(is_reached=is_reached)
+            worker.send(messages.Observe(max(one.seen.traits.sample_seconds for one in run.live), soak * is_reached))
+            yield False
             try:
                 # The soak may be repeated, and the probes make up to ten more calls.
-                request = messages.Observe(sample, soak if seen.is_reached else 0.0)
-                calls, figures = worker.ask(request, 2 * soak + 10 * first.seconds)
+                calls, figures = worker.collect(2 * soak + 10 * first.seconds)
             except RowEnded as reason:
                 if reason.code == "exception":
                     reason.remedy = Note("first-call-only", _FAILS_WHEN_REPEATED)
                 raise
-            if (
-                seen.call_style.starts_processes and seen.call_style.calls_per_sample
-            ):  # only its first call was made here
+            if seen.call_style.starts_processes and seen.call_style.calls_per_sample:  # only one call was made here
                 calls = replace(calls, cost=max(calls.cost, first.seconds))
         readings = {name: Reading(**vars(figure)) for name, figure in figures.items()}
         arm.describe(metrics=arm.state.description.metrics | readings)
@@ -349,10 +374,6 @@ class Trials:
         if seen.is_reached or not self._reaches or seen.call_style.starts_processes or arm.state.is_bases_own:
             return True
         if base := arm.baseline:
-            # Until it meets the change, this side does what the base did in its own soak.
-            soak = base.seen.calls.soak
-            if soak and soak.is_plain and not _leaves_anything(soak):
-                return self._reaches(run.state, base.index, base.state.footprints[-1])
             return base.seen.is_reached is not False
         return self._reaches(run.state, arm.index, worker.ask(Trace()))
 
@@ -379,8 +400,9 @@ class Trials:
         return described.software
 
 
-def _leaves_anything(soak: messages.Soak) -> bool:
-    return bool(soak.leaves_tasks or soak.threads_go_on or soak.kept_bytes or soak.kept_items)
+def _exhaust(steps: Iterable[bool]) -> None:
+    for _ in steps:
+        pass
 
 
 def _unseen_work(arm: Arm) -> set[str]:

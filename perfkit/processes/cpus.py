@@ -1,9 +1,8 @@
 """Which CPUs a run may use, and which it takes."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
@@ -62,20 +61,6 @@ def split_cpus(threads: int, jobs: int, requested: Sequence[int] | None) -> list
 
 def _core_of(cpu: int) -> str:
     return read_line(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu)
-
-
-@contextlib.contextmanager
-def running_on(cpus: Sequence[int]) -> Iterator[None]:
-    """Move this thread to the workers' CPUs, which then never go idle and slow down between two turns."""
-    if not cpus or not hasattr(os, "sched_setaffinity"):
-        yield
-        return
-    previous = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cpus)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, previous)
 
 
 def cache_sizes() -> dict[str, int]:

@@ -202,7 +202,7 @@ class Pool:
         for key, start, sharing, _, _ in asked:
             template = self._templates[key]
             try:
-                reply = template.forker.worker.await_reply(messages.Share.doing)
+                reply = template.forker.worker.collect()
             except RowEnded:
                 reply = messages.Shared(0.0, can_fork=False)
             template.forker.broken, template.forker.worker.is_idle, template.case = False, True, start.job.folder

@@ -60,28 +60,39 @@ class Worker:
         self._by_signal = abilities().signal_groups
         self._closed = self._is_set_up = False
         self._exit_code: int | None = None
+        self._unanswered: Request[Any] | None = None
 
     def ask(self, request: Request[R], extra_seconds: float = 0.0, descriptors: list[int] | None = None) -> R:
         """`extra_seconds` is the time that the request is meant to take, which does not count towards the timeout."""
-        if self._closed:
-            raise RowEnded(Status.FAILED, "crash", f"the process had ended before {request.doing}")
         self.send(request, descriptors)
-        reply: R = self.await_reply(request.doing, extra_seconds)
-        self._is_set_up |= isinstance(request, messages.SetUp | messages.CollectTests)
+        reply: R = self.collect(extra_seconds)
         return reply
 
     def send(self, request: Request[R], descriptors: list[int] | None = None) -> None:
-        """Send a request whose reply is awaited later, so that several workers can work at once."""
+        """Send a request whose reply is collected later, so that several workers can work at once."""
+        if self._closed:
+            raise RowEnded(Status.FAILED, "crash", f"the process had ended before {request.doing}")
         with contextlib.suppress(OSError):  # a dead worker shows as the end of its replies
             self.channel.send(request, descriptors)
+        self._unanswered = request
         self._is_set_up &= not isinstance(request, messages.TearDown)
         self._is_set_up |= isinstance(request, messages.Share) and request.sets_up_fixtures
 
+    def collect(self, extra_seconds: float = 0.0) -> Any:
+        """Return the reply to the request that was sent last."""
+        request, self._unanswered = self._unanswered, None
+        assert request
+        reply = self.await_reply(request.doing, extra_seconds)
+        self._is_set_up |= isinstance(request, messages.SetUp | messages.CollectTests)
+        return reply
+
     def abandon(self) -> None:
         """Close it, but first let it undo its set-up, whose files or servers could get in the next one's way."""
-        if self._is_set_up:
+        with contextlib.suppress(RowEnded):
             self.thaw()
-            with contextlib.suppress(RowEnded):
+            if self._unanswered and not self._closed:
+                self.collect()
+            if self._is_set_up:
                 self.ask(messages.TearDown())
         self.close()
 
@@ -162,13 +173,16 @@ class Worker:
             else:
                 equivalent(psutil.Process(self.pid))
 
+    def kill(self) -> None:
+        if not abilities().fork:  # there is no fork server to inherit what it started
+            kill_descendants(self.pid)
+        self._control("SIGKILL", psutil.Process.kill)
+
     def close(self) -> None:
         """Kill it, and wait until it is gone, so that its exit cannot overlap a sample."""
         if self._closed:
             return
-        if not abilities().fork:  # there is no fork server to inherit what it started
-            kill_descendants(self.pid)
-        self._control("SIGKILL", psutil.Process.kill)
+        self.kill()
         self._closed = True
         self._exit_code = self._reap()
         self.channel.connection.close()

@@ -104,6 +104,7 @@ class Checked(Message):
     description: Description = Description()
     adopted: Device | None = None  # one that the row turned out to use by itself
     figures: Figures | None = None  # all that there is to know of a benchmark that measures no time
+    is_self_contained: bool = False  # so far it has only computed, on one thread, and written no shared file
 
 
 class CallStyle(Message):
@@ -396,8 +397,11 @@ class Share(Request[Shared]):
     sets_up_fixtures: bool
 
 
-class SetUp(Request[CallStyle]):
-    """Must be followed by TearDown. The fields are the plan's, or the defaults while there is none yet."""
+class SetUp(Request[tuple[CallStyle, float]]):
+    """The reply also has the seconds that it took. It must be followed by TearDown.
+
+    The fields are the plan's, or the defaults while there is none yet.
+    """
 
     reuses_set_up: bool | None = None  # None leaves it to the benchmark to find out
     calls_once: bool = False
@@ -467,7 +471,7 @@ class StartSampling(Request[None]):
     loops: int
     warmups: int
     values: int
-    cpus: Sequence[int]  # where it moves first, if it was set up on all of them
+    cpus: Sequence[int]  # where it takes its samples, if it was set up on all of them
     skipped_samples: int  # before any is recorded, it takes at least this many, for at least `warmup_seconds`
     warmup_seconds: float
     lead_in: float | None  # if given, untimed calls go before each sample: at least one, and for this long

@@ -18,6 +18,7 @@ class Plan:
 
     # Processes.
     together: bool = True  # the arms are set up at the same time, and take turns sample by sample
+    overlaps: bool = False  # what is not timed runs in all arms at once
     forks: bool = False  # several blocks were forked from one set-up, as only earlier releases did
     blocks_are_independent: bool = False  # each sample starts a new process, so blocks need no new template
     makes_first_call: bool = True  # a timed process makes one call before its samples

@@ -3,7 +3,7 @@
 import contextlib
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -18,10 +18,11 @@ def offer(origins: dict[str, str]) -> None:
 @contextlib.contextmanager
 def parents_copy(name: str) -> Iterator[Any]:
     """Yield the parent's copy of a package, which `import` sees only inside this block."""
-    own = _withdraw(name)
+    own, count = _withdraw(name), None
     try:
         if name in _loaded:
             sys.modules.update(_loaded[name])
+            count = len(sys.modules)
         else:
             spec = importlib.util.spec_from_file_location(name, _origins[name])
             assert spec and spec.loader
@@ -29,12 +30,13 @@ def parents_copy(name: str) -> Iterator[Any]:
             spec.loader.exec_module(sys.modules[name])
         yield sys.modules[name]
     finally:
-        _loaded[name] = _withdraw(name)
+        # Looking through all modules is slow in a fork, which has to copy every page that it touches.
+        _loaded[name] = _withdraw(name, _loaded[name] if count == len(sys.modules) else sys.modules)
         sys.modules.update(own)
 
 
-def _withdraw(package: str) -> dict[str, ModuleType]:
+def _withdraw(package: str, among: Iterable[str] = sys.modules) -> dict[str, ModuleType]:
     if package not in sys.modules:
         return {}
     inside = package + "."
-    return {name: sys.modules.pop(name) for name in list(sys.modules) if name == package or name.startswith(inside)}
+    return {name: sys.modules.pop(name) for name in list(among) if name == package or name.startswith(inside)}

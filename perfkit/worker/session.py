@@ -98,6 +98,10 @@ class Session:
             code, message = OWN_WRITE_FAILED, str(error)
         return Failure(status, message, traceback, self.loaded(), code, dict(os.environ))
 
+    def shared_files(self) -> tuple[list[str], list[str]]:
+        """Return the files that another arm could use too: those that were read, and those that were written."""
+        return self.tracer.files.outside(run_folder=os.path.dirname(os.path.dirname(self.job.folder)))
+
     def loaded(self) -> Loaded:
         return imports.loaded(self.place, self.tracer.files, self.tracer.folders, self.tracer.starts_programs)
 
@@ -184,12 +188,13 @@ def _open(session: Session, job: Open) -> None:
 @answers(SetUp)  # type: ignore[arg-type]
 def _set_up(session: Session, request: SetUp) -> object:
     """Set the row up, and serve requests until a TearDown. What this then returns or raises answers the TearDown."""
+    start = clock.now()
     session.backend, workload = open_backend(session.job.program, session.job.threads), session.workload
     workload.planned = request
 
     def serve() -> None:
         session.adopt_devices()  # so that what the set-up queued is not timed
-        session.reply_and_serve(workload.call_style)
+        session.reply_and_serve((workload.call_style, clock.now() - start))
 
     return workload.hold(session.backend, serve)
 

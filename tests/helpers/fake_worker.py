@@ -58,7 +58,7 @@ class FakeWorker(Worker):
     def freeze(self):
         pass
 
-    thaw = freeze
+    thaw = kill = freeze
 
     def close(self):
         self._closed = True
@@ -154,11 +154,11 @@ class _Process:
         self._job, self._modules = job, _Modules(job.place, self._machine)
 
     def on_SetUp(self, _):
-        spec = self._job.program.spec
+        spec, start = self._job.program.spec, self._machine.now
         self._names = {"__builtins__": self._modules.builtins, "clock": self._modules.load("clock"), **spec.params}
         for snippet in spec.setup:
             self._execute(snippet)
-        return messages.CallStyle()
+        return messages.CallStyle(), self._machine.now - start
 
     def on_Check(self, request):
         output, seconds = self._call()

@@ -50,7 +50,9 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
         return messages.Checked(figures=figures)
     workload.prepare_checks()
     session.first_call = first = FirstCall(session)
+    elsewhere = probes.other_threads_seconds()
     result = session.result(first.make())
+    is_threaded = probes.other_threads_seconds() - elsewhere > _BUSY * first.seconds + 2 * clock.cpu_step()
     verified = workload.verify(result)
     if request.rules and not verified:
         with checking("the output was not compared", workload.notes):
@@ -63,7 +65,10 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
             f"this CPU row used {adopted.name}, so perfkit waited for that; to time it by events and have its inputs "
             'moved there, give its candidate `device = "cuda"`'
         )
-    return messages.Checked(first.seconds, differs, first.lazy_result, workload.describe(result), adopted)
+    has_helpers = is_threaded or session.is_fenced or threading.active_count() > 1 or probes.descendants()
+    is_self_contained = not (has_helpers or session.tracer.doubts or session.shared_files()[1])
+    description = workload.describe(result)
+    return messages.Checked(first.seconds, differs, first.lazy_result, description, adopted, None, is_self_contained)
 
 
 @answers(messages.Observe)
@@ -181,5 +186,4 @@ def _describe(session: Session, _: messages.Describe) -> messages.Described:
     runtime |= {"waits_for_result": True} if session.finish else {}
     runtime |= {"starts_processes": True} if workload.call_style.starts_processes else {}
     software = probes.software(runtime, may_preload=not session.environment.changed)
-    run_folder = os.path.dirname(os.path.dirname(session.job.folder))
-    return messages.Described(software, session.loaded(), notes, *session.tracer.files.outside(run_folder))
+    return messages.Described(software, session.loaded(), notes, *session.shared_files())

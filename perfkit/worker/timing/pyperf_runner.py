@@ -1,12 +1,11 @@
 """A real pyperf Runner whose time function waits for the parent's go-ahead.
 
-Two private parts of pyperf are replaced, since it has no option for either: `Runner._process_priority` and
-`_collect_metadata.collect_metadata`.
+Three private parts of pyperf are replaced, since it has no option for them: `Runner._process_priority`,
+`Runner._display_result` and `_collect_metadata.collect_metadata`.
 """
 
 import contextlib
 import importlib
-import io
 import itertools
 import os
 import platform
@@ -34,11 +33,13 @@ class Sampler:
             self._runner.parse_args(["--in-process", "--processes=1", "--loops=1", "--quiet"])
             # On Windows pyperf would take real-time priority, which can starve the parent.
             self._runner._process_priority = lambda: None
+            self._runner._display_result = lambda *_, **__: None
             # The metadata is the same in every fork, and takes longer to collect than a short block does to sample.
             collector = importlib.import_module("pyperf._collect_metadata")
             with _without_file_probe():
                 metadata = collector.collect_metadata()
             vars(collector)["collect_metadata"] = lambda process=True: dict(metadata)
+            importlib.import_module("pyperf._inprocess_manager")  # which each fork would import for itself
         # Done before any fork too, which leaves each fork few gaps to fill.
         self._filling = heap.make_room_for_small_objects()
 
@@ -49,7 +50,7 @@ class Sampler:
         if hasattr(os, "sched_getaffinity"):
             # Left alone, pyperf would move this process to the kernel's isolated CPUs.
             arguments.affinity = ",".join(map(str, os.sched_getaffinity(0)))
-        has_begun, stdout = False, sys.stdout
+        has_begun = False
         raised: BaseException | None = None
 
         def wait_for_turn(reply: Sample | None) -> None:
@@ -64,15 +65,14 @@ class Sampler:
                 self._filling += heap.make_room_for_small_objects()
                 wait_for_turn(None)
             try:
-                with contextlib.redirect_stdout(stdout):
-                    reply = sample(loops)
+                reply = sample(loops)
             except KeyboardInterrupt as error:  # pyperf would take it for the user's, and exit
                 raised = error
                 raise
             wait_for_turn(reply)
             return reply.seconds * loops
 
-        with parents_copy("pyperf"), contextlib.redirect_stdout(io.StringIO()):  # pyperf prints a summary
+        with parents_copy("pyperf"):
             try:
                 benchmark = self._runner.bench_time_func(f"row {next(self._runs)}", time_function)
             except SystemExit as error:

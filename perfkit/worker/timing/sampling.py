@@ -1,10 +1,10 @@
 """The requests of a timed process: its first call, and its samples with all that goes before and after them."""
 
 import gc
-import os
 from statistics import median
 
 from ...protocol.messages import FirstCall, Loaded, Sample, Sampled, StartSampling
+from ...protocol.pinning import running_on
 from ..metrics import COUNTERS, PROCESS_READERS, Taken
 from ..observing import probes
 from ..session import Session, answers
@@ -63,8 +63,6 @@ def _repeat(session: Session, loops: int, count: int, seconds: float) -> None:
 def _sample(session: Session, request: StartSampling) -> Sampled:
     """Take a block's samples. The sampler answers this request and each TakeSample, and the result FinishSampling."""
     timer, workload = session.timer, session.workload
-    if request.cpus and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, request.cpus)
     own_timer = None if request.profile else workload.own_timer
     timer.leaves_out_lost_time = request.leaves_out_lost_time and not own_timer
     timer.holds_stream = request.holds_stream
@@ -94,7 +92,8 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
         taken.single_calls.extend([timing.seconds] if loops == 1 and request.single_calls else [])
         return Sample(timing.seconds / loops)
 
-    with clock.sampling_by(own_timer):
+    with clock.sampling_by(own_timer), running_on(request.cpus):
+        affinity = probes.affinity()
         run = session.sampler.run(session.channel, sample, request)
         # Only now, since calls between the samples could fall in step with a cycle of rare costs.
         taken.single_calls.extend([timer(1).seconds for _ in range(request.single_calls - len(taken.single_calls))])
@@ -110,7 +109,7 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
         run.get_metadata(),
         counters.per_call() | {name: figure for name, figure in figures.items() if figure is not None},
         0.0 if own_timer else min(1.0, lost / (sum(run.values) * request.loops)),
-        probes.affinity(),
+        affinity,
         gc.isenabled() and workload.collects_garbage,
         workload.notes,
         session.loaded() if request.lists_loaded else Loaded(),

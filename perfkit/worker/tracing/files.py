@@ -27,6 +27,7 @@ class FileWatch:
         self.written: set[str] = set()
         self.data: set[str] = set()  # what was read, other than by importing it
         self._read: set[str] = set()
+        self._temporary: set[str] = set()  # no other process has their names
 
     def handlers(self) -> dict[str, Callable[..., object]]:
         """Return the handler of each audit event that concerns a file."""
@@ -43,6 +44,7 @@ class FileWatch:
             self.opened.add(path)
             if flags & (os.O_WRONLY | os.O_RDWR) and not _BYTECODE.search(path):
                 self.written.add(path)
+                self._temporary.update([path] * (caller().f_globals.get("__name__") == "tempfile"))
             if not flags & (os.O_WRONLY | os.O_TRUNC):
                 self._read.add(path)
                 if not (_BYTECODE.search(path) or (path.endswith(".py") and is_for_machinery(caller()))):
@@ -65,7 +67,7 @@ class FileWatch:
             # tempfile makes its files by opening their folder.
             return not (path.startswith(private) or _KEYED.search(path) or os.path.isdir(path))
 
-        return list(filter(is_shared, set(self._read))), list(filter(is_shared, set(self.written)))
+        return list(filter(is_shared, set(self._read))), list(filter(is_shared, self.written - self._temporary))
 
 
 def absolute(path: object) -> list[str]:

@@ -42,8 +42,8 @@ _LONGEST_LABEL = 80
 _PEAK_ERROR = 512 << 10
 # With several threads it also moves by this share, since their allocations overlap by chance.
 _THREADED_PEAK_SHARE = 0.1
-# A set-up is worth sparing from this many seconds and calls' time, if the calls after it differ this little.
-_SLOW_SETUP, _COSTLY_SETUP, _ALIKE = 0.01, 3, 1.1
+# A set-up is worth sparing from this many seconds, if it outlasts a call and the calls after it differ this little.
+_SLOW_SETUP, _ALIKE = 0.01, 1.1
 _kept_importable = contextlib.ExitStack()
 
 
@@ -252,7 +252,7 @@ class Implementation(Workload):
             benchmark.redo_setup()  # does nothing the first time
             with self._skipping():
                 first = loop(1)[0]
-            if _COSTLY_SETUP * first > setup_seconds and ratios:
+            if first > setup_seconds and ratios:
                 return False
             try:
                 ratios.append(first / max(1e-9, median(loop(1)[0] for _ in range(3))))

@@ -111,7 +111,7 @@ class Collection:
         item.session._setupstate.teardown_exact(item.parent)
         definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
         lasting = [name for name, chain in definitions.items() if chain[-1].scope != "function"]
-        if not (with_fixtures and lasting):
+        if not with_fixtures or all(definitions[n][-1].cached_result and n not in parameters_of(item) for n in lasting):
             return
         names, item.runtest = item.fixturenames, lambda: None
         item.fixturenames = [name for name in names if name in lasting]
