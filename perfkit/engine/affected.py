@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from perfkit.engine.progress import Observer
 from perfkit.engine.state import CaseState
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.messages import Footprint
+from perfkit.protocol.specs import Discovered
 from perfkit.results.model import Changed, Result, RowName
 from perfkit.settings import Settings
 from perfkit.sides import projects
@@ -39,7 +40,7 @@ class Change:
         self._footprints: dict[RowName, Footprint] = {}
         self._causes: dict[RowName, set[tuple[str, str]]] = {}
         self._doubts: dict[RowName, str] = {}
-        self._last_used: tuple[object, list[Dependencies]] = None, []
+        self._recently_used: deque[tuple[object, list[Dependencies]]] = deque(maxlen=8)
         self.unaffected: set[RowName] = set()
 
     def select(self, cases: list[Case], workspace: Workspace) -> list[Case]:
@@ -111,11 +112,14 @@ class Change:
         return bool(differing(*self._used(named, arm.entry)))
 
     def _used(self, footprint: Footprint, entry: Entry) -> list[Dependencies]:
-        """Return what a row depends on in each version. The arms of a row mostly ask the same, one after another."""
-        if self._last_used[0] != (footprint, entry.program):
-            used = [dependencies(footprint, entry.program, version) for version in self._versions]
-            self._last_used = (footprint, entry.program), used
-        return self._last_used[1]
+        """Return what a row depends on in each version. Its arms ask the same, and so do most of its neighbours."""
+        program, spec = entry.program, entry.program.spec
+        question = footprint, (program.kind, spec.params) if isinstance(spec, Discovered) else program
+        answer = next((used for asked, used in self._recently_used if asked == question), None)
+        if answer is None:
+            answer = [dependencies(footprint, program, version) for version in self._versions]
+            self._recently_used.appendleft((question, answer))
+        return answer
 
     def _learn(self, name: RowName, footprint: Footprint, used: list[Dependencies]) -> None:
         self._footprints[name] = self._footprints.get(name, footprint) | footprint

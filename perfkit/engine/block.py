@@ -4,7 +4,7 @@ import contextlib
 import math
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -136,16 +136,8 @@ class _Block:
         counts = {arm: gpu.count_processes() for arm, gpu in gpus.items()}  # before this block's are among them
         neighbours = {arm: count and max(0, count - self._pool.spares) for arm, count in counts.items()}
         for batch in [group] if self._plan.overlaps else [[arm] for arm in group]:
-            for step in (
-                self._begin_set_up,
-                self._end_set_up,
-                self._call_first,
-                self._begin_warm_up,
-                self._end_warm_up,
-            ):
-                for arm in (arm for arm in batch if arm.live):
-                    with self._contained(arm):
-                        step(arm, self._turns[arm].worker or self._open(arm))
+            set_up, warm_up = (self._begin_set_up, self._end_set_up), (self._begin_warm_up, self._end_warm_up)
+            self._overlap(batch, *set_up, self._call_first, *warm_up)
         before = {arm: GpuState(**gpu.read()) for arm, gpu in gpus.items()}
         # With this thread on their CPUs, those never go idle and slow down between two turns.
         with running_on(() if self._plan.all_cpus else group[0].state.launch.cpus):
@@ -183,6 +175,13 @@ class _Block:
             arm.end(reason)
             if worker := self._turns[arm].worker:
                 worker.close()
+
+    def _overlap(self, arms: list[Arm], *steps: Callable[[Arm, Worker], None]) -> None:
+        """Take each step in all the arms before the next step, so that what one step begins runs in all at once."""
+        for step in steps:
+            for arm in (arm for arm in arms if arm.live):
+                with self._contained(arm):
+                    step(arm, self._turns[arm].worker or self._open(arm))
 
     def _open(self, arm: Arm) -> Worker:
         worker = self._turns[arm].worker = self._run.open(self._pool, arm, heap_seed=self._heap_seed)
@@ -234,6 +233,14 @@ class _Block:
         worker.collect(self._plan.warmup_seconds + self._skipped_samples * arm.seen.calls.cost * arm.state.loops)
         worker.freeze()
 
+    def _begin_preparing(self, _: Arm, worker: Worker) -> None:
+        worker.thaw()
+        worker.send(messages.Prepare())
+
+    def _end_preparing(self, _: Arm, worker: Worker) -> None:
+        worker.collect()
+        worker.freeze()
+
     def _turn_seconds(self, arm: Arm) -> float:
         """Return what a turn is meant to take, which does not count towards the timeout."""
         planned = (self._plan.lead_in or 0) + (self._profile.seconds if self._profile else 0)
@@ -241,6 +248,8 @@ class _Block:
 
     def _round(self, order: list[int], *, warmup: bool) -> None:
         interrupts.check()
+        if self._plan.prepares_early:
+            self._overlap([self._arms[index] for index in order], self._begin_preparing, self._end_preparing)
         for arm in (self._arms[index] for index in order):
             turns = self._turns[arm]
             if not arm.live or not turns.worker:

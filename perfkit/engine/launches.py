@@ -28,9 +28,16 @@ def in_order(modules: Iterable[str]) -> tuple[str, ...]:
 
 
 def share_interpreters(arms: list[Arm]) -> None:
-    """Have the arms fork from one interpreter if they can, so that its layout and hash seed cancel."""
-    preload = in_order(name for arm in arms for name in arm.state.launch.preload)
+    """Have the arms fork from one interpreter if they can, so that its layout and hash seed cancel.
+
+    A library that only one side imports is left to that side, whose `setup` then shows the cost.
+    """
+    own = {arm: set(arm.state.launch.preload) for arm in arms}
+    for arm in arms:
+        if (base := arm.baseline) in own and base and base.side is not arm.side:
+            own[arm] = own[base] = own[arm] & own[base]
     if len({replace(arm.state.launch, preload=()) for arm in arms}) == 1:
+        preload = in_order(name for arm in arms for name in arm.state.launch.preload if name in own[arm])
         for arm in arms:
-            others = tuple(name for name in preload if name not in arm.state.launch.preload)
+            others = tuple(name for name in preload if name not in own[arm])
             arm.update(others_imports=others, launch=replace(arm.state.launch, preload=preload))

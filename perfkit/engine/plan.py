@@ -193,6 +193,8 @@ def _short_samples(
         warmups=int(_first_given(settings.warmups, table.warmups, min(costs) < SLOW_CALL)),
         warmup_seconds=seconds if min(costs) < seconds else 0.0,
         lead_in=0.0 if rewarms and not _has_fixed_samples(observations) else None,
+        # That takes less time, and brings the round's samples closer together.
+        prepares_early=decided.overlaps and min(seen.calls.preparation for seen in observations) > SLOW_CALL,
     )
 
 

@@ -303,7 +303,11 @@ class Trials:
                 kernel_caches.emptied(run.folder.parent, arm.side.result.side, arm.entry.program),
                 contextlib.closing(run.open(self._pool, arm)) as worker,
             ):
-                call_style, seconds = worker.ask(messages.SetUp(run.plan.reuses_set_up, once))
+                # Once an arm needs a set-up for each call, the others need not find out whether they do.
+                is_ruled_out = any(other.seen.call_style.reuses_set_up is False for other in run.live)
+                call_style, seconds = worker.ask(
+                    messages.SetUp(False if is_ruled_out else run.plan.reuses_set_up, once)
+                )
                 earlier = arm.seen
                 seen = Observation(
                     call_style=call_style, traits=earlier.traits, set_up_seconds=seconds, is_reached=earlier.is_reached
@@ -410,7 +414,8 @@ def _unseen_work(arm: Arm) -> set[str]:
 
 
 def _preload_key(run: CaseRun, arm: Arm) -> object:
-    return arm.state.launch, arm.entry.candidate.name, arm.entry.program.shared, repr(run.case.benchmark.table.setup)
+    setup = arm.entry.program.shared, repr(run.case.benchmark.table.setup)
+    return id(arm.side), arm.state.launch, arm.entry.candidate.name, setup
 
 
 def _was_seen_as_planned(arm: Arm, run: CaseRun) -> bool:

@@ -27,6 +27,8 @@ BLOCKS_WITH_NOTHING_TO_JUDGE = 10
 _PATIENCE_BLOCKS, _PATIENCE_SECONDS = 20, 12.0
 # It is also given up before it takes these seconds, unless its first blocks alone do.
 _LONGEST_CASE = 60.0
+# A case that would stop a gate gets twice those seconds to reach this many blocks, since fewer give wide intervals.
+_FEW_BLOCKS = 7
 # The numbers of blocks after which the verdicts are tested, and each one's share of ALPHA. The shares add up to one,
 # and are largest where most changes are found.
 CHECKPOINTS = {
@@ -83,11 +85,11 @@ class Policy:
         return self.blocks or (_MAX_BLOCKS if judged else BLOCKS_WITH_NOTHING_TO_JUDGE)
 
     def gives_up(self, blocks: int, seconds: float, *, is_urgent: bool = False) -> bool:
-        """Return whether an undecided case gets no further block. One that would stop a gate gets twice as long."""
-        blocks_spent, seconds_spent = blocks / (1 + is_urgent), seconds / (1 + is_urgent)
-        has_had_enough = blocks_spent >= _PATIENCE_BLOCKS and seconds_spent >= _PATIENCE_SECONDS
+        """Return whether an undecided case gets no further block. One that would stop a gate gets more patience."""
+        has_had_enough = min(blocks / _PATIENCE_BLOCKS, seconds / _PATIENCE_SECONDS) >= 1 + is_urgent
         # The next checkpoint must be reached within the limit too.
-        is_too_slow = seconds_spent * self.next_checkpoint(blocks) / blocks >= _LONGEST_CASE
+        longest = _LONGEST_CASE * (1 + (is_urgent and blocks < _FEW_BLOCKS))
+        is_too_slow = seconds * self.next_checkpoint(blocks) / blocks >= longest
         return blocks >= _MAX_BLOCKS or (not self.budgeted and (has_had_enough or is_too_slow))
 
 

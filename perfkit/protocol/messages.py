@@ -158,6 +158,7 @@ class Calls(Message):
     wants_cpus: bool = False  # it worked on other threads or processes, or asked how many CPUs it has
     has_coarse_cpu_clock: bool = False
     synchronises: bool = False  # it waits for its GPU
+    preparation: float = 0.0  # the untimed seconds before each call
 
 
 class Shared(Message):
@@ -482,6 +483,12 @@ class StartSampling(Request[None]):
     checks_again: bool
     lists_loaded: bool
     profile: Profile | None
+
+
+class Prepare(Request[None]):
+    """Do the untimed work that goes before the first call of the next sample."""
+
+    doing = "the set-up of a call"
 
 
 class TakeSample(Request[Sample]):

@@ -18,7 +18,7 @@ BACKENDS = {
 }
 
 # Slow to import, and safe to import before a fork.
-PRELOADABLE = ("torch", "torch._dynamo", "torch._inductor.compile_fx", "jax", *(f"scipy.{name}" for name in (
+PRELOADABLE = ("torch", "torch._dynamo", "torch._inductor.compile_fx", "jax", "pandas", *(f"scipy.{name}" for name in (
     "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal", "sparse", "sparse.linalg",
     "spatial", "special", "stats",
 )))  # fmt: skip

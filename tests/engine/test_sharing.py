@@ -185,7 +185,7 @@ def test_one_stalled_call_in_the_trial_does_not_give_an_arm_shorter_samples(fake
     assert (os.path.exists("stalled"), rows["a"]["new"]["plan"]["loops"]) == (True, [30, 30])
 
 
-def test_only_the_base_is_soaked_if_a_changed_function_is_named_but_never_runs():
+def test_both_sides_are_soaked_if_a_changed_function_is_named_but_never_runs():
     library = (
         "from clock import spend\ndef rare(): spend(1)\ndef work(is_rare=False): rare() if is_rare else spend(1e-3)\n"
     )
@@ -193,4 +193,4 @@ def test_only_the_base_is_soaked_if_a_changed_function_is_named_but_never_runs()
     write("new/lib.py", Path("new/lib.py").read_text().replace("spend(1)", "spend(2)"))
     write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib"\nrun = "lib.work()"')
     row = perfkit("ab", "base", "new", "--format", "json").rows["a"]
-    assert (row["verdict"], bool(row["base"]["watched"]), bool(row["new"]["watched"])) == ("same", True, False)
+    assert (row["verdict"], bool(row["base"]["watched"]), bool(row["new"]["watched"])) == ("same", True, True)

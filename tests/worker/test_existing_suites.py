@@ -397,7 +397,7 @@ def test_interpreters_as_sides_supply_the_project_and_need_no_asv(tmp_path):
 
 def test_a_suite_that_is_not_named_or_not_clear_gets_an_error_that_says_what_to_type():
     write("tests/perf/test_a.py", "def test_a(benchmark): benchmark(int)")
-    assert "name one as the suite: tests/perf" in perfkit("run").err
+    assert "`ab --suite tests/perf`" in perfkit("run").err
     write("tests/perf/b.py", "def time_b(): pass")
     assert "`asv:tests/perf` would run those" in perfkit("run", "tests/perf", "--list").err
     assert listed("run", "asv:tests/perf") == ["b.time_b"]

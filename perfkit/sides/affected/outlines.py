@@ -163,6 +163,13 @@ class Outline:
             members[owner.rpartition(".")[2]].append((name, (qualified, part)))
         return dict(members)
 
+    @functools.cached_property
+    def reads_of_statements(self) -> Reads:
+        reads = Reads()
+        for part in self.statements:
+            reads.add(part.reads)
+        return reads
+
     def digests_of(self, name: str) -> tuple[str, ...]:
         """Return the digests of everything that defines a name."""
         parts = [self.functions.get(name), *(part for part in self.statements if name in part.binds)]

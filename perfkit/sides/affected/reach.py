@@ -134,7 +134,11 @@ def _statements_in_reach(
         reads.values |= handed_on
         for name in (handed_on | {text.rpartition(".")[2] for text in reads.endings}) & whole.keys():
             pending += with_stars(whole.pop(name, ()))
-        if not (fresh := set(parts if reads.is_dynamic else pending) - reached):
+        if reads.is_dynamic:
+            for outline in outlines.values():
+                reads.add(outline.reads_of_statements)
+            return {file: outline.statements for file, outline in outlines.items()}
+        if not (fresh := set(pending) - reached):
             break
         for part in fresh:
             reads.add(part.reads)

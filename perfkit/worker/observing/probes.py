@@ -8,7 +8,6 @@ import threading
 from typing import NamedTuple
 
 from ...protocol.messages import Software
-from ...protocol.registry import PRELOADABLE
 from ...protocol.specs import python_name
 from ..parent_packages import parents_copy
 from ..timing import clock
@@ -140,7 +139,7 @@ def open_files() -> int:
     return len(_listed("/proc/self/fd"))
 
 
-def software(runtime: dict[str, bool | int | str | None], *, may_preload: bool) -> Software:
+def software(runtime: dict[str, bool | int | str | None], preloadable: list[str] | None) -> Software:
     with parents_copy("threadpoolctl") as threadpoolctl:
         try:
             pools = threadpoolctl.threadpool_info()
@@ -165,5 +164,5 @@ def software(runtime: dict[str, bool | int | str | None], *, may_preload: bool) 
         sorted(set(blas)),
         threads,
         runtime,
-        [name for name in PRELOADABLE if name in sys.modules] if may_preload else None,
+        preloadable,
     )

@@ -4,17 +4,20 @@ import contextlib
 import gc
 import importlib.util
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 from ...protocol import messages
 from ...protocol.messages import Footprint, Trace
+from ...protocol.registry import PRELOADABLE
 from ..backends import Absent, open_backend
 from ..checking.calls import check_first_call
 from ..metrics import TRIAL_READERS, Tried
 from ..session import Session, answers
 from ..timing import clock, timers
+from ..tracing.files import is_library
 from . import memory, probes
 from .first_call import FirstCall
 from .looking import checking, look
@@ -74,14 +77,14 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
 @answers(messages.Observe)
 def _observe(session: Session, request: messages.Observe) -> tuple[messages.Calls, messages.Figures]:
     call_style, first = session.workload.call_style, session.first_call
-    helpers, resident, cost, seen = _Helpers(), None, first.seconds, None
+    helpers, resident, cost, preparation, seen = _Helpers(), None, first.seconds, 0.0, None
 
     def second_call() -> int:
         """Make the call whose resident memory is measured, and return how often it waited."""
-        nonlocal resident, cost
+        nonlocal resident, cost, preparation
         start, waits = clock.now(), 0
         session.prepare_call()
-        cost = clock.now() - start
+        cost = preparation = clock.now() - start
 
         def call() -> None:
             nonlocal waits, cost
@@ -112,6 +115,7 @@ def _observe(session: Session, request: messages.Observe) -> tuple[messages.Call
         wants_cpus=bool(questions or threads or children or probes.descendants()),
         has_coarse_cpu_clock=bool(clock.cpu_step()),
         synchronises=not session.timer.holds_stream,
+        preparation=preparation,
         first=messages.FirstWork() if call_style.starts_processes else first.compare_with_later_calls(cost),
     )
     tried = Tried(session, calls, resident, has_children=bool(children or probes.descendants()))
@@ -185,5 +189,7 @@ def _describe(session: Session, _: messages.Describe) -> messages.Described:
     runtime = session.backend.runtime() | {"garbage_collection": gc.isenabled()}
     runtime |= {"waits_for_result": True} if session.finish else {}
     runtime |= {"starts_processes": True} if workload.call_style.starts_processes else {}
-    software = probes.software(runtime, may_preload=not session.environment.changed)
+    files = {name: getattr(sys.modules.get(name), "__file__", None) for name in PRELOADABLE}
+    libraries = [name for name, file in files.items() if file and is_library(file, session.place)]
+    software = probes.software(runtime, None if session.environment.changed else libraries)
     return messages.Described(software, session.loaded(), notes, *session.shared_files())

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...protocol.channel import Channel
-from ...protocol.messages import Sample, StartSampling, TearDown
+from ...protocol.messages import Prepare, Sample, StartSampling, TearDown
 from ..parent_packages import parents_copy
 from . import heap
 
@@ -43,7 +43,9 @@ class Sampler:
         # Done before any fork too, which leaves each fork few gaps to fill.
         self._filling = heap.make_room_for_small_objects()
 
-    def run(self, channel: Channel, sample: Callable[[int], Sample], plan: StartSampling) -> Any:
+    def run(
+        self, channel: Channel, sample: Callable[[int], Sample], prepare: Callable[[], None], plan: StartSampling
+    ) -> Any:
         """Take one pyperf Run, and return it. pyperf's exit work waits until no other arm is being timed."""
         arguments = self._runner.args
         arguments.loops, arguments.warmups, arguments.values = plan.loops, plan.warmups, plan.values
@@ -55,7 +57,10 @@ class Sampler:
 
         def wait_for_turn(reply: Sample | None) -> None:
             channel.send(reply)
-            if isinstance(channel.receive(), TearDown):
+            while isinstance(request := channel.receive(), Prepare):
+                prepare()
+                channel.send(None)
+            if isinstance(request, TearDown):
                 raise Abandoned
 
         def time_function(loops: int) -> float:

@@ -92,9 +92,13 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
         taken.single_calls.extend([timing.seconds] if loops == 1 and request.single_calls else [])
         return Sample(timing.seconds / loops)
 
+    def prepare() -> None:
+        with running_on(session.affinity_at_start or ()):  # the other arms prepare their calls meanwhile
+            timer.prepare_early()
+
     with clock.sampling_by(own_timer), running_on(request.cpus):
         affinity = probes.affinity()
-        run = session.sampler.run(session.channel, sample, request)
+        run = session.sampler.run(session.channel, sample, prepare, request)
         # Only now, since calls between the samples could fall in step with a cycle of rare costs.
         taken.single_calls.extend([timer(1).seconds for _ in range(request.single_calls - len(taken.single_calls))])
     figures = {name: read(taken) for name, read in PROCESS_READERS.items()}

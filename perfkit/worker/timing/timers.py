@@ -99,6 +99,7 @@ class WallTimer:
     leaves_out_lost_time = False
     holds_stream = True
     waits = 0  # how often the timed calls have given up the CPU
+    is_prepared = False  # for its next span
     after: Callable[[], None] | None = None  # called as soon as a span has ended
 
     def __init__(
@@ -115,9 +116,14 @@ class WallTimer:
         spans = [self._span(1) for _ in range(loops)] if self.times_calls_alone else [self._span(loops)]
         return Timing(max(sum(span.seconds for span in spans), RESOLUTION), sum(span.dispatch for span in spans))
 
+    def prepare_early(self) -> None:
+        self._prepare()
+        self.is_prepared = True
+
     def _prepare(self) -> None:
-        if self._before:
+        if self._before and not self.is_prepared:
             self._before()
+        self.is_prepared = False
         if self._cold:
             self._backend.flush_cache()
 

@@ -45,7 +45,7 @@ class EnvironmentWatch:
     """Notices set-up code that changes the environment, perhaps for a library that it is about to import."""
 
     def __init__(self) -> None:
-        self._original = dict(os.environ)
+        self._original = _users_variables()
         self._before_import: bool | None = None
         sys.meta_path.insert(0, self)
 
@@ -56,7 +56,12 @@ class EnvironmentWatch:
 
     @property
     def changed(self) -> bool:
-        return dict(os.environ) != self._original if self._before_import is None else self._before_import
+        return _users_variables() != self._original if self._before_import is None else self._before_import
+
+
+def _users_variables() -> dict[str, str]:
+    """Return the environment without the variables that asv and pytest set for every benchmark."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(("ASV", "PYTEST_"))}
 
 
 def enter(place: Place) -> None:
