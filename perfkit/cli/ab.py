@@ -1,6 +1,5 @@
 """`ab`: measure two revisions in turns, and judge them."""
 
-import filecmp
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -22,10 +21,8 @@ from perfkit.processes.workspace import Workspace
 from perfkit.report.model import say
 from perfkit.results.model import Result, Status
 from perfkit.settings import Recipe, Settings
-from perfkit.sides import proof
-from perfkit.sides.side import Side
-from perfkit.sides.surprises import note_surprises
-from perfkit.suite.model import Case, Suite
+from perfkit.sides.proof import check_what_ran
+from perfkit.suite.model import Suite
 from perfkit.tuning.store import roofs_for
 
 
@@ -119,7 +116,7 @@ def run_ab(
             runs = measure(suite, cases, sides, settings, workspace, observer, purpose, saver.save)
             with shielded():
                 change.describe(runs)
-                _check_what_ran(suite, sides, cases, gated=gated)
+                check_what_ran(suite, sides, cases, gated=gated)
     return base, new
 
 
@@ -131,69 +128,3 @@ def _as_seen_by(suite: Suite, named_sides: NamedSides, settings: Settings, obser
         suite, _ = stage_sides(suite, named_sides, blank_results(suite, settings), workspace, observer)
         cases_for(suite, settings)  # it keeps the list, which outlives the trees
         return suite
-
-
-def _check_what_ran(suite: Suite, sides: list[Side], cases: list[Case], *, gated: bool) -> None:
-    try:
-        proof.require_that_the_change_ran(sides[0], sides[1], cases)
-        if gated and not proof.runs_commands(cases):
-            _require_some_use(sides)
-    except PerfkitError as error:
-        for side in sides:
-            side.result.complete = False
-            side.result.add_note("change-not-run", side.scrub(str(error)))
-        raise
-    _note_what_was_not_tested(suite, sides, cases)
-    note_surprises(suite, sides)
-
-
-def _require_some_use(sides: list[Side]) -> None:
-    trees = [side for side in sides if side.place.root]
-    has_times = any(row.status is Status.OK for side in sides for row in side.result.rows)
-    if trees and has_times and not any(side.was_imported or side.files_read for side in trees):
-        raise PerfkitError(
-            "the suite imported and read nothing from either side's tree, so the gate cannot pass the change",
-            f"have it import the project, {_where_to_import(sides)}",
-        )
-
-
-def _where_to_import(sides: list[Side]) -> str:
-    if given := sides[0].result.import_paths:
-        return f"which is not at the tree's top, or in {', '.join(given)}"
-    return "and name the project's folder with --import-path if it is not the tree's top or src"
-
-
-def _note_what_was_not_tested(suite: Suite, sides: list[Side], cases: list[Case]) -> None:
-    """Add a note if the suite never touched what differs, since `same` then says nothing."""
-    base, new = (side.result for side in sides)
-    trees = [side for side in sides if side.place.root]
-    if not any(row.status is Status.OK for row in (*base.rows, *new.rows)):
-        return
-    if trees and not (suite.named_files or any(side.was_imported for side in trees)):
-        code = "nothing-imported"
-        message = (
-            "the suite imported nothing from either side's tree, so unless it reads or runs files there, "
-            "it did not test the change"
-        ) + ("" if new.import_paths else "; --import-path adds a folder to import from")
-    elif not trees and len({side.place.own_python or side.python for side in sides}) == 1:
-        code, message = "identical-sides", "both sides are identical: they are the same interpreter"
-    elif proof.runs_commands(cases):
-        return
-    elif len(trees) == 2 and _loaded_the_same(*trees) and all(note.code != "identical-sides" for note in new.notes):
-        code = "identical-modules"
-        message = (
-            "every module and file that the suite loaded is identical on both sides, so unless native code or "
-            "another program uses what differs, it did not test the change"
-        )
-    elif not trees and all(base.machine[key] == new.machine[key] for key in ("python", "libraries", "blas")):
-        code, message = "same-versions", "both interpreters have the same version of everything the suite imported"
-    else:
-        return
-    base.add_note(code, message)
-    new.add_note(code, message)
-
-
-def _loaded_the_same(base: Side, new: Side) -> bool:
-    files = base.own_modules | base.own_files | new.own_files
-    equal = filecmp.cmpfiles(str(base.place.root), str(new.place.root), files, shallow=False)[0]
-    return set(equal) == files and (base.own_modules, base.dependencies) == (new.own_modules, new.dependencies)
