@@ -114,19 +114,19 @@ def time_candidates(
 
     def measure(*, forks_caller: bool, overwrite: bool) -> Result:
         with Workspace() as workspace:
-            suite, parcels = suite_for(question, workspace.data / "objects")
+            suite, payloads = suite_for(question, workspace.data / "objects")
             for warning in suite.warnings:
                 observer.say(f"warning: {warning}")
             if forks_caller:
                 workspace.snapshot = take_snapshot(
                     workspace,
-                    {path: parcel.objects for path, parcel in parcels.items()},
+                    {path: payload.objects for path, payload in payloads.items()},
                     question.variables or {},
-                    lambda: {name for parcel in parcels.values() for name in parcel.reach().libraries},
+                    lambda: {name for payload in payloads.values() for name in payload.reach().libraries},
                 )
             elif question.variables is not None:
-                for path, parcel in parcels.items():
-                    sending.pack(parcel.objects, parcel.reach(), Path(path), with_threads=not has_set_threads)
+                for path, payload in payloads.items():
+                    sending.pack(payload.objects, payload.reach(), Path(path), with_threads=not has_set_threads)
             return run_suite(
                 suite, settings, observer, output, overwrite=overwrite, purpose=purpose, workspace=workspace
             )

@@ -63,7 +63,7 @@ def named_from(root: Path | None, footprint: Footprint, state: CaseState, arm: A
         return sorted({path.replace(os.sep, "/")[:-1] or "." for path in kept})
 
     is_traced = arm.entry.program.kind in _TRACED_KINDS and not arm.seen.call_style.starts_processes
-    is_traced &= not getattr(arm.entry.program.spec, "parcel", None)  # `timeit` brings code that no trial saw loaded
+    is_traced &= not getattr(arm.entry.program.spec, "payload", None)  # `timeit` brings code that no trial saw loaded
     paths = {name: named(getattr(footprint, name)) for name in ("modules", "functions", "files", "folders")}
     return replace(
         footprint,
@@ -78,7 +78,9 @@ def named_from(root: Path | None, footprint: Footprint, state: CaseState, arm: A
 
 def identity(entry: Entry) -> str:
     """Return a digest of all that the suite says about a row, except for line numbers."""
-    return key(re.sub(r"'line': \d+", "", repr(entry.program)), entry.candidate.env)
+    # Stored footprints are digests of this text, in which the field `payload` has its first name.
+    program = repr(entry.program).replace("'payload': None, 'tuples'", "'parcel': None, 'tuples'")
+    return key(re.sub(r"'line': \d+", "", program), entry.candidate.env)
 
 
 def record_digests(states: list[CaseState], root: Path, began: float) -> None:

@@ -251,7 +251,7 @@ class Trials:
         for arm in {id(arm.side): arm for arm in reversed(arms)}.values():
             # The arm's own interpreter has to start anyway, and serves unless a candidate's variables are set in it.
             launch = arm.state.launch
-            if launch.env and not arm.entry.program.spec.parcel:
+            if launch.env and not arm.entry.program.spec.payload:
                 launch = replace(launch, env=(), preload=NUMPY)
             try:
                 with contextlib.closing(run.open(self._pool, arm, launch=launch)) as worker:

@@ -42,12 +42,12 @@ class _Thread(NamedTuple):
 
 def take_snapshot(
     workspace: Workspace,
-    parcels: Mapping[str, Mapping[str, Any]],
+    payloads: Mapping[str, Mapping[str, Any]],
     variables: Mapping[str, Any],
     libraries_used: Callable[[], Collection[str]],
 ) -> Forker:
     """Fork this process. `libraries_used` is called only if there are threads that the fork lacks."""
-    has_paused_openmp, worker = _pause_openmp(), _fork(workspace, parcels, variables)
+    has_paused_openmp, worker = _pause_openmp(), _fork(workspace, payloads, variables)
     try:
         worker.await_reply("copying the calling process")
         threads = [thread.name for thread in _library_threads()]  # only now, since BLAS ends its threads at a fork
@@ -64,11 +64,16 @@ def take_snapshot(
     return Forker(worker, workspace)
 
 
-def _fork(workspace: Workspace, parcels: Mapping[str, Mapping[str, Any]], variables: Mapping[str, Any]) -> Worker:
+def _fork(workspace: Workspace, payloads: Mapping[str, Mapping[str, Any]], variables: Mapping[str, Any]) -> Worker:
     (ours, theirs), log = socket.socketpair(), new_log(workspace.folder)
     settings = boot_settings(Launch(sys.executable, cpus=()), theirs, fork=True)
     with theirs, open(log, "ab") as stderr:
-        caller = {"parcels": parcels, "variables": variables, "scratch": str(workspace.folder), "log": stderr.fileno()}
+        caller = {
+            "payloads": payloads,
+            "variables": variables,
+            "scratch": str(workspace.folder),
+            "log": stderr.fileno(),
+        }
         try:
             _wait_for_idle_libraries()
             with warnings.catch_warnings(action="ignore"):  # Python and JAX warn of any thread.

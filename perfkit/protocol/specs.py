@@ -51,7 +51,7 @@ class Snippets(Message):
     stateful: bool = False
     transfer: bool = False
     # In a `timeit` call, the file with the caller's objects. The names of these fields are part of stored footprints.
-    parcel: str | None = None
+    payload: str | None = None
     tuples: Sequence[str] = ()  # the parameters that a `timeit` call gave as tuples
 
 

@@ -43,7 +43,7 @@ class Question:
     variables: Mapping[str, Any] | None = None  # what statements may read; None if the caller is a shell
 
 
-class Parcel(NamedTuple):
+class Payload(NamedTuple):
     """Some snippets, and the caller's objects that they read."""
 
     snippets: list[str]
@@ -62,8 +62,8 @@ class _Unwritten(Source):
         return key[2:3] or key[-1:]
 
 
-def suite_for(question: Question, folder: Path) -> tuple[Suite, dict[str, Parcel]]:
-    """Return the suite, and the parcels that its workers need. Each has a path in `folder`, by which they know it."""
+def suite_for(question: Question, folder: Path) -> tuple[Suite, dict[str, Payload]]:
+    """Return the suite, and the payloads that its workers need. Each has a path in `folder`, by which they know it."""
     keys = {key: _plain(value) for key, value in question.keys.items() if value is not None}
     grids = keys.get("params", [])
     params = [
@@ -103,20 +103,20 @@ def suite_for(question: Question, folder: Path) -> tuple[Suite, dict[str, Parcel
     if size := next((name for name in params if _is_size(grids, name)), None):
         keys.setdefault("size", size)
 
-    def parcel_for(*snippets: str) -> Parcel:
-        return Parcel([*snippets], {name: variables[name] for name in names_read(snippets) if name in variables})
+    def payload_for(*snippets: str) -> Payload:
+        return Payload([*snippets], {name: variables[name] for name in names_read(snippets) if name in variables})
 
     # Apart from the rest, since inputs are made many times and need no model for that.
-    for_inputs = parcel_for(*_snippets(keys, "inputs", ""), *_snippets(keys, "expect", ""))
+    for_inputs = payload_for(*_snippets(keys, "inputs", ""), *_snippets(keys, "expect", ""))
     paths = {name: str(folder / f"{index}.pickle") for index, name in enumerate(candidates)}
-    parcels, declared, packages = {str(folder / INPUT_OBJECTS_FILE): for_inputs}, {}, set[str]()
+    payloads, declared, packages = {str(folder / INPUT_OBJECTS_FILE): for_inputs}, {}, set[str]()
     for name, path in paths.items():
         steps, checks = ([text for key in group for text in _snippets(keys, key, name)] for group in _SNIPPET_KEYS)
-        parcels[path] = parcel = parcel_for(*steps, "result = None", *checks)
-        reach = Reach(parcel.objects.values())
+        payloads[path] = payload = payload_for(*steps, "result = None", *checks)
+        reach = Reach(payload.objects.values())
         packages |= reach.packages
         # The outlines enter the definition hash, so that results on data of other sizes are not compared.
-        notes = [f"# {variable}: {text}" for variable, value in parcel.objects.items() if (text := _outline(value))]
+        notes = [f"# {variable}: {text}" for variable, value in payload.objects.items() if (text := _outline(value))]
         setup = "\n".join(
             [*(f"import {package} as _package" for package in sorted(reach.packages - {"numpy"})), *notes]
         )
@@ -125,13 +125,13 @@ def suite_for(question: Question, folder: Path) -> tuple[Suite, dict[str, Parcel
     suite = read_suite(_Unwritten(NAME, _as_toml(declared, keys)), Path.cwd(), NAME)
     (benchmark,) = suite.benchmarks
     tuples = _given_as_tuples(question.keys.get("params") or {})
-    entries = tuple(one.with_spec(parcel=paths[one.candidate.name], tuples=tuples) for one in benchmark.entries)
+    entries = tuple(one.with_spec(payload=paths[one.candidate.name], tuples=tuples) for one in benchmark.entries)
     suite = replace(suite, collect=lambda *_: (replace(benchmark, entries=entries),))
     if question.variables is None:
-        return suite, parcels
+        return suite, payloads
     # The caller's objects can be unpacked only by the same Python, and with the same modules in reach.
     place = replace(suite.place, python=sys.executable, import_paths=_import_paths(packages))
-    return replace(suite, places=(place,)), parcels
+    return replace(suite, places=(place,)), payloads
 
 
 def _outline(value: Any) -> str | None:

@@ -33,7 +33,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 def serve(launch: dict[str, Any]) -> NoReturn:
     if caller := launch.get("caller"):
-        snapshot.parcels.update(caller["parcels"])
+        snapshot.payloads.update(caller["payloads"])
         snapshot.variables.update(caller["variables"])
         snapshot.detach(launch["socket"], caller["log"], caller["scratch"])
     channel = Channel(socket.socket(fileno=launch["socket"]), takes_descriptors=launch["fork"])

@@ -176,7 +176,7 @@ def _open(session: Session, job: Open) -> None:
         session.padding += heap.shift(job.heap_seed)
     set_extension_folder(os.path.dirname(job.folder), job.place.root or job.place.here)
     if job.place != session.place:  # a template, or an earlier case, may have done this already
-        if not snapshot.parcels:  # the caller's folder and import path stay as they are
+        if not snapshot.payloads:  # the caller's folder and import path stay as they are
             imports.enter(job.place)
         if job.heap_seed is None:
             session.environment = imports.EnvironmentWatch()

@@ -18,8 +18,8 @@ from typing import Any
 
 _MAP_FIXED = 0x10
 
-# In a snapshot and its forks: the objects of each parcel by the parcel's path, and all of the caller's variables.
-parcels: dict[str, dict[str, Any]] = {}
+# In a snapshot and its forks: the objects of each payload by the payload's path, and all of the caller's variables.
+payloads: dict[str, dict[str, Any]] = {}
 variables: dict[str, Any] = {}
 _files: list[int] = []
 _callers_streams: list[Any] = []
@@ -72,7 +72,7 @@ def _replace_descriptors(kept: Collection[int], scratch: str) -> None:
 def lacks_descriptor(error: BaseException) -> bool:
     """Return whether an error may come from using a socket, pipe or file that `detach` has taken away."""
     errors = (error, error.__cause__, error.__context__)
-    return bool(parcels) and any(isinstance(one, OSError) and one.errno == errno.EBADF for one in errors)
+    return bool(payloads) and any(isinstance(one, OSError) and one.errno == errno.EBADF for one in errors)
 
 
 def separate_file_positions() -> None:
@@ -123,9 +123,9 @@ def _reset_thread_pools() -> None:
 
 def instances_of(*kinds: type) -> list[Any]:
     """Return the objects of some classes. Those of the caller are among them, although they are frozen."""
-    if parcels:
+    if payloads:
         gc.unfreeze()
     objects = gc.get_objects()
-    if parcels:
+    if payloads:
         gc.freeze()
     return [found for found in objects if issubclass(type(found), kinds)]

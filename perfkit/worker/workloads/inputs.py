@@ -54,7 +54,7 @@ def _digest(value: Any) -> str | None:
 
 def _unpacked(file: str | Path | None) -> dict[str, Any]:
     if not (file and Path(file).exists()):
-        return snapshot.parcels.get(str(file), {})
+        return snapshot.payloads.get(str(file), {})
     from ...protocol.objects import unpack  # only the interpreter of a `timeit` call is sure to have cloudpickle
 
     return unpack(file)
@@ -91,7 +91,7 @@ class CaseData:
 
         sys.modules[_MODULE] = module = types.ModuleType(_MODULE)
         vars(module)["__getattr__"] = find
-        self._row_names |= (sent := _unpacked(self._spec.parcel))
+        self._row_names |= (sent := _unpacked(self._spec.payload))
         self.sent = [name for name, value in sent.items() if not isinstance(value, types.ModuleType)]
         return self._row_names
 
@@ -137,7 +137,7 @@ class CaseData:
         namespace = self._fresh_namespace(_HOST, draw.seed if draw else self._spec.seed)
         if torch := sys.modules.get("torch") if draw else None:
             torch.default_generator.manual_seed(self.seed)
-        namespace |= _unpacked(self._spec.parcel and Path(self._spec.parcel).with_name(INPUT_OBJECTS_FILE))
+        namespace |= _unpacked(self._spec.payload and Path(self._spec.payload).with_name(INPUT_OBJECTS_FILE))
         for name, snippet in self._spec.inputs.items():
             namespace[name] = held[name] if name in held else compiling.evaluate(snippet, namespace)
         return namespace | {name: varied(namespace[name], draw) for name in self._spec.inputs.keys() - held if draw}

@@ -23,7 +23,7 @@ class Implementation(Workload):
         super().__init__(job)
         spec: Snippets = job.program.spec
         self._spec, self._data = spec, CaseData(spec, job.place, job.folder)
-        self.names_its_device = not spec.parcel
+        self.names_its_device = not spec.payload
         self.checks_repeat = not spec.stateful and bool(spec.expect or spec.check)
         self.tolerance = checks.Tolerance(spec.rtol, spec.atol)
         self._after_check: compiling.Namespace = {}
