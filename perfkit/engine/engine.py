@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 
 from perfkit._quantities import plural
 from perfkit.engine import schedule
+from perfkit.engine.arm_trial import Reaches
 from perfkit.engine.arms import CaseRun
 from perfkit.engine.job import Job
 from perfkit.engine.progress import SAVING_SHARE, Narrator, Observer, Throttle
 from perfkit.engine.schedule import Need, Progress
 from perfkit.engine.state import GPUS, CaseState, Ending, prepare_case
-from perfkit.engine.trial import Reaches
 from perfkit.judge.drift import lag_behind_usual
 from perfkit.judge.policy import Policy
 from perfkit.processes import interrupts, locks, nvml, platforms

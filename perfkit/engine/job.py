@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from perfkit.engine import schedule
+from perfkit.engine.arm_trial import Reaches
 from perfkit.engine.arms import CaseRun
 from perfkit.engine.block import run_block
 from perfkit.engine.schedule import Need
 from perfkit.engine.state import CaseState
-from perfkit.engine.trial import Reaches, Trials
+from perfkit.engine.trial import Trials
 from perfkit.judge.policy import Policy
 from perfkit.processes.interrupts import shielded
 from perfkit.processes.pool import Launch, Pool

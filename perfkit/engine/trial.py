@@ -6,47 +6,36 @@ samples are in.
 
 import contextlib
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import median_low
-from typing import Any, TypeVar
+from typing import Any
 
-from perfkit._quantities import plural
 from perfkit.engine import audit
+from perfkit.engine.arm_trial import ArmTrials, Pausing, Reaches, record_software, run_to_end
 from perfkit.engine.arms import Arm, CaseRun
-from perfkit.engine.findings import REMEDY, record_findings
+from perfkit.engine.findings import record_findings
 from perfkit.engine.launches import in_order, launch_for_probe, mark_exclusive_gpus, share_interpreters
-from perfkit.engine.plan import Observation, soak_for
-from perfkit.engine.state import NUMPY, CaseState, Ending
+from perfkit.engine.plan import soak_for
+from perfkit.engine.state import NUMPY
 from perfkit.judge.findings import Kind, kind_of
 from perfkit.judge.metrics import judge_metrics
 from perfkit.judge.policy import Policy
 from perfkit.judge.verdict import CHANGED
-from perfkit.processes import kernel_caches
-from perfkit.processes.cpus import allowed_cpus
 from perfkit.processes.nvml import Watch
 from perfkit.processes.pool import Launch, Pool
-from perfkit.processes.workers import RowEnded, Worker
+from perfkit.processes.workers import RowEnded
 from perfkit.protocol import messages
-from perfkit.protocol.messages import Footprint, Trace
+from perfkit.protocol.messages import Trace
 from perfkit.protocol.metrics import JUDGED
 from perfkit.protocol.specs import Snippets, first_libraries
-from perfkit.results.model import ArrayShape, Note, Reading, Status
+from perfkit.results.model import ArrayShape, Reading, Status
 from perfkit.suite.model import Suite, definition_hash
 
-_FAILS_WHEN_REPEATED = f"the first call worked and a later one failed, so a call may use something up; {REMEDY}"
 # A figure that is read once, such as the memory, is read this many times more before it may count as changed.
 _REPEATED_READINGS = 2
 # A call that took longer than these seconds is taken to be slow in itself.
 _LONGEST_STALL = 0.25
-# A call that takes more seconds is made only once in the trial and once in each block of a profile.
-_SLOW_FOR_PROFILE = 0.1
-
-# Tells whether the change between the sides can reach an arm, going by the footprint of its first call.
-Reaches = Callable[[CaseState, int, Footprint], bool]
-T = TypeVar("T")
-# An arm's trial pauses after its first call, to say whether its soak may overlap with another, and as its soak begins.
-Steps = Generator[bool, None, T]
 
 
 class Trials:
@@ -54,7 +43,8 @@ class Trials:
         self, suite: Suite, pool: Pool, nvml: Any, reaches: Reaches | None = None, *, is_for_profile: bool = False
     ) -> None:
         self._is_for_profile = is_for_profile
-        self._suite, self._pool, self._nvml, self._reaches = suite, pool, nvml, reaches
+        self._suite, self._pool, self._nvml = suite, pool, nvml
+        self._arm_trials = ArmTrials(pool, self._place_on, reaches, is_for_profile)
         self._probed: dict[object, messages.Device | RowEnded] = {}
         self._preloads: dict[object, tuple[str, ...]] = {}
 
@@ -117,7 +107,7 @@ class Trials:
             arm.update(ending=None)
             arm.observe(is_reached=True)
             try:
-                _exhaust(self._try_arm(again, arm, once=run.plan.calls_once, is_checked=False))
+                run_to_end(self._arm_trials.hold(arm, once=run.plan.calls_once, is_checked=False))
             except RowEnded as reason:
                 arm.end(reason)
         return again
@@ -190,11 +180,11 @@ class Trials:
                 steps = unfinished.enter_context(contextlib.closing(self._try_with_preloads(run, arm)))
                 if may_overlap := next(steps, False):
                     next(steps, None)
-                _exhaust(soaking)
+                run_to_end(soaking)
                 soaking = steps
                 if not may_overlap:
-                    _exhaust(steps)
-            _exhaust(soaking)
+                    run_to_end(steps)
+            run_to_end(soaking)
 
     def _fall_back(self, run: CaseRun) -> list[Arm]:
         """Have the base run its own version of each benchmark that did not work there, and return those arms."""
@@ -229,14 +219,15 @@ class Trials:
         arm.describe(definition=definition_hash(arm.state.defined_by, [hashes.get(name, "") for name in names]))
 
     def _confirm_failures(self, run: CaseRun, tried: list[Arm]) -> None:
-        """Try each failed arm again alone, since the cause may have been what another side's template holds."""
+        """Try each failed arm again alone, since the cause may have been what another arm or its template holds."""
         working = [arm.state.description.candidate for arm in tried if arm.state.works]
         for arm in tried:
-            if (ending := arm.state.ending) and not arm.state.works and arm.state.description.candidate in working:
+            if not (ending := arm.state.ending) or arm.state.works:
+                continue
+            has_overlapped = any(other.seen.may_overlap for other in tried if other is not arm)
+            if arm.state.description.candidate in working or (has_overlapped and ending.status is not Status.SKIPPED):
                 self._pool.end_templates()
-                run.update(
-                    collision=f"beside another side's imports, {arm.state.label} failed with: {ending.notes[0].message}"
-                )
+                run.update(collision=f"beside another arm, {arm.state.label} failed with: {ending.notes[0].message}")
                 arm.update(ending=None)
                 self._try_arms(run, [arm])
                 arm.observe(excludes_others=True)
@@ -278,135 +269,22 @@ class Trials:
         named = first_libraries(program.spec.setup) if program.kind == "snippets" else []
         return replace(launch, preload=self._preloads.get(_preload_key(run, arm), in_order([*launch.preload, *named])))
 
-    def _try_with_preloads(self, run: CaseRun, arm: Arm) -> Steps[None]:
+    def _try_with_preloads(self, run: CaseRun, arm: Arm) -> Pausing[None]:
         """Try an arm with slow libraries imported before the fork, unless its set-up changes the environment."""
         plain, key = arm.state.launch, _preload_key(run, arm)
         try:
             for launch in dict.fromkeys([self._expected_launch(run, arm), plain]):
                 arm.update(launch=launch)
-                software = yield from self._try_arm(run, arm, once=run.plan.calls_once)
+                software = yield from self._arm_trials.hold(arm, once=run.plan.calls_once)
                 if software.preloadable is not None:
                     self._preloads[key] = in_order([*launch.preload, *software.preloadable])
                     if self._preloads[key] != launch.preload:  # its set-up did imports that it is spared from now on
                         arm.observe(set_up_seconds=0.0)
                     arm.update(launch=replace(plain, preload=self._preloads[key]))
                     break
-            _record_software(arm, software)
+            record_software(arm, software)
         except RowEnded as reason:
             arm.end(reason)
-
-    def _try_arm(self, run: CaseRun, arm: Arm, *, once: bool, is_checked: bool = True) -> Steps[messages.Software]:
-        """Try an arm in a new process. If repeating fails and its own tool would not repeat it, call it once."""
-        call_style = messages.CallStyle()
-        try:
-            with (
-                kernel_caches.emptied(run.folder.parent, arm.side.result.side, arm.entry.program),
-                contextlib.closing(run.open(self._pool, arm)) as worker,
-            ):
-                # Once an arm needs a set-up for each call, the others need not find out whether they do.
-                is_ruled_out = any(other.seen.call_style.reuses_set_up is False for other in run.live)
-                call_style, seconds = worker.ask(
-                    messages.SetUp(False if is_ruled_out else run.plan.reuses_set_up, once)
-                )
-                earlier = arm.seen
-                seen = Observation(
-                    call_style=call_style, traits=earlier.traits, set_up_seconds=seconds, is_reached=earlier.is_reached
-                )
-                seen = yield from self._try_calls(run, arm, worker, seen, is_checked)
-                return self._finish(run, arm, worker, seen, is_checked)
-        except RowEnded as reason:
-            if (
-                is_checked
-                and call_style.may_call_once
-                and not call_style.calls_once
-                and reason.code in ("exception", "wrong-result")
-            ):
-                return (yield from self._try_arm(run, arm, once=True))
-            raise
-
-    def _try_calls(
-        self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation, is_checked: bool
-    ) -> Steps[Observation]:
-        start = time.perf_counter()
-        first = worker.ask(audit.first_check(run, arm) if is_checked else messages.Check(None))
-        if first.adopted:
-            self._place_on(arm, first.adopted)
-            arm.describe(device=first.adopted.name)
-        has_spare_cpu = arm.state.launch.pins_late and run.settings.jobs == 1 and len(allowed_cpus()) >= len(run.live)
-        seen = replace(
-            seen,
-            traits=arm.seen.traits,
-            check_seconds=time.perf_counter() - start,
-            may_overlap=first.is_self_contained and has_spare_cpu and not run.is_audited,
-        )
-        arm.describe(**vars(first.description), timer=seen.call_style.timer or arm.entry.program.timer)
-        calls, figures = messages.Calls(cost=max(first.seconds, 1e-9), wants_cpus=True), first.figures or {}
-        is_slow = seen.call_style.starts_processes or first.seconds > _SLOW_FOR_PROFILE
-        if self._is_for_profile and is_slow and not run.settings.rounds:
-            run.update(settings=replace(run.settings, smoke=True))
-        seen = audit.refill(run, arm, worker, seen)
-        is_repeated = first.figures is None and not (run.settings.smoke or seen.call_style.calls_once)
-        yield seen.may_overlap and is_repeated and run.plan.together
-        if first.figures is not None:  # it has no time, so this is all that there is to measure
-            arm.update(ending=Ending(Status.OK))
-        elif is_repeated:
-            soak = soak_for(run.case.benchmark.table, run.settings)
-            # The soak of a slow call is the one call that is made anyway.
-            is_reached = bool(soak) and (first.seconds > soak or self._is_reached(run, arm, worker, seen))
-            seen = replace(seen, is_reached=is_reached)
-            arm.observe(is_reached=is_reached)
-            worker.send(messages.Observe(max(one.seen.traits.sample_seconds for one in run.live), soak * is_reached))
-            yield False
-            try:
-                # The soak may be repeated, and the probes make up to ten more calls.
-                calls, figures = worker.collect(2 * soak + 10 * first.seconds)
-            except RowEnded as reason:
-                if reason.code == "exception":
-                    reason.remedy = Note("first-call-only", _FAILS_WHEN_REPEATED)
-                raise
-            if seen.call_style.starts_processes and seen.call_style.calls_per_sample:  # only one call was made here
-                calls = replace(calls, cost=max(calls.cost, first.seconds))
-        readings = {name: Reading(**vars(figure)) for name, figure in figures.items()}
-        arm.describe(metrics=arm.state.description.metrics | readings)
-        set_up = seen.set_up_seconds + max(0.0, first.seconds - calls.cost)
-        return replace(
-            seen, calls=calls, set_up_seconds=set_up, lazy_result=first.lazy_result, output_change=first.differs
-        )
-
-    def _is_reached(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation) -> bool:
-        """Return whether the change can reach an arm. The base side's footprint answers for both sides."""
-        if seen.is_reached or not self._reaches or seen.call_style.starts_processes or arm.state.is_bases_own:
-            return True
-        if base := arm.baseline:
-            return base.seen.is_reached is not False
-        return self._reaches(run.state, arm.index, worker.ask(Trace()))
-
-    def _finish(self, run: CaseRun, arm: Arm, worker: Worker, seen: Observation, is_checked: bool) -> messages.Software:
-        described = worker.ask(messages.Describe())
-        arm.vouch_for(described.loaded)
-        seen = audit.second_draw(run, arm, worker, seen) if is_checked else seen
-        late_counters = worker.ask(messages.TearDown())
-        counters = arm.state.description.counters | (late_counters or {})
-        arm.describe(
-            counters={name: arm.side.scrub(one) if isinstance(one, str) else one for name, one in counters.items()}
-        )
-        arm.add_notes(described.notes)
-        seen = replace(
-            seen,
-            files_read=frozenset(described.files_read),
-            files_written=arm.seen.files_written | frozenset(described.files_written),
-            excludes_others=arm.seen.excludes_others,
-            is_unpinned=arm.state.launch.pins_late,
-            may_preload=described.software.preloadable is not None,
-            waits_for_result=bool(described.software.runtime.get("waits_for_result")),
-        )
-        arm.update(seen=seen, footprints=(*arm.state.footprints, worker.ask(Trace())))
-        return described.software
-
-
-def _exhaust(steps: Iterable[bool]) -> None:
-    for _ in steps:
-        pass
 
 
 def _unseen_work(arm: Arm) -> set[str]:
@@ -421,24 +299,3 @@ def _preload_key(run: CaseRun, arm: Arm) -> object:
 def _was_seen_as_planned(arm: Arm, run: CaseRun) -> bool:
     call_style, plan = arm.seen.call_style, run.plan
     return call_style.reuses_set_up in (None, plan.reuses_set_up) and (call_style.calls_once or not plan.calls_once)
-
-
-def _record_software(arm: Arm, software: messages.Software) -> None:
-    asked, cpus, calls = arm.state.launch.threads, len(arm.state.launch.cpus), arm.seen.calls
-    working = {"working": calls.threads} if calls.library_threads or not asked else {}
-    arm.describe(
-        threads=asked or calls.threads, thread_counts=software.thread_counts | working, runtime=software.runtime
-    )
-    machine = arm.side.result.machine
-    machine["python"] = software.python
-    machine["libraries"] = dict(sorted((machine["libraries"] | software.libraries).items()))
-    machine["blas"] = ", ".join(sorted({*software.blas, *filter(None, (machine["blas"] or "").split(", "))})) or None
-    if not asked:
-        return
-    if other := [f"{name} has {count}" for name, count in software.thread_counts.items() if count != asked]:
-        arm.note("threads-not-as-asked", f"`threads` is {asked}, but {', '.join(other)}")
-    elif calls.library_threads >= asked and not calls.works_elsewhere:
-        own = plural(calls.library_threads, "thread")
-        arm.note("threads-not-as-asked", f"`threads` is {asked}, but a library worked on {own} of its own")
-    if 0 < cpus < asked:
-        arm.note("oversubscribed", f"`threads` is {asked}, but the worker is pinned to {cpus} of the CPUs")

@@ -55,9 +55,11 @@ def test_the_time_left_counts_the_trials_and_blocks_to_come():
     [
         (0.1, 20, 11, False), (0.1, 20, 12, True), (0.1, 10, 45, False), (0.1, 10, 50, True),
         # This interval reaches a slowdown of 25%, which would stop a gate.
-        (0.5, 20, 30, False), (0.5, 40, 30, True), (0.5, 10, 90, False), (0.5, 10, 100, True),
+        (0.5, 20, 30, False), (0.5, 40, 30, True), (0.5, 10, 50, True), (0.5, 6, 90, False), (0.5, 6, 110, True),
     ],
 )  # fmt: skip
-def test_an_open_case_is_given_up_within_a_minute_or_two_if_it_would_stop_a_gate(spread, blocks, seconds, stops):
+def test_an_open_case_is_given_up_within_a_minute_unless_it_has_few_blocks_and_would_stop_a_gate(
+    spread, blocks, seconds, stops
+):
     unclear = row([[(1 + spread) ** sign] * 4 for sign in (1, -1) * (blocks // 2)])
     assert has_enough_blocks([(steady(1, blocks=blocks), unclear)], blocks, Policy(), seconds) == stops

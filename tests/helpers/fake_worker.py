@@ -122,8 +122,8 @@ class _Process:
         self._ready_at, self._machine.now = self._machine.now, start
 
     def receive(self):
-        self._machine.now = min(self._ready_at, self._machine.now + self._timeout)
-        if self._machine.now < self._ready_at:
+        self._machine.now += min(max(0, self._ready_at - self._machine.now), self._timeout)
+        if self._machine.now < self._ready_at - 1e-9:
             raise TimeoutError
         return self._reply
 
@@ -168,7 +168,7 @@ class _Process:
         outputs[case, self._job.arm] = output
         differs = None if output == expected else f"result is {output!r}, not {expected!r}"
         work = {name: self._execute(snippet) for name, snippet in spec.work.items()}
-        return messages.Checked(seconds, differs, description=messages.Description(work=work))
+        return messages.Checked(seconds, differs, description=messages.Description(work=work), is_self_contained=True)
 
     def on_Observe(self, request):
         cost = self._call()[1]
