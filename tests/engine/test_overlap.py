@@ -61,6 +61,7 @@ def test_a_library_is_imported_before_the_fork_only_if_both_sides_import_it():
     """Otherwise `setup` would not show what the new side's import of it costs."""
     log = f"print('scipy.fft' in sys.modules, 'scipy.ndimage' in sys.modules, file=open({str(Path('log').absolute())!r}, 'a'))"
     sides("import scipy.fft", f"import sys\n{log}\nimport scipy.fft, scipy.ndimage")
-    write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib"\nrun = "1"')
-    assert perfkit("ab", "base", "new", "--blocks", 1, "--rounds", 2).code == 0
+    write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib"\nrun = "lib.spend(1e-3)"')
+    outcome = perfkit("ab", "base", "new", "--blocks", 1, "--rounds", 2)
+    assert outcome.code == 0, outcome.out
     assert Path("log").read_text().splitlines() == ["False False", "True False"]  # in the trial, and in the block
