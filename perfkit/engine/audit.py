@@ -16,7 +16,7 @@ from perfkit.engine.plan import Observation, draws_for, soak_for
 from perfkit.processes.pool import Pool
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.protocol import messages
-from perfkit.protocol.messages import Draw, Fault, Outcome, Refill, ReviewSamples, TryDraw
+from perfkit.protocol.draws import Draw, Fault, Outcome, Refill, ReviewSamples, TryDraw
 from perfkit.protocol.specs import Discovered
 from perfkit.results.model import Reading, Status
 

@@ -20,6 +20,7 @@ from perfkit.processes.workers import RowEnded, Worker
 from perfkit.protocol import messages
 from perfkit.protocol.metrics import METRICS
 from perfkit.protocol.pinning import running_on
+from perfkit.protocol.profiles import Profile
 from perfkit.results.model import Block, GpuState, Process, Reading, Status
 from perfkit.results.privacy import public_pyperf_metadata
 
@@ -40,7 +41,7 @@ def run_block(
     start: float = 0.0,
     template: int | None = None,
     controls: Worker | None = None,
-    profile: messages.Profile | None = None,
+    profile: Profile | None = None,
 ) -> None:
     """Add a block to the case. `template` is the first of the blocks that this one is not independent of."""
     with contextlib.suppress(_ArmsCollide):
@@ -73,7 +74,7 @@ class _Block:
         rounds: int,
         template: int | None,
         controls: Worker | None,
-        profile: messages.Profile | None,
+        profile: Profile | None,
     ) -> None:
         self._run, self._pool, self._controls, self._profile = run, pool, controls, profile
         self._plan, self._index, seed = run.plan, len(run.state.blocks), run.settings.seed or 0

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 
 from perfkit.engine.arms import Arm, CaseRun
-from perfkit.protocol.messages import Draw, Rules
+from perfkit.protocol.draws import Draw
+from perfkit.protocol.messages import Rules
 from perfkit.protocol.specs import Snippet, Snippets, names_in
 from perfkit.results.model import Status
 

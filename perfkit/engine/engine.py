@@ -23,7 +23,7 @@ from perfkit.processes import interrupts, locks, nvml, platforms
 from perfkit.processes.cpus import split_cpus
 from perfkit.processes.interrupts import shielded
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import Profile
+from perfkit.protocol.profiles import Profile
 from perfkit.results.model import Result, Status
 from perfkit.settings import Settings
 from perfkit.sides.side import Side

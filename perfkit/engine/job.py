@@ -17,7 +17,8 @@ from perfkit.processes.interrupts import shielded
 from perfkit.processes.pool import Launch, Pool
 from perfkit.processes.workers import RowEnded, Worker
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import Profile, TimeControls
+from perfkit.protocol.messages import TimeControls
+from perfkit.protocol.profiles import Profile
 from perfkit.suite.model import Suite
 
 

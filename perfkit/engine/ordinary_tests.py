@@ -14,7 +14,7 @@ from perfkit.engine.progress import Observer, Position
 from perfkit.engine.state import CaseState
 from perfkit.judge.comparison import compare
 from perfkit.judge.verdict import Judgement, Verdict
-from perfkit.protocol.messages import TracedTest, WatchedFunction
+from perfkit.protocol.listing import TracedTest, WatchedFunction
 from perfkit.protocol.specs import Place
 from perfkit.results.model import Changed
 from perfkit.settings import Settings

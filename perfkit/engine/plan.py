@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from perfkit.engine import williams
-from perfkit.protocol.messages import SLOW_CALL, Calls, CallStyle, Draw, Outcome, Soak, Traits
+from perfkit.protocol.draws import Draw, Outcome
+from perfkit.protocol.messages import SLOW_CALL, Calls, CallStyle, Soak, Traits
 from perfkit.protocol.metrics import METRICS
 from perfkit.results.plan import Plan, Reason
 from perfkit.settings import Settings

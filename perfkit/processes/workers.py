@@ -17,6 +17,7 @@ from perfkit.processes import interrupts
 from perfkit.processes.platforms import abilities
 from perfkit.protocol import PERFKIT_FOLDERS, messages
 from perfkit.protocol.channel import Channel
+from perfkit.protocol.listing import CollectTests
 from perfkit.protocol.messages import Failure, Loaded, R, Request
 from perfkit.results import masking
 from perfkit.results.model import Note, Status
@@ -83,7 +84,7 @@ class Worker:
         request, self._unanswered = self._unanswered, None
         assert request
         reply = self.await_reply(request.doing, extra_seconds)
-        self._is_set_up |= isinstance(request, messages.SetUp | messages.CollectTests)
+        self._is_set_up |= isinstance(request, messages.SetUp | CollectTests)
         return reply
 
     def abandon(self) -> None:

@@ -1,11 +1,12 @@
-"""The requests that the parent sends to a worker, and their replies."""
+"""The requests that start, try and time a row, each after its reply. Other jobs have modules of their own."""
 
 from collections.abc import Sequence
 from dataclasses import field
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from .channel import Message
-from .specs import Found, Place, Program
+from .profiles import FunctionTime, Profile
+from .specs import Place, Program
 
 R = TypeVar("R")
 Scalar = bool | int | float | str | None
@@ -22,28 +23,10 @@ def least_leak(call_seconds: float) -> float:
     return min(max(1 << 10, 5e6 * call_seconds), 256 << 10)
 
 
-# Replies.
+class Request(Message, Generic[R]):
+    """A message from the parent. The type in brackets is that of the reply."""
 
-
-class Started(Message):
-    pid: int
-    modules: Sequence[str]  # the top-level names that it has imported
-
-
-class Traits(Message):
-    """What a backend declares about timing its calls."""
-
-    # Short, because the closer two arms' samples lie in time, the more of the noise they share.
-    sample_seconds: float = 0.0003
-    warmup_seconds: float = 0.005
-    # The arms share a device, which compiles kernels into a cache and pays for each switch between processes.
-    accelerator: bool = False
-
-
-class Device(Message):
-    traits: Traits = Traits()
-    identity: dict[str, str] = field(default_factory=dict)  # how NVML can find it
-    name: str = "cpu"
+    doing: ClassVar[str] = "set-up"  # names the step if the process dies or hangs in it
 
 
 class Loaded(Message):
@@ -76,9 +59,124 @@ class Failure(Message):
     environment: dict[str, str]  # the message may quote a variable that the benchmark set, as from a .env file
 
 
+# Starting and ending processes and rows.
+
+
+class Fork(Request[int]):
+    """Comes with the child's socket and log, and is answered with its process id."""
+
+    doing = "forking"
+
+
+class Started(Message):
+    pid: int
+    modules: Sequence[str]  # the top-level names that it has imported
+
+
+class Boot(Request[Started]):
+    """Turn a fork of the caller's snapshot into what a new interpreter with these settings would be."""
+
+    cpus: Sequence[int]  # to pin it to, if any
+    threads: int | None
+    preload: Sequence[str]
+    environment: dict[str, str]
+
+
+class Reap(Request[int | None]):
+    """Wait for a child that was killed, and give its exit code."""
+
+    doing = "forking"
+    pid: int
+    spared: list[int] | None  # if given, every other child is an orphan of some row, and is killed
+
+
+class Reset(Request[None]):
+    """Forget a case, so that the next can use this process and its GPU context."""
+
+    doing = "resetting the device"
+
+
+class Open(Request[None]):
+    program: Program
+    place: Place
+    folder: str  # for what the case's processes hand to each other
+    arm: int
+    threads: int | None  # None leaves each library its own default
+    heap_seed: int | None  # only a process that will be timed has one
+    others_imports: Sequence[str] = ()  # what its interpreter imported for other arms alone
+
+
+class Shared(Message):
+    seconds: float
+    can_fork: bool  # a fork would lack nothing, and share no position in a file
+
+
+class Share(Request[Shared]):
+    """Make this process the template for a case. It may have been the template for others before."""
+
+    doing = "the imports"
+    job: Open
+    modules: Sequence[str]  # the benchmark modules of all the cases that it will serve
+    sets_up_fixtures: bool
+
+
+class CallStyle(Message):
+    """What a benchmark itself says about how its calls may be made."""
+
+    calls_per_sample: int | None = None
+    starts_processes: bool = False
+    reuses_set_up: bool | None = None  # None if it has no set-up that its own tool would repeat
+    calls_once: bool = False
+    may_call_once: bool = False  # its own tool does not repeat the call for as long as it likes
+    timer: str | None = None  # the name of its own timer, if that is no wall clock
+
+
+class SetUp(Request[tuple[CallStyle, float]]):
+    """The reply also has the seconds that it took. It must be followed by TearDown.
+
+    The fields are the plan's, or the defaults while there is none yet.
+    """
+
+    reuses_set_up: bool | None = None  # None leaves it to the benchmark to find out
+    calls_once: bool = False
+
+
+class TearDown(Request[dict[str, Scalar] | None]):
+    """The reply has any counters that are known only at the end."""
+
+    doing = "tearing down"
+
+
+# The trial.
+
+
+class Traits(Message):
+    """What a backend declares about timing its calls."""
+
+    # Short, because the closer two arms' samples lie in time, the more of the noise they share.
+    sample_seconds: float = 0.0003
+    warmup_seconds: float = 0.005
+    # The arms share a device, which compiles kernels into a cache and pays for each switch between processes.
+    accelerator: bool = False
+
+
+class Device(Message):
+    traits: Traits = Traits()
+    identity: dict[str, str] = field(default_factory=dict)  # how NVML can find it
+    name: str = "cpu"
+
+
+class Probe(Request[Device]):
+    doing = "opening the backend"
+
+
 class Inputs(Message):
     hashes: dict[str, str]
     arrays: Sequence[tuple[Sequence[int], str, int]]  # the shape, dtype and bytes of each
+
+
+class PrepareInputs(Request[tuple[Inputs, Loaded]]):
+    doing = "making the inputs and `expect`"
 
 
 class Figure(Message):
@@ -97,6 +195,18 @@ class Description(Message):
     parameter_digest: str | None = None
 
 
+class Rules(Message):
+    """What a result is held to."""
+
+    reference: int | None  # the index of the arm whose results are the right ones, or None for that arm itself
+    is_audit: bool
+    is_twin: bool = True  # the reference runs the same snippet, so types and dtypes must be equal
+    may_narrow: bool = False  # its floats may be less precise than the reference's
+    ignored_inputs: Sequence[str] = ()
+    is_random: bool = False
+    is_stateful: bool = False
+
+
 class Checked(Message):
     seconds: float = 0.0  # of the first call
     differs: str | None = None  # how the output differs from the other arm's
@@ -107,15 +217,9 @@ class Checked(Message):
     is_self_contained: bool = False  # so far it has only computed, on one thread, and written no shared file
 
 
-class CallStyle(Message):
-    """What a benchmark itself says about how its calls may be made."""
-
-    calls_per_sample: int | None = None
-    starts_processes: bool = False
-    reuses_set_up: bool | None = None  # None if it has no set-up that its own tool would repeat
-    calls_once: bool = False
-    may_call_once: bool = False  # its own tool does not repeat the call for as long as it likes
-    timer: str | None = None  # the name of its own timer, if that is no wall clock
+class Check(Request[Checked]):
+    doing = "the first call or its check"
+    rules: Rules | None  # without them, the result is compared with no other arm's
 
 
 class Soak(Message):
@@ -161,9 +265,10 @@ class Calls(Message):
     preparation: float = 0.0  # the untimed seconds before each call
 
 
-class Shared(Message):
-    seconds: float
-    can_fork: bool  # a fork would lack nothing, and share no position in a file
+class Observe(Request[tuple[Calls, Figures]]):
+    doing = "calibration"
+    sample_seconds: float
+    soak: float
 
 
 class Software(Message):
@@ -183,42 +288,8 @@ class Described(Message):
     files_written: Sequence[str]
 
 
-class FunctionTime(Message):
-    """One entry of a profile: a function, or an operation in it. The figures are for each call of the row."""
-
-    file: str  # "~" for a built-in function, as in cProfile
-    function: str  # its qualified name
-    line: int
-    calls: float  # 0 where stacks were sampled
-    seconds: float  # without the functions of the profile that it called
-    total_seconds: float = 0.0
-    # For each function that it called: the index in the same profile, the total seconds, the calls and the own seconds.
-    callees: Sequence[tuple[int, float, float, float]] = ()
-    recursive_calls: float = 0.0
-    operation: str | None = None
-
-    @property
-    def short_name(self) -> str:
-        """The name without the classes and functions around it. Built-in and sampled functions have no such parts."""
-        return self.function if self.file == "~" or not self.calls else self.function.rpartition(".")[2]
-
-
-class Sample(Message):
-    seconds: float  # for each call
-    profile: Sequence[FunctionTime] = ()
-    profiled_calls: int = 0
-
-
-class Sampled(Message):
-    values: Sequence[float]  # pyperf's, as are the next two
-    warmups: Sequence[float]
-    metadata: dict[str, int | float | str]
-    metrics: dict[str, float]
-    lost: float  # the share of the samples' time in which other programs had its CPU
-    affinity: list[int] | None
-    gc: bool
-    notes: dict[str, str]
-    loaded: Loaded
+class Describe(Request[Described]):
+    doing = "looking at the inputs"
 
 
 class Footprint(Message):
@@ -239,230 +310,15 @@ class Footprint(Message):
         return Footprint(**{name: sorted({*own, *vars(other)[name]}) for name, own in vars(self).items()})
 
 
-class Draw(Message):
-    """One way to give a call other inputs."""
-
-    seed: int
-    held: Sequence[str] = ()  # the inputs that stay as they are
-    renews: bool = True  # otherwise all of them stay
-    in_place: bool = False  # into the memory of the present inputs
-    sets_up: bool = False  # the set-up runs again
-    factor: float = 1.0  # on every floating-point input
-    nudged: bool = False  # those are also moved in their last bits
-    calls: int = 1
-
-
-class Rules(Message):
-    """What a result is held to."""
-
-    reference: int | None  # the index of the arm whose results are the right ones, or None for that arm itself
-    is_audit: bool
-    is_twin: bool = True  # the reference runs the same snippet, so types and dtypes must be equal
-    may_narrow: bool = False  # its floats may be less precise than the reference's
-    ignored_inputs: Sequence[str] = ()
-    is_random: bool = False
-    is_stateful: bool = False
-
-
-class Fault(Message):
-    code: str
-    message: str
-
-
-class Outcome(Message):
-    """What the calls on one draw showed."""
-
-    fault: Fault | None = None
-    lost: str | None = None  # why nothing can be said
-    is_verified: bool = False  # `expect` or `check` had the last word on it
-    error: float | None = None  # against the reference, as a share of its norm
-    weakness: str | None = None  # what else would have passed
-    given: dict[str, int | None] = field(default_factory=dict)  # a checksum of each input
-    numbers: Sequence[str] = ()  # the inputs that are single numbers
-    seconds: float = 0.0
-
-
-class WatchedFunction(Message):
-    """A changed function, as one side has it. Each span is a first and a last line."""
-
-    file_name: str
-    checksum: int  # the CRC-32 of its file
-    spans: Sequence[tuple[int, int]]  # of its definitions
-    statements: Sequence[tuple[int, int]]  # the spans of its changed statements
-
-
-class Reach(Message):
-    """What a test did in one watched function."""
-
-    index: int  # of the function
-    seconds: float
-    statements: Sequence[int]  # the indices of the changed statements that ran
-
-
-class TracedTest(Message):
-    outcome: Literal["passed", "failed", "skipped", "stopped", "timeout"]
-    seconds: float = 0.0
-    is_repeatable: bool = False  # later runs in the same process passed too, and ran the same changed code
-    reaches: Sequence[Reach] = ()
-    left_threads: bool = False  # it was stopped, and its threads go on working
-
-
-# Requests. The type in brackets is that of the reply.
-
-
-class Request(Message, Generic[R]):
-    doing: ClassVar[str] = "set-up"  # names the step if the process dies or hangs in it
-
-
-class Fork(Request[int]):
-    """Comes with the child's socket and log, and is answered with its process id."""
-
-    doing = "forking"
-
-
-class Boot(Request[Started]):
-    """Turn a fork of the caller's snapshot into what a new interpreter with these settings would be."""
-
-    cpus: Sequence[int]  # to pin it to, if any
-    threads: int | None
-    preload: Sequence[str]
-    environment: dict[str, str]
-
-
-class Reap(Request[int | None]):
-    """Wait for a child that was killed, and give its exit code."""
-
-    doing = "forking"
-    pid: int
-    spared: list[int] | None  # if given, every other child is an orphan of some row, and is killed
-
-
-class Reset(Request[None]):
-    """Forget a case, so that the next can use this process and its GPU context."""
-
-    doing = "resetting the device"
-
-
-class Open(Request[None]):
-    program: Program
-    place: Place
-    folder: str  # for what the case's processes hand to each other
-    arm: int
-    threads: int | None  # None leaves each library its own default
-    heap_seed: int | None  # only a process that will be timed has one
-    others_imports: Sequence[str] = ()  # what its interpreter imported for other arms alone
-
-
-class Importing(Message):
-    name: str  # of the benchmark that stands for the module if the import fails
-    module: str
-
-
-class ListBenchmarks(Request[list[Found] | Importing]):
-    """Before its reply, the worker sends an `Importing` for each module that it is about to import."""
-
-    doing = "looking for the benchmarks"
-    target: str
-    left_out: Sequence[str]  # modules that must not be imported
-
-
-class CollectTests(Request[None]):
-    """Must be followed by any number of TraceTest, and then by TearDown."""
-
-    doing = "collecting the tests"
-    modules: Sequence[str]
-    functions: Sequence[WatchedFunction]
-
-
-class TraceTest(Request[TracedTest]):
-    doing = "a test"
-    name: str
-    repeats: bool  # the test runs several times, which gives truer times and shows whether it is repeatable
-    patience: float | None  # it is stopped after these seconds, unless it has reached a watched function
-
-
-class Probe(Request[Device]):
-    doing = "opening the backend"
-
-
-class PrepareInputs(Request[tuple[Inputs, Loaded]]):
-    doing = "making the inputs and `expect`"
-
-
-class Share(Request[Shared]):
-    """Make this process the template for a case. It may have been the template for others before."""
-
-    doing = "the imports"
-    job: Open
-    modules: Sequence[str]  # the benchmark modules of all the cases that it will serve
-    sets_up_fixtures: bool
-
-
-class SetUp(Request[tuple[CallStyle, float]]):
-    """The reply also has the seconds that it took. It must be followed by TearDown.
-
-    The fields are the plan's, or the defaults while there is none yet.
-    """
-
-    reuses_set_up: bool | None = None  # None leaves it to the benchmark to find out
-    calls_once: bool = False
-
-
-class TearDown(Request[dict[str, Scalar] | None]):
-    """The reply has any counters that are known only at the end."""
-
-    doing = "tearing down"
-
-
-class Check(Request[Checked]):
-    doing = "the first call or its check"
-    rules: Rules | None  # without them, the result is compared with no other arm's
-
-
-class Observe(Request[tuple[Calls, Figures]]):
-    doing = "calibration"
-    sample_seconds: float
-    soak: float
-
-
-class Describe(Request[Described]):
-    doing = "looking at the inputs"
-
-
 class Trace(Request[Footprint]):
     doing = "listing what ran"
 
 
-class TryDraw(Request[Outcome]):
-    doing = "a call on other inputs"
-    draw: Draw
-    rules: Rules
-    probes: bool = False  # it finds out what rounding does to its result, and whether the check is weak
-
-
-class Refill(Request[None]):
-    """From now on, every call gets new inputs."""
-
-    draw: Draw
-    rules: Rules
-    checked_samples: Sequence[int] = ()  # one call of each of these is checked
-
-
-class ReviewSamples(Request[Outcome]):
-    doing = "the audit of the timed calls"
+# The timed process.
 
 
 class FirstCall(Request[None]):
     doing = "the first call"
-
-
-class Profile(Message):
-    """Asks for a profile with each sample. By default it is cProfile's, of Python's functions alone."""
-
-    seconds: float  # of each sample
-    lists_built_ins: bool = False  # otherwise they count as their caller's own time, as operators do
-    functions: Sequence[str] | None = None  # with their short names, the operations of these are timed instead
-    py_spy: str | None = None  # with this program's path, stacks are sampled instead, and show native functions too
 
 
 class StartSampling(Request[None]):
@@ -491,8 +347,26 @@ class Prepare(Request[None]):
     doing = "the set-up of a call"
 
 
+class Sample(Message):
+    seconds: float  # for each call
+    profile: Sequence[FunctionTime] = ()
+    profiled_calls: int = 0
+
+
 class TakeSample(Request[Sample]):
     doing = "a sample"
+
+
+class Sampled(Message):
+    values: Sequence[float]  # pyperf's, as are the next two
+    warmups: Sequence[float]
+    metadata: dict[str, int | float | str]
+    metrics: dict[str, float]
+    lost: float  # the share of the samples' time in which other programs had its CPU
+    affinity: list[int] | None
+    gc: bool
+    notes: dict[str, str]
+    loaded: Loaded
 
 
 class FinishSampling(Request[Sampled]):

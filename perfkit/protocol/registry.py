@@ -1,4 +1,4 @@
-"""The backends and the kinds of workload. Each is a module, imported only by the rows that use it."""
+"""What the parent knows of the backends and workloads, whose modules only a worker imports."""
 
 from typing import NamedTuple
 
@@ -23,14 +23,5 @@ PRELOADABLE = ("torch", "torch._dynamo", "torch._inductor.compile_fx", "jax", "p
     "spatial", "special", "stats",
 )))  # fmt: skip
 
-# The module under workloads/ defines `Implementation`, a subclass of `Workload`.
-WORKLOADS = {
-    "snippets": "snippets",
-    "fresh": "fresh",
-    "command": "command",
-    "asv": "asv",
-    "pytest": "pytest",
-    "tests": "tests",
-    "kernelbench": "kernelbench",
-}
+# The kinds of workload that run inside a session of pytest.
 RUN_BY_PYTEST = ("pytest", "tests")

@@ -58,7 +58,7 @@ class Snippets(Message):
 class Program(Message):
     """A workload, and where and how it is timed."""
 
-    kind: str  # a key of registry.WORKLOADS
+    kind: str  # the name of a module in worker/workloads/
     spec: Any  # what that kind of workload needs to know
     backend: str = "numpy"
     device: str = "cpu"

@@ -9,7 +9,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from perfkit.protocol.messages import FunctionTime, Sample
+from perfkit.protocol.messages import Sample
+from perfkit.protocol.profiles import FunctionTime
 from perfkit.search.profile_differences import K, Level, levels
 from perfkit.search.profiling import is_harness
 from perfkit.sides.side import Side

@@ -14,7 +14,7 @@ from perfkit.engine.one_side import only_side
 from perfkit.engine.progress import Observer
 from perfkit.engine.recording import blank_result, cases_for, new_recording
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import FunctionTime, Profile
+from perfkit.protocol.profiles import FunctionTime, Profile
 from perfkit.results.privacy import Scrubber
 from perfkit.search.profiling import LEAST_OPERATION, find_py_spy, note_missing_symbols, profile_row, without_harness
 from perfkit.settings import Settings

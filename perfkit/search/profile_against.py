@@ -14,7 +14,7 @@ from perfkit.engine.state import ArmState, CaseState
 from perfkit.engine.two_sides import NamedSides, blank_results, stage_sides
 from perfkit.judge.policy import Policy
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import Profile
+from perfkit.protocol.profiles import Profile
 from perfkit.results.model import Note, Row
 from perfkit.search.calls import ROOT, Function, SideProfile, namer, summed
 from perfkit.search.culprit import choose_culprit, path_of_change, reachable

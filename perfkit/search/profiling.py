@@ -15,7 +15,7 @@ from perfkit.engine.progress import Observer
 from perfkit.engine.state import ArmState, CaseState
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol import PERFKIT_FOLDERS
-from perfkit.protocol.messages import FunctionTime, Profile
+from perfkit.protocol.profiles import FunctionTime, Profile
 from perfkit.results.model import Note, Status
 from perfkit.settings import Settings
 from perfkit.sides.side import Side

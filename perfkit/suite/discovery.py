@@ -11,7 +11,8 @@ from perfkit._errors import PerfkitError
 from perfkit.processes.pool import Launch, Pool, Start
 from perfkit.processes.workers import RowEnded
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import Importing, ListBenchmarks, Open
+from perfkit.protocol.listing import Importing, ListBenchmarks
+from perfkit.protocol.messages import Open
 from perfkit.protocol.specs import Discovered, Found, Place, Program
 from perfkit.results.masking import mask_message
 from perfkit.suite import ordinary_tests

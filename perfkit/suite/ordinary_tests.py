@@ -8,7 +8,8 @@ from perfkit._errors import PerfkitError
 from perfkit.processes.pool import Launch, Pool, Start
 from perfkit.processes.workers import RowEnded
 from perfkit.processes.workspace import Workspace
-from perfkit.protocol.messages import CollectTests, Open, TracedTest, TraceTest, WatchedFunction
+from perfkit.protocol.listing import CollectTests, TracedTest, TraceTest, WatchedFunction
+from perfkit.protocol.messages import Open
 from perfkit.protocol.specs import Place, Program, RunOnce
 from perfkit.suite.model import Benchmark, Case, Suite
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..protocol.messages import Importing, ListBenchmarks
+from ..protocol.listing import Importing, ListBenchmarks
 from ..protocol.specs import Found
 from . import tracebacks
 from .session import Session, answers

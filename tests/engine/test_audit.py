@@ -6,7 +6,8 @@ import pytest
 
 import perfkit as api
 from perfkit.engine.plan import Observation, draws_for
-from perfkit.protocol.messages import Calls, Draw
+from perfkit.protocol.draws import Draw
+from perfkit.protocol.messages import Calls
 from perfkit.suite.schema import BenchmarkTable
 
 from helpers.cli import codes, measure, perfkit, said, write

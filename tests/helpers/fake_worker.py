@@ -19,6 +19,7 @@ import numpy
 
 from perfkit.processes.workers import Worker
 from perfkit.protocol import messages
+from perfkit.protocol.draws import Outcome
 
 # What each request takes beside the benchmark's own time, so that even a run of empty calls moves the clock.
 _REQUEST_SECONDS = 1e-4
@@ -206,7 +207,7 @@ class _Process:
         return messages.Footprint(doubts=["a fake worker does not trace what ran"])
 
     def on_TryDraw(self, _):
-        return messages.Outcome()
+        return Outcome()
 
     def on_Probe(self, _):
         return messages.Device()

@@ -12,7 +12,8 @@ import sys
 from typing import Any, NamedTuple
 
 from ...protocol.arrays import is_portable
-from ...protocol.messages import Fault, Rules
+from ...protocol.draws import Fault
+from ...protocol.messages import Rules
 from ..observing.looking import look
 from ..session import Session
 from ..tracing.imports import module_files

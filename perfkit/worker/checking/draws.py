@@ -12,7 +12,8 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from ...protocol.messages import Draw, Fault, Outcome, Refill, ReviewSamples, Rules, TryDraw
+from ...protocol.draws import Draw, Fault, Outcome, Refill, ReviewSamples, TryDraw
+from ...protocol.messages import Rules
 from ...protocol.registry import BACKENDS
 from .. import tracebacks
 from ..observing.looking import checking, look

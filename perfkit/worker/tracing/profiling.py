@@ -18,7 +18,8 @@ from statistics import median
 from types import CodeType, FrameType
 from typing import Any
 
-from ...protocol.messages import CallStyle, FunctionTime, Profile, Sample
+from ...protocol.messages import CallStyle, Sample
+from ...protocol.profiles import FunctionTime, Profile
 from ..timing import clock
 from ..timing.timers import PartlyTimedLoop, WallTimer
 from . import children, stacks

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from ...protocol.messages import WatchedFunction
+from ...protocol.listing import WatchedFunction
 from ..timing import clock
 
 # Taken before a test can replace it with a mock.

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ...protocol.messages import FunctionTime
+from ...protocol.profiles import FunctionTime
 from ..observing.probes import prctl
 
 _PR_SET_PTRACER = 0x59616D61

@@ -1,4 +1,4 @@
-"""What a row runs. There is one file for each kind of benchmark, listed in `registry.WORKLOADS`."""
+"""What a row runs. Each kind of benchmark has a module, whose `Implementation` is a subclass of `Workload`."""
 
 import gc
 import importlib
@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from ...protocol.messages import CallStyle, Description, Draw, Figures, Inputs, Open, Scalar, SetUp
-from ...protocol.registry import WORKLOADS
+from ...protocol.draws import Draw
+from ...protocol.messages import CallStyle, Description, Figures, Inputs, Open, Scalar, SetUp
 from ...protocol.specs import Snippet
 from ..backends import Backend
 from ..checking.checks import Tolerance
@@ -193,7 +193,7 @@ def scalar(value: Any) -> Scalar:
 
 
 def module_of(kind: str) -> ModuleType:
-    return importlib.import_module(f".{WORKLOADS[kind]}", __name__)
+    return importlib.import_module(f".{kind}", __name__)
 
 
 def open_workload(job: Open) -> Workload:

@@ -9,7 +9,8 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from ...protocol.messages import Draw, Inputs
+from ...protocol.draws import Draw
+from ...protocol.messages import Inputs
 from ...protocol.specs import INPUT_OBJECTS_FILE, Place, Snippets, names_in
 from .. import snapshot
 from ..backends import Absent, Backend

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from ...protocol.messages import Draw, Open
+from ...protocol.draws import Draw
+from ...protocol.messages import Open
 from ...protocol.specs import Task, assigned_names
 from .. import tracebacks
 from ..backends import Absent, Backend, set_extension_folder

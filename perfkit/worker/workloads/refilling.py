@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from ...protocol.messages import Draw
+from ...protocol.draws import Draw
 
 # A nudge, by the name of the dtype: enough to change how long sums are rounded, and far below the default `rtol`.
 _NUDGE = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-20, "float64": 2.0**-46}

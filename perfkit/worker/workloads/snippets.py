@@ -5,7 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ...protocol.messages import Description, Draw, Inputs, Open
+from ...protocol.draws import Draw
+from ...protocol.messages import Description, Inputs, Open
 from ...protocol.specs import Snippet, Snippets, leading_imports
 from ..backends import Backend
 from ..backends.host import parts_of

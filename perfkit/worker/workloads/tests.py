@@ -16,7 +16,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ...protocol.messages import CallStyle, CollectTests, Description, Reach, TracedTest, TraceTest
+from ...protocol.listing import CollectTests, Reach, TracedTest, TraceTest
+from ...protocol.messages import CallStyle, Description
 from ...protocol.specs import Found, Place, RunOnce
 from ..backends import Absent
 from ..listing import Listing
