@@ -70,8 +70,6 @@ class Copier:
 
     def link_shared(self, root: Path, tree: Path) -> None:
         for name in self.shared:
-            if (tree / name).is_dir() and not (tree / name).is_symlink():
-                shutil.rmtree(tree / name)
             if make_room(tree, name):
                 (tree / name).symlink_to(root / name, target_is_directory=(root / name).is_dir())
 
@@ -166,11 +164,13 @@ def copy_file(source: str, target: str) -> None:
 
 
 def make_room(tree: Path, name: str | Path) -> bool:
-    """Prepare for a new file, unless a link on the way to it leads out of the tree, to the user's own files."""
+    """Clear a path for a new file. Return False instead if a link on the way leads out, to the user's own files."""
     path = tree / name
     if not path.parent.resolve().is_relative_to(tree):
         return False
     path.parent.resolve().mkdir(parents=True, exist_ok=True)
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
     path.unlink(missing_ok=True)
     return True
 

@@ -15,7 +15,7 @@ from perfkit.sides.staging import stage
 from perfkit.suite.loading import load_suite
 
 from helpers.cli import commit_all, git, said, write
-from helpers.projects import SUITE, ab, project
+from helpers.projects import SUITE, ab, project, sides_of
 
 
 @pytest.mark.parametrize("recipe", [Recipe(), Recipe(build="true")])
@@ -61,6 +61,15 @@ def test_data_beyond_the_limit_is_left_out_and_the_row_names_a_flag_that_works(m
     assert (flags, ab("main", *flags).rows["work"]["verdict"]) == (["--share", "my data"], "same")
     for path, problem in (("lib", "git tracks files there"), ("..", "must lie inside"), ("absent", "no such file")):
         assert problem in ab("main", "--share", path).err
+
+
+@pytest.mark.parametrize("shared", [["data", "data/raw"], ["data/raw", "data"]])
+def test_a_shared_folder_inside_another_is_left_as_it_is(shared):
+    project()
+    mine = write("data/raw/one", "mine")
+    with sides_of("main", None, shared=shared) as staged:
+        assert [Path(side.place.root, mine).read_text() for side in staged.sides] == ["mine"] * 2
+    assert mine.read_text() == "mine"
 
 
 def test_a_cache_inside_the_checkout_is_no_source_and_spares_the_users_files(monkeypatch):
