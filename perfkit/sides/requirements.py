@@ -124,6 +124,8 @@ class Requirements:
                     self._read_file(other, is_required=is_required and "-r" in line[:3], seen=seen)
             elif given := re.match(r"(?:-i|--(?:extra-)?index-url)[ =]*(\S+)", line):
                 index = _unless_default(os.path.expandvars(given[1]))
+            elif linked := re.match(r"(?:(?:-e|--editable)[ =]*)?([\w+]+://\S+[#&]egg=([\w.-]+)\S*)( +;.*|)", line):
+                self.add([f"{linked[2]} @ {linked[1]}{linked[3]}"], is_required=is_required)
             else:
                 self.add([re.split(r"\s--", line)[0]], is_required=is_required, index=index)
 
@@ -174,6 +176,8 @@ def _source_in_lock(package: dict[str, Any]) -> dict[str, Any]:
     if kind := source.get("type"):  # Poetry
         key = {"legacy": "index", "directory": "path", "file": "path"}.get(kind, kind)
         return source | {"url": None, key: source.get("url"), "rev": source.get("resolved_reference")}
+    if package.keys() & {"git", "path", "url"}:  # PDM
+        return package | {"rev": package.get("revision")}
     if vcs := package.get("vcs"):  # pylock.toml
         return {"git": vcs.get("url"), "rev": vcs.get("commit-id"), "subdirectory": vcs.get("subdirectory")}
     if match := re.fullmatch(r"([^?#]+)(?:\?.*?(?:subdirectory=([^&#]*).*?)?)?#(\w+)", source.get("git", "")):

@@ -42,6 +42,8 @@ def asks(files):
         ({"poetry.lock": LOCK + 'source = { type = "legacy", url = "https://own.example" }'}, "dep=={n} from https://own.example"),
         ({"pylock.toml": LOCK.replace("package", "packages") + "marker = \"'dev' in dependency_groups\""}, "dep=={n}"),
         ({"pyproject.toml": 'project.dependencies = ["dep"]', "uv.lock": LOCK}, "dep=={n}"),
+        ({"pdm.lock": LOCK.replace("{n}", "1") + 'git = "https://own.example"\nrevision = "a{n}"'}, "dep @ git+https://own.example@a{n}"),
+        ({"requirements.txt": "-e git+https://own.example@v{n}#egg=dep"}, "dep @ git+https://own.example@v{n}#egg=dep"),
         # The lock file is out of date.
         ({"pyproject.toml": 'project.dependencies = ["dep=={n}"]', "uv.lock": LOCK.replace("{n}", "1")}, "dep=={n}"),
         ({"pyproject.toml": 'project.dependencies = ["dep"]\ntool.uv.sources.dep = { git = "https://own.example", tag = "v{n}" }'}, "dep @ git+https://own.example@v{n}"),
