@@ -8,7 +8,8 @@ import typer
 from perfkit._errors import PerfkitError, suggest
 from perfkit.cli import options, output
 from perfkit.report.tables.calibration import plan_page
-from perfkit.tuning.routing import calibration_or_reason, make_plan
+from perfkit.tuning.routing import make_plan
+from perfkit.tuning.store import load_or_reason
 
 
 def explain(
@@ -25,7 +26,7 @@ def explain(
     extent = options.parsed("--shape", shape, _shape)
     if (size is None) == (extent is None):
         raise PerfkitError("give either --size or --shape")
-    calibration = calibration_or_reason(threads or 1)
+    calibration = load_or_reason(threads or 1)
     if not isinstance(calibration, str) and not calibration.find(op):
         raise PerfkitError(f"{op} is not calibrated", suggest(op, calibration.operations))
     output.print_page(plan_page(make_plan(calibration, op, extent or size or 0, upload=upload)), format)

@@ -1,6 +1,5 @@
 """`--settle`: measure a comparison's inconclusive rows again, in turns, from the commits that its results name."""
 
-import importlib.metadata
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,6 @@ from perfkit.judge.comparison import RECORDED_APART, ComparedRow, Comparison, co
 from perfkit.judge.verdict import Verdict
 from perfkit.processes.cpus import allowed_cpus
 from perfkit.processes.identity import identify
-from perfkit.protocol.specs import python_name
 from perfkit.report.model import say
 from perfkit.report.pages import comparison_page
 from perfkit.results.machines import software_differences, unlike_hardware
@@ -31,6 +29,7 @@ from perfkit.sides.trees import importable_names
 from perfkit.suite import existing
 from perfkit.suite.loading import load_suite, stored_suite
 from perfkit.suite.model import Suite
+from perfkit.tuning.store import installed_versions
 
 _SETTLED = Note("settled", "measured again in turns from the two commits, so this row is paired")
 
@@ -103,15 +102,13 @@ def _without_own_versions(result: Result) -> Result:
 
 
 def _as_installed(result: Result) -> Result:
-    """Return a result with this interpreter's versions, as far as they can be told without importing anything."""
-    libraries = {}
-    for name, recorded in (result.machine.get("libraries") or {}).items():
-        for found in importlib.metadata.distributions(name=name):
-            # A module's version may have a local part, as in 2.4.0+cpu, that its distribution's lacks.
-            libraries[name] = recorded if recorded.partition("+")[0] == found.version else found.version
-            break
-    python = python_name()
-    return replace(result, machine=result.machine | {"python": python, "libraries": libraries})
+    """Return a result with the versions that a run would have now, as far as the packages' metadata tells."""
+    libraries = result.machine.get("libraries") or {}
+    installed = installed_versions(libraries)
+    python = installed.pop("python")
+    # A module's version may have a local part, as in 2.4.0+cpu, that its distribution's lacks.
+    changed = {name: version for name, version in installed.items() if libraries[name].partition("+")[0] != version}
+    return replace(result, machine=result.machine | {"python": python, "libraries": libraries | changed})
 
 
 def _suite_of(result: Result) -> Suite:

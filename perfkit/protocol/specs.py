@@ -130,10 +130,10 @@ class RunOnce(Discovered):
     """An ordinary test that fails, or leaves out changed code, when it runs a second time in one process."""
 
 
-def python_name() -> str:
-    """Return this interpreter's name as a result records it. A free-threaded build has speeds of its own."""
-    is_free = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
-    return f"{platform.python_implementation()} {platform.python_version()}{' free-threaded' * is_free}"
+def python_name(version: str = sys.version) -> str:
+    """Return a result's name for the interpreter with this `sys.version`. A free-threaded one has its own speeds."""
+    is_free = "free-threading" in version
+    return f"{platform.python_implementation()} {version.split()[0]}{' free-threaded' * is_free}"
 
 
 def leading_imports(setup: Sequence[Snippet]) -> str:

@@ -3,6 +3,7 @@
 import functools
 import operator
 import os
+import sys
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -86,17 +87,10 @@ def _choose(operation: Operation, op: str, size: float, upload: bool) -> Plan:
     return Plan(op, size, choice, reason, choice == reference and bool(unhealthy), tuple(options))
 
 
-def calibration_or_reason(threads: int) -> Calibration | str:
-    try:
-        return store.load(threads)
-    except PerfkitError as error:
-        return str(error)
-
-
 class _Router:
     def __init__(self) -> None:
         self._fallbacks: deque[Plan] = deque(maxlen=_REMEMBERED_FALLBACKS)
-        self._calibration = functools.cache(calibration_or_reason)
+        self._calibration = functools.cache(store.load_or_reason)
         self._plan = functools.lru_cache(_REMEMBERED_PLANS)(self._make_plan)
 
     def __call__(self, op: str, shape: int | Iterable[int], *, upload: bool = False, threads: int = 1) -> Plan:
@@ -114,7 +108,8 @@ class _Router:
         return plan
 
     def _make_plan(self, op: str, shape: int | tuple[int, ...], upload: bool, threads: int) -> Plan:
-        return make_plan(self._calibration(threads), op, shape, upload=upload)
+        # The plan is for the caller's own libraries, wherever the command line would measure.
+        return make_plan(self._calibration(threads, sys.executable), op, shape, upload=upload)
 
     @property
     def fallbacks(self) -> list[Plan]:

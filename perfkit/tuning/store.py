@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import importlib.metadata
 import json
+import sys
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +16,7 @@ from perfkit._cache import cache_folder, writable_store
 from perfkit._errors import PerfkitError
 from perfkit._files import claim_output, read_text, write_atomically
 from perfkit.processes.identity import identify
+from perfkit.processes.interpreters import examine, project_python
 from perfkit.protocol.specs import python_name
 from perfkit.results.machines import unlike_hardware
 from perfkit.results.model import Roof
@@ -22,20 +24,29 @@ from perfkit.tuning.model import Calibration, Key
 
 FORMAT = 1
 _MAX_BYTES = 16 << 20
-_DISTRIBUTIONS = {
-    "numpy": ["numpy"],
-    "scipy": ["scipy"],
-    "torch": ["torch"],
-    "cupy": ["cupy", "cupy-cuda12x", "cupy-cuda13x"],
-}
+_LIBRARIES = ("numpy", "scipy", "torch", "cupy")
+# CuPy is also distributed under these names.
+_CUPY_WHEELS = ("cupy-cuda12x", "cupy-cuda13x")
 
 
-def current_key(threads: int) -> Key:
-    libraries = {"python": python_name()}
-    for library, names in _DISTRIBUTIONS.items():
-        for name in names:
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                libraries[library] = importlib.metadata.version(name)
+def installed_versions(names: Iterable[str], python: str | None = None) -> dict[str, str]:
+    """Return the versions of Python and of these distributions, by default where the benchmarks run.
+
+    Nothing is imported, and a distribution that is not installed is left out.
+    """
+    folders, versions = sys.path, {"python": python_name()}
+    if (python := python or project_python()) != sys.executable:
+        other = examine(python)
+        folders, versions = list(other.folders), {"python": python_name(other.description)}
+    for name in names:
+        if found := next(iter(importlib.metadata.distributions(name=name, path=folders)), None):
+            versions[name] = found.version
+    return versions
+
+
+def current_key(threads: int, python: str | None = None) -> Key:
+    versions = installed_versions([*_LIBRARIES, *_CUPY_WHEELS], python)
+    libraries = {name.partition("-")[0]: version for name, version in versions.items()}
     return Key(identify()["fingerprint"], libraries, threads)
 
 
@@ -77,23 +88,27 @@ def read(path: Path) -> Calibration:
     raise PerfkitError(f"{path}: this calibration is damaged", "run `perfkit calibrate` again")
 
 
-def load(threads: int) -> Calibration:
+def load(threads: int, python: str | None = None) -> Calibration:
     """Return the calibration for this machine and stack, or raise an error that says how the nearest one differs."""
-    key = current_key(threads)
-    if (own := path_for(key)).exists():
-        others = [read(own)]
-        if others[0].key == key:
-            return others[0]
-    else:
-        others = []
-        for path in _folder().glob("*.json"):
-            with contextlib.suppress(PerfkitError):
-                others.append(read(path))
+    key = current_key(threads, python)
+    if (own := path_for(key)).exists() and (calibration := read(own)).key == key:
+        return calibration
+    others = []
+    for path in _folder().glob("*.json"):
+        with contextlib.suppress(PerfkitError):
+            others.append(read(path))
     hint = "run `perfkit calibrate" + (f" --threads {threads}`" if threads != 1 else "`")
     if not others:
         raise PerfkitError("this machine has no calibration", hint)
     differences = min((_differences(other, key) for other in others), key=len)
     raise PerfkitError(f"the stored calibration is for another machine or stack ({'; '.join(differences)})", hint)
+
+
+def load_or_reason(threads: int, python: str | None = None) -> Calibration | str:
+    try:
+        return load(threads, python)
+    except PerfkitError as error:
+        return str(error)
 
 
 def _differences(stored: Calibration, key: Key) -> list[str]:
@@ -116,7 +131,7 @@ def roofs_for(machine: dict[str, Any], thread_counts: Iterable[int]) -> list[Roo
         with contextlib.suppress(PerfkitError):
             calibration = load(threads)
             known, used = calibration.machine.get("libraries", {}), machine.get("libraries", {})
-            alike = all(used.get(name, known[name]) == known[name] for name in _DISTRIBUTIONS if name in known)
+            alike = all(used.get(name, known[name]) == known[name] for name in _LIBRARIES if name in known)
             if alike and machine.get("fingerprint") == calibration.key.fingerprint:
                 roofs += calibration.roofs
     return roofs

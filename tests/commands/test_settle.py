@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from helpers.cli import codes, commit_all, git, perfkit, write
+from helpers.projects import environment
 
 SUITE = """
     [benchmarks.changed]
@@ -65,6 +66,10 @@ def test_compare_offers_it_settles_and_says_why_it_cannot(project, monkeypatch, 
         assert (reason in refused.err, refused.json["counts"]) == (True, {"inconclusive": 2})
     old = edited(machine=machine | {"libraries": {"numpy": "0.1"}})
     assert "environment is not that of the runs: numpy: 0.1 →" in perfkit("compare", old, old, "--settle").err
+    with monkeypatch.context() as apart:  # What counts is the environment that would be measured, not perfkit's own.
+        apart.setenv("PERFKIT_PYTHON", environment("../other"))
+        write(next(Path("../other").glob("lib/*/site-packages")) / "numpy-0.2.dist-info/METADATA", "Version: 0.2")
+        assert "numpy: 0.1 → 0.2" in perfkit("compare", old, old, "--settle").err
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     assert "dubious ownership" in perfkit("compare", "a.json", "b.json", "--settle").err
     assert re.search("`HEAD` cannot be looked up, since .*dubious ownership", perfkit("ab", "HEAD").err)

@@ -1,6 +1,7 @@
 """Cost models and crossovers from backends with known costs, and the commands that use them."""
 
 import json
+import platform
 import pstats
 import re
 import subprocess
@@ -24,6 +25,7 @@ from perfkit.tuning.routing import make_plan
 
 from helpers.cli import REPOSITORY, codes, measure, perfkit, said, write
 from helpers.golden import install_calibration
+from helpers.projects import environment
 from helpers.simulated import row
 
 SIZES = [10, 100, 1000, 10_000, 100_000]
@@ -178,6 +180,17 @@ def test_a_calibration_that_is_damaged_or_from_another_stack_is_never_used():
     store.save(replace(stored, key=replace(stored.key, libraries=stored.key.libraries | {"numpy": "1.0"})))
     refused = perfkit("calibrate", "--show")
     assert (refused.code, f"numpy 1.0 → {np.__version__}" in refused.err) == (2, True)
+
+
+def test_a_calibration_belongs_to_the_environment_that_is_measured(monkeypatch):
+    calibrated()
+    monkeypatch.setenv("PERFKIT_PYTHON", environment("../project"))
+    write(next(Path("../project").glob("lib/*/site-packages")) / "numpy-1.0.dist-info/METADATA", "Version: 1.0")
+    assert f"numpy {np.__version__} → 1.0" in perfkit("calibrate", "--show").err
+    assert not api.route("add", 16).fallback  # A program gets the plan for its own libraries.
+    calibrated()
+    libraries = perfkit("calibrate", "--show", "--format", "json").json["libraries"]
+    assert libraries == {"python": f"CPython {platform.python_version()}", "numpy": "1.0"}
 
 
 def test_rows_are_placed_under_the_roofs_and_an_overstated_rate_is_flagged(clock):
