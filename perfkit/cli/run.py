@@ -38,8 +38,7 @@ from perfkit.results.masking import mask, mask_document
 from perfkit.results.model import Result
 from perfkit.settings import Settings, command_line
 from perfkit.sides import git
-from perfkit.sides.checkout import Checkout
-from perfkit.sides.edits import record_code
+from perfkit.sides.checkout import Checkout, record_code
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
 from perfkit.tuning.store import roofs_for

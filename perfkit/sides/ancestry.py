@@ -29,8 +29,7 @@ class Ancestry:
         """
         fork = self.fork_point(old, new)
         if fork is None:
-            hint = "this clone is shallow, so run `git fetch --unshallow`" if git.is_shallow(self._root) else None
-            raise PerfkitError(f"{old[:10]} and {new[:10]} have no history in common", hint)
+            raise PerfkitError(f"{old[:10]} and {new[:10]} have no history in common", git.depth_hint(self._root))
         if fork == new:
             problem = "both ends are the same commit" if old == new else f"{old[:10]} comes after {new[:10]}"
             raise PerfkitError(problem, "name an older revision first, and then a newer one")
@@ -64,4 +63,4 @@ class Ancestry:
         return ordered if len(ordered) == len(wanted) else None
 
     def _lines(self, *arguments: str) -> list[str]:
-        return git._git(self._root, *arguments).splitlines()
+        return git.run(self._root, *arguments).splitlines()

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from perfkit._files import LOCK_SUFFIX
@@ -91,14 +91,3 @@ def ignored(root: Path) -> list[str]:
         name.rstrip("/") for name in git.list_files(root, "--others", "--ignored", "--exclude-standard", "--directory")
     )
     return _outside_left_out_folders(root, [name for name in names if not is_left_out(root / name)])
-
-
-def ignored_code(root: Path, ignored: Iterable[str]) -> Iterator[str]:
-    """Yield those of the ignored files that are modules or lie inside a package."""
-    for name in ignored:
-        path = root / name
-        in_package = (path.parent / "__init__.py").exists()
-        if path.is_dir() and not path.is_symlink():
-            yield from walk(root, name) if in_package else ()
-        elif in_package or MODULE.fullmatch(path.name):
-            yield name

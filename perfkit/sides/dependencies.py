@@ -55,7 +55,7 @@ class Installer:
         With `completely`, also go through the requirements of the packages that the user already has.
         """
         pending, provided = list(asks), Provided()
-        present = {name: one for name, one in self.installed.items() if not self._is_from_checkout(one)}
+        present = {name: one for name, one in self.installed.items() if not one.comes_from(self._root)}
         chosen = {ask.name for ask in pending if ask.pin or ask.url}  # no other package's range overrides these
         wanted: dict[str, list[Ask]] = defaultdict(list)
         expanded: set[tuple[Package, str]] = set()
@@ -91,9 +91,6 @@ class Installer:
             raise PerfkitError(reason)
         return provided.sites
 
-    def _is_from_checkout(self, package: Package) -> bool:
-        return bool(package.source_folder and package.source_folder.is_relative_to(self._root))
-
     def _satisfies(self, package: Package | None, asks: list[Ask]) -> bool:
         if package is None or (any(ask.origin for ask in asks) and package in self.installed.values()):
             return False
@@ -116,23 +113,15 @@ class Installer:
     def _site_with(self, asks: list[Ask], index: str | None) -> Path:
         # A folder or a branch may hold something else by the next run.
         moves = any(ask.url and not re.search(r"[0-9a-f]{40}|\.whl$|\.tar\.gz$", ask.origin or "") for ask in asks)
-        identity = (
-            [(ask.name, ask.specifier, ask.origin) for ask in asks],
-            index,
-            moves and self.tools.workspace.folder,
-        )
+        identity = [(ask.name, ask.specifier, ask.origin) for ask in asks], index, moves and self.tools.workspace.folder
         sources = sorted(item for item in os.environ.items() if re.fullmatch("UV_.*(INDEX|LINKS|CONFIG).*", item[0]))
         with self.tools.cache.entry("packages", self.python.description, self.python.path, identity, sources) as entry:
             site = entry.folder / "site-packages"
             if entry.use() is None:
                 entry.start()
                 wanted = listed(list(map(str, asks)))
-                self.tools.say(
-                    masking.mask(
-                        f"installing {wanted} in perfkit's cache"
-                        + f" for {self.tools.label}" * (wanted != self.tools.label)
-                    )
-                )
+                side = "" if wanted == self.tools.label else f" for {self.tools.label}"
+                self.tools.say(masking.mask(f"installing {wanted} in perfkit's cache{side}"))
                 options = ["--index", index] if index else []
                 self.unpack(site, "--compile-bytecode", *options, "--", *map(str, asks))
                 entry.finish()

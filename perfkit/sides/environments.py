@@ -9,10 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from perfkit._walking import is_left_out
 from perfkit.processes.interpreters import Interpreter
 from perfkit.sides.packages import Package, installed_in
-from perfkit.sides.trees import within
+from perfkit.sides.trees import in_checkout
 
 # A folder in each environment, which the first import of one of its own modules removes.
 UNUSED_MARK = "unused"
@@ -94,14 +93,17 @@ class Environment:
         return set(homes)
 
     def _create_interpreter(self) -> None:
+        """Lay out a virtual environment. That is done by hand where a link will do, since `venv` takes 0.1 s."""
         if self.python.exists():
             return
-        if os.name == "nt":  # its python.exe is a launcher that only the standard library has
+        real = Path(self.base.path).resolve()
+        with open(real, "rb") as file:
+            is_script = file.read(2) == b"#!"  # such as pyenv's shim, which would start the user's own environment
+        if os.name == "nt" or is_script:
             subprocess.run([self.base.path, "-m", "venv", "--without-pip", self.prefix], check=True)
             return
         self.site_packages.mkdir(parents=True)
         self.programs.mkdir()
-        real = Path(self.base.path).resolve()
         for name in ("python", "python3", self._versioned_name):
             (self.programs / name).symlink_to(real)
         settings = real.parents[1] / "pyvenv.cfg"  # an environment may hold a copy of Python, and not a link
@@ -138,24 +140,8 @@ class Environment:
 
 def folders_in_checkouts(python: Interpreter, checkouts: Sequence[Path]) -> dict[str, Path]:
     """Return the folders that an editable install or PYTHONPATH adds from a checkout, with their paths from its top."""
-    prefix = Path(python.path).parents[1].resolve()  # an environment may lie inside a checkout
-    real = {folder: Path(folder).resolve() for folder in python.added_folders}
-    added = {folder: within(path, checkouts) for folder, path in real.items() if not _is_in_environment(path, prefix)}
-    return {folder: inside for folder, inside in added.items() if inside and "-packages" not in str(inside)}
-
-
-def _is_in_environment(path: Path, prefix: Path) -> bool:
-    return path.is_relative_to(prefix) and is_left_out(prefix)
-
-
-def state_of(python: Interpreter) -> dict[str, int]:
-    """Return something that changes when a package is installed or removed, but not when bytecode is written."""
-    entries = (entry for folder in python.package_folders for entry in os.scandir(folder))
-    return {
-        entry.path: 0 if entry.is_dir() and not entry.name.endswith("-info") else entry.stat().st_mtime_ns
-        for entry in entries
-        if entry.name != "__pycache__" and os.path.exists(entry)
-    }
+    added = {folder: in_checkout(Path(folder).resolve(), checkouts, python.path) for folder in python.added_folders}
+    return {folder: inside for folder, inside in added.items() if inside}
 
 
 def _program_folders(site: Path) -> list[Path]:

@@ -12,17 +12,22 @@ from perfkit._errors import PerfkitError
 _SUBMODULE_MODE = "160000"
 _SHOWN_LINES = 8
 _SETTINGS = ("core.splitIndex=false", "core.sparseCheckout=false", "checkout.workers=0")  # a worker for each core
-# Git sets these for its hooks. They would lead a command in a private copy back to the user's repository.
+# Git sets these for its hooks. They would lead a command in a submodule or a copy to the hook's repository.
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _LOCATING}
 
 
 def private_environment(folder: Path) -> dict[str, str]:
     """Return an environment in which git finds no repository outside `folder`."""
-    kept = {name: value for name, value in os.environ.items() if name not in _LOCATING}
-    return kept | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
+    return _environment() | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
 
 
-def _git(folder: Path, *arguments: str, environment: dict[str, str] | None = None, text: str = "") -> str:
+def run(folder: Path, *arguments: str, environment: dict[str, str] | None = None, text: str = "") -> str:
+    """Return the output of a git command that is given `text` as its input."""
+    environment = environment or _environment()
     command = ["git", "--no-optional-locks", *(word for setting in _SETTINGS for word in ("-c", setting))]
     try:
         done = subprocess.run(
@@ -38,7 +43,7 @@ def _git(folder: Path, *arguments: str, environment: dict[str, str] | None = Non
 
 def _answer(folder: Path, *arguments: str) -> str | None:
     try:
-        return _git(folder, *arguments).strip()
+        return run(folder, *arguments).strip()
     except PerfkitError:
         return None
 
@@ -52,7 +57,7 @@ def refusal(folder: Path) -> str | None:
     """Return why git will not read the repository that holds `folder`, such as its belonging to another user."""
     if any((above / ".git").exists() for above in (folder.resolve(), *folder.resolve().parents)):
         try:
-            _git(folder, "rev-parse", "--git-dir")
+            run(folder, "rev-parse", "--git-dir")
         except PerfkitError as error:
             return str(error)
     return None
@@ -71,6 +76,10 @@ def is_dirty(folder: Path) -> bool | None:
 
 def is_shallow(folder: Path) -> bool:
     return _answer(folder, "rev-parse", "--is-shallow-repository") == "true"
+
+
+def depth_hint(folder: Path) -> str | None:
+    return "this clone is shallow, so run `git fetch --unshallow`" if is_shallow(folder) else None
 
 
 def references(folder: Path) -> list[str]:
@@ -95,7 +104,7 @@ def fetch(folder: Path, *revisions: str, whole_history: bool = False) -> str | N
     """Fetch from origin, and return the first revision's commit. It writes to the repository, so only `ci` uses it."""
     depth = ["--unshallow" if whole_history else "--depth=1"] if is_shallow(folder) else []
     options = ("--quiet", "--no-tags", "--recurse-submodules=no", *depth)
-    _git(folder, "fetch", *options, "--end-of-options", "origin", *revisions)
+    run(folder, "fetch", *options, "--end-of-options", "origin", *revisions)
     return commit_of(folder, "FETCH_HEAD")
 
 
@@ -123,7 +132,7 @@ def list_files(root: Path, *which: str) -> list[str]:
 
 
 def _entries(root: Path, *arguments: str) -> list[str]:
-    return _git(root, *arguments).split("\0")[:-1]
+    return run(root, *arguments).split("\0")[:-1]
 
 
 def changed_files(root: Path) -> list[str]:
@@ -176,7 +185,7 @@ def export(root: Path, commit: str, names: Iterable[str], destination: Path) -> 
         rest = [file for file in rest if not file.startswith(f"{name}/")]
     _fetch_missing_files(root, commit)
     index = destination.with_name(destination.name + ".perfkit-index")
-    with_index = functools.partial(_git, root, environment=os.environ | {"GIT_INDEX_FILE": str(index)})
+    with_index = functools.partial(run, root, environment=_environment() | {"GIT_INDEX_FILE": str(index)})
     with_index("read-tree", commit)
     with_index("checkout-index", f"--prefix={destination}{os.sep}", "-z", "--stdin", text="\0".join(rest))
     index.unlink(missing_ok=True)
@@ -185,11 +194,11 @@ def export(root: Path, commit: str, names: Iterable[str], destination: Path) -> 
 def _fetch_missing_files(root: Path, commit: str) -> None:
     """Fetch all the files that a partial clone lacks, with the command that git would run for each one."""
     if promisors := _answer(root, "config", "--name-only", "--get-regexp", r"^remote\..*\.promisor$"):
-        objects = _git(root, "rev-list", "--objects", "--missing=print", f"{commit}^{{tree}}").splitlines()
+        objects = run(root, "rev-list", "--objects", "--missing=print", f"{commit}^{{tree}}").splitlines()
         if missing := "".join(f"{line[1:]}\n" for line in objects if line.startswith("?")):
             remote = promisors.splitlines()[0].removeprefix("remote.").removesuffix(".promisor")
             options = ("--no-tags", "--no-write-fetch-head", "--recurse-submodules=no", "--filter=blob:none", "--stdin")
-            _git(root, "-c", "fetch.negotiationAlgorithm=noop", "fetch", remote, *options, text=missing)
+            run(root, "-c", "fetch.negotiationAlgorithm=noop", "fetch", remote, *options, text=missing)
 
 
 def lend_history(root: Path, commit: str, copy: Path) -> None:
@@ -197,15 +206,15 @@ def lend_history(root: Path, commit: str, copy: Path) -> None:
 
     It has its own references and index, and only reads the objects of `root`, so no command in it reaches the user's.
     """
-    own = functools.partial(_git, copy, environment=private_environment(copy))
+    own = functools.partial(run, copy, environment=private_environment(copy))
     asked = ("--show-object-format", "--git-path", "objects", "--git-path", "shallow")
-    hashing, objects, shallow = _git(root, "rev-parse", *asked).splitlines()
+    hashing, objects, shallow = run(root, "rev-parse", *asked).splitlines()
     copy.mkdir(parents=True, exist_ok=True)
     own("init", "--quiet", "--template=", f"--object-format={hashing}")
     (copy / ".git/objects/info/alternates").write_bytes(os.fsencode((root / objects).resolve()) + b"\n")
     if (root / shallow).exists():
         shutil.copyfile(root / shallow, copy / ".git/shallow")
-    known = _git(root, "for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags", "refs/remotes")
+    known = run(root, "for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags", "refs/remotes")
     own("update-ref", "--no-deref", "--stdin", text=f"{known}update HEAD {commit}\n")
     own("config", "submodule.active", ".")
     own("read-tree", commit)

@@ -1,18 +1,15 @@
-"""Installing one copy of a tree: first the dependencies that it needs of its own, and then its projects."""
+"""One copy of a tree while it is installed: the dependencies that it gets, and what its builds bring about."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
 from perfkit._walking import walk
 from perfkit.results.model import Note
-from perfkit.settings import Recipe
-from perfkit.sides import contents, trees
-from perfkit.sides.building.builder import BUILT, Builder
+from perfkit.sides import projects, trees
 from perfkit.sides.contents import Contents
 from perfkit.sides.dependencies import Installer
 from perfkit.sides.environments import Environment
@@ -20,8 +17,11 @@ from perfkit.sides.packages import installed_in
 from perfkit.sides.projects import Project
 from perfkit.sides.requirements import Ask, Requirements, asks_of_side, parse
 from perfkit.sides.revisions import Revision
-from perfkit.sides.tools import ToolHung
-from perfkit.suite.model import AsvProject, Suite
+from perfkit.sides.side import Compiled
+from perfkit.suite.model import Suite
+
+# The folder of each tree for metadata and programs, and for the packages that have no place among the sources.
+BUILT = Path(".perfkit-built")
 
 
 @dataclass
@@ -77,36 +77,8 @@ class Installation:
         for name, reason in provided.failures.items():
             self.dependencies[name] = f"not installed for {self.revision.label}"
             modules = users[name].modules if name in users else {name.replace("-", "_")}
-            self._do_without(
-                modules, f"{self.revision.label} asks for a version of {name} that could not be installed", reason
-            )
-
-    def install_projects(self, recipe: Recipe, asv: AsvProject, main: Project | None, fresh: set[Path] | None) -> None:
-        """Run the builds that are needed, and write the metadata of the projects that need none."""
-        has_commands = bool(asv.build_commands or asv.install_commands)
-        compiled = [project for project in self.projects if project.is_compiled(self.files)]
-        unclear = [
-            one for one in self.projects if not (one.is_static or one.is_spare) or (one == main and has_commands)
-        ]
-        by_backend = [] if recipe.build or recipe.no_build else list(dict.fromkeys([*compiled, *unclear]))
-        if recipe.build or by_backend:
-            files = contents.of_files(self.tree, {*self.files, *walk(self.tree)}, read_large=True)
-            builder = Builder(self.revision, self.tree, files, self.projects, self.environment, self.installer, fresh)
-            if recipe.build:
-                self._record(builder.run_command(recipe.build), is_built=True)
-            for project in by_backend:
-                try:
-                    facts = builder.install(project, asv if project == main else AsvProject())
-                    self._record(facts, is_built=project in compiled or facts["has_binaries"])
-                except PerfkitError as error:
-                    if isinstance(error, ToolHung) or (project == main and project in compiled):
-                        hint = "If the project is built in another way, give that command to --build"
-                        raise PerfkitError(f"{error}\n{hint}") from None
-                    self._go_on_without_build(project, error, is_compiled=project in compiled)
-        for name in {project.name for project in self.projects} - installed_in([self.tree / BUILT]).keys() - {""}:
-            users = self.installer.installed.get(name)
-            project = next(one for one in self.projects if one.name == name)
-            project.write_metadata(self.tree / BUILT, users.version if users else "0")
+            problem = f"{self.revision.label} asks for a version of {name} that could not be installed"
+            self._do_without(modules, problem, reason)
 
     def learn_computed_requirements(self) -> None:
         """Add the requirements that only a build could tell, such as those that setup.py computes."""
@@ -114,25 +86,41 @@ class Installation:
             if any(project.name in (name, "") and not project.is_spare for project in self.projects):
                 self.requirements.add(package.distribution.requires or (), is_required=True)
 
-    def _record(self, facts: dict[str, Any], *, is_built: bool) -> None:
-        self.built_folders += map(Path, facts["folders"])
-        self.failed_sources.update(facts["failed"])
-        self.is_built |= is_built
-
-    def _go_on_without_build(self, project: Project, error: PerfkitError, *, is_compiled: bool) -> None:
+    def go_on_without_build(self, project: Project, error: PerfkitError) -> None:
         """Carry on after a failed build. Pure Python runs from its sources, and only some rows need a sibling."""
         self.installer.tools.workspace.require_room(error)
         problem = f"{project.name or project.folder} could not be built on {self.revision.label}"
-        if is_compiled:
-            modules = set[str]().union(*(trees.importable_names(self.tree / one) for one in project.import_folders))
+        if project.is_compiled(self.files):
+            modules = {name for one in project.import_folders for name in trees.importable_names(self.tree / one)}
             self._do_without({*modules, project.name.replace("-", "_")} - {"setup", "tests"}, problem, str(error))
         else:
             self.notes.append(Note("not-built", f"{problem}, so it ran from its sources: {_in_one_line(str(error))}"))
+
+    def compiled(self, borrowed: Collection[str]) -> Compiled:
+        """Return where the tree's compiled code came from. A tree that was not built may have `borrowed` binaries."""
+        files, is_commit, root = self.files, self.revision.kind == "git", self.revision.path
+        if self.is_built:
+            made = (name for name in walk(self.tree) if name not in files or projects.LIBRARY.search(name))
+            binaries = [name for name in made if _is_binary(self.tree / name)]
+        else:
+            binaries = list(filter(projects.LIBRARY.search, [*files, *borrowed]))
+        sources, recipe = projects.compiled_sources(files, binaries), projects.build_recipe(files)
+        if not (self.is_built or is_commit):
+            binaries = [name for name in binaries if not projects.newer_than(root, sources, [root / name])]
+        needs_build, failed = any(one.is_compiled(files) for one in self.projects), frozenset(self.failed_sources)
+        return Compiled(needs_build, self.is_built, is_commit, sources, recipe, frozenset(binaries), failed)
 
     def _do_without(self, modules: set[str], problem: str, error: str) -> None:
         message = f"{problem}: {_in_one_line(error)}"
         self.installer.tools.say(f"warning: {message}")
         self.absent_modules |= dict.fromkeys((module.partition(".")[0] for module in modules), message)
+
+
+def _is_binary(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return path.suffix == ".ptx" or b"\0" in file.read(64)
 
 
 def _in_one_line(error: str) -> str:

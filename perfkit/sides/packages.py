@@ -33,12 +33,12 @@ class Package:
 
     @property
     def record(self) -> str:
-        """The list of its files."""
+        """The list of the package's files."""
         return self.distribution.read_text("RECORD") or ""
 
     @cached_property
     def modules(self) -> set[str]:
-        """Its top-level modules and packages. Inside a namespace package, these have dotted names."""
+        """The top-level modules and packages. Inside a namespace package, these have dotted names."""
         files = set(_RECORDED_MODULE.findall(self.record))
         names = set()
         for file in files:
@@ -49,12 +49,15 @@ class Package:
 
     @cached_property
     def source_folder(self) -> Path | None:
-        """The project's folder from which it was installed, if it did not come from an index or an archive."""
+        """The folder from which the package was installed, if it did not come from an index or an archive."""
         origin = json.loads(self.distribution.read_text("direct_url.json") or "{}")
         if "dir_info" not in origin:
             return None
         path = unquote(urlparse(origin.get("url", "")).path)
         return Path(path.removeprefix("/") if os.name == "nt" else path).resolve()
+
+    def comes_from(self, root: Path) -> bool:
+        return bool(self.source_folder and self.source_folder.is_relative_to(root))
 
 
 def installed_in(folders: Iterable[str | Path]) -> dict[str, Package]:

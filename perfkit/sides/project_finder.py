@@ -7,10 +7,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from perfkit._errors import PerfkitError
 from perfkit.protocol.registry import BACKENDS
 from perfkit.sides.packages import Package
 from perfkit.sides.projects import Project, is_own, projects_in, text_of
 from perfkit.sides.requirements import Requirements
+from perfkit.sides.revisions import Revision
 from perfkit.sides.trees import importable_names, within
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
@@ -49,13 +51,22 @@ class ProjectFinder:
         return copies
 
     def projects(
-        self, tree: Path, files: Collection[str], original: Path, markers: Mapping[str, str]
+        self, revision: Revision, tree: Path, files: Collection[str], markers: Mapping[str, str]
     ) -> tuple[list[Project], Requirements]:
         """Return the projects to install, and what they and the folders above the suite ask for.
 
         The main project comes first. Another one is used if the user has it, or a used one or the suite asks for it.
         The remaining ones in pure Python come last, since installing them without a build costs nothing.
         """
+        try:
+            return self._choose(tree, files, revision.path, markers)
+        except (AttributeError, TypeError, ValueError) as error:
+            problem = f"a packaging or lock file of {revision.label} has a value of the wrong kind ({error})"
+            raise PerfkitError(problem, "see whether pip or uv can install the project") from None
+
+    def _choose(
+        self, tree: Path, files: Collection[str], original: Path, markers: Mapping[str, str]
+    ) -> tuple[list[Project], Requirements]:
         found = {project.folder: project for project in projects_in(tree, files) if project.is_package}
         chosen = [found[folder] for folder in self.folders if folder in found]
         local = set(self.installed_copies(found.values()).values())
@@ -84,9 +95,7 @@ class ProjectFinder:
                 or any(named & importable_names(tree / folder) - _COMMON_NAMES for folder in project.import_folders)
             ]
             if not used:
-                spare = (
-                    replace(project, is_spare=True) for project in others.values() if not project.is_compiled(files)
-                )
+                spare = (replace(one, is_spare=True) for one in others.values() if not one.is_compiled(files))
                 return [*chosen, *spare], asked
             chosen += used
 

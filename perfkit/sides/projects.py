@@ -6,7 +6,7 @@ import contextlib
 import re
 import tomllib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,10 @@ from perfkit.sides.contents import Contents
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$")
+# A library that was built by `--build` may be loaded from the path that the build had in the cache.
+IN_CACHED_BUILD = re.compile(r"[/\\]perfkit-store[/\\]tree-")
+COMPILED_ALONE = re.compile(r"\.(pyx?|c|cc|cpp|cxx|rs)$")  # unlike a header, which any source may include
+_RECIPES = (*PROJECT_FILES, "meson.build", "CMakeLists.txt", "Cargo.toml", "Cargo.lock")
 _SOURCE = re.compile(r"\.(pyx|px[di]|[ch](pp|c|h|xx)?|cuh?|[fF](90|95)?|rs|go|zig)(\.(in|src|tp|tpl))?$")
 # Code in these folders is for the project's developers, and no part of what they ship.
 _ASIDE = re.compile(r"(^|/)(\.\w+|tests?|testing|docs?|examples?|demos?|bench(es|marks?)?|fuzz\w*|scripts|tools)/")
@@ -51,6 +55,9 @@ class Project:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
+    def _hatch(self, key: str) -> list[Any]:
+        return [self.setting(f"tool.hatch.build{target}.{key}") for target in ("", ".targets.wheel")]
+
     @cached_property
     def _setup(self) -> dict[str, Any]:
         """The settings of setup.cfg, and those arguments in setup.py that are plain values."""
@@ -77,7 +84,7 @@ class Project:
 
     @property
     def name(self) -> str:
-        """Its normalised name, which is empty if only its setup.py can compute it."""
+        """The normalised name, which is empty if only setup.py can compute it."""
         return canonicalize_name(str(self.declared("name") or ""))
 
     @property
@@ -86,12 +93,12 @@ class Project:
 
     @property
     def is_package(self) -> bool:
-        """Whether it can be installed. Some files only hold the settings of tools, or a list of dependencies."""
+        """Whether the project can be installed. Some files only hold tools' settings, or a list of dependencies."""
         is_virtual = False in (self.setting("tool.uv.package"), self.setting("tool.poetry.package-mode"))
         return not is_virtual and bool(self.name or self.setting("build-system") or (self.path / "setup.py").exists())
 
     def is_compiled(self, files: Iterable[str]) -> bool:
-        hooks = [self.setting(f"tool.hatch.build{target}.hooks") for target in ("", ".targets.wheel")]
+        hooks = self._hatch("hooks")
         if (
             _COMPILERS.search(str([self.setting("build-system.requires"), hooks]))
             or self.setting("tool.setuptools.ext-modules")
@@ -109,7 +116,7 @@ class Project:
 
     @property
     def is_static(self) -> bool:
-        """Whether its files say all that installing it would do, so that its build backend need not run."""
+        """Whether the packaging files say all that an installer would do, so that the backend need not run."""
         computed = set(self.setting("project.dynamic") or ()) - {"readme", "description", "classifiers"}
         settings = str([self.setting(f"tool.{name}") for name in ("hatch.build", "setuptools", "pdm.build")])
         return bool(
@@ -133,14 +140,13 @@ class Project:
 
     @property
     def import_folders(self) -> list[Path]:
-        """The folders that hold its top-level packages, from the top of the tree. Most backends look in src/."""
-        hatch = [self.setting(f"tool.hatch.build{target}.packages") or () for target in ("", ".targets.wheel")]
+        """The folders that hold the top-level packages, from the top of the tree. Most backends look in src/."""
         stated = [
             self._package_folders.get(""),
             self.setting("tool.setuptools.packages.find.where"),
-            *(Path(package).parent for packages in hatch for package in packages),
+            *(Path(package).parent for packages in self._hatch("packages") for package in packages or ()),
             *(package.get("from") for package in self.setting("tool.poetry.packages") or ()),
-            *(self.setting(f"tool.hatch.build{target}.sources") for target in ("", ".targets.wheel")),
+            *self._hatch("sources"),
             self.setting("tool.pdm.build.package-dir"),
             self.setting("tool.uv.build-backend.module-root"),
             self.setting("tool.maturin.python-source"),
@@ -209,10 +215,29 @@ def is_compiled_source(name: str) -> bool:
     return bool(_SOURCE.search(name) and not _ASIDE.search(name))
 
 
-def compiled_sources(files: Contents, binaries: Iterable[str]) -> Contents:
-    """Return the files that are compiled. That includes a Python file with a compiled module of its name beside it."""
+def compiled_sources(files: Contents, binaries: Collection[str]) -> Contents:
+    """Return the files that are compiled, which includes a Python file beside a compiled module of its name.
+
+    Sources in a folder such as tools/ count only if that folder holds one of the binaries.
+    """
     python = set(map(python_source, binaries))
-    return {name: content for name, content in files.items() if is_compiled_source(name) or name in python}
+    built = tuple({name[: aside.end()] for name in binaries if (aside := _ASIDE.search(name)) and LIBRARY.search(name)})
+    return {
+        name: content
+        for name, content in files.items()
+        if is_compiled_source(name) or name in python or (name.startswith(built) and _SOURCE.search(name))
+    }
+
+
+def build_recipe(files: Contents) -> Contents:
+    """Return the files that say what is compiled."""
+    return {name: content for name, content in files.items() if name.rpartition("/")[2] in _RECIPES}
+
+
+def newer_than(root: Path, sources: Iterable[str], binaries: list[Path]) -> list[str]:
+    """Return the sources that are newer than every binary. A build leaves those alone that an edit does not concern."""
+    built = max((path.stat().st_mtime for path in binaries if path.exists()), default=0)
+    return sorted(name for name in sources if (root / name).exists() and (root / name).stat().st_mtime > built)
 
 
 def python_source(binary: str) -> str | None:

@@ -124,8 +124,8 @@ def _merge_base(name: str, root: Path) -> str | None:
         return None
     first, second = (str(resolve(f"git:{end or 'HEAD'}", root=root).commit) for end in ends.groups())
     if not (commit := git.merge_base(root, first, second)):
-        hint = "this clone is shallow, so run `git fetch --unshallow`" if git.is_shallow(root) else None
-        raise PerfkitError(f"`{ends[1] or 'HEAD'}` and `{ends[2] or 'HEAD'}` have no history in common", hint)
+        problem = f"`{ends[1] or 'HEAD'}` and `{ends[2] or 'HEAD'}` have no history in common"
+        raise PerfkitError(problem, git.depth_hint(root))
     return commit
 
 

@@ -151,6 +151,14 @@ def within(path: Path, roots: Iterable[Path]) -> Path | None:
     return min(relative, key=lambda path: len(path.parts), default=None)
 
 
+def in_checkout(path: Path, checkouts: Sequence[Path], python: str) -> Path | None:
+    """Return a path relative to its checkout, unless it belongs to an environment or to the cache inside that."""
+    inside = within(path, checkouts)
+    if not inside or not {"site-packages", "dist-packages", "perfkit-store"}.isdisjoint(inside.parts):
+        return None
+    return inside if within(path, [*checkouts, Path(python).parents[1].resolve()]) == inside else None
+
+
 def copy_file(source: str, target: str) -> None:
     """Copy a file or a link, as a reflink where the file system has them."""
     if sys.platform == "linux" and not os.path.islink(source) and os.path.getsize(source) > _LEAST_FILE_SIZE:

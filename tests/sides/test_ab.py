@@ -373,6 +373,7 @@ def test_large_trees_report_progress_and_have_submodules_and_hidden_edits(monkey
     project()
     git("update-index", "--assume-unchanged", "hidden.py")
     write("hidden.py", "new"), write("inner/sub.py", "new"), os.remove("gone.py")
+    monkeypatch.setenv("GIT_INDEX_FILE", ".git/index")  # as in a hook
     messages = []
     with Workspace() as workspace:
         staged = stage(load_suite(None), [resolve("main"), resolve(None)], Recipe(), workspace, messages.append)

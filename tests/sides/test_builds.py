@@ -244,6 +244,15 @@ def test_a_library_that_python_does_not_report_counts_and_a_shared_build_cache_c
     assert (outcome.rows["work"]["ratio"], codes(outcome.json)) == (pytest.approx(3), [])
 
 
+def test_a_binary_in_a_folder_named_for_tools_does_not_serve_a_commit_with_other_sources():
+    write("lib/tools/cost.c", "double cost(void) { return 0.010; }")
+    project(code="import ctypes\nctypes.CDLL(__path__[0] + '/tools/cost.so')\nCOST = 0.010")
+    write("lib/tools/cost.c", "double cost(void) { return 0.030; }")
+    shell("cc -shared -fPIC lib/tools/cost.c -o lib/tools/cost.so")
+    with sides_of("main", None, no_build=True) as staged:
+        assert [Path(side.place.root, "lib/tools/cost.so").exists() for side in staged.sides] == [False, True]
+
+
 def test_a_library_from_the_checkout_cannot_stand_in_for_each_sides_own():
     write("lib/cost.c", "double cost(void) { return 0.010; }")
     project(code=f"import ctypes\nctypes.CDLL({os.path.abspath('lib/cost.so')!r})\nCOST = 0.010")

@@ -102,7 +102,7 @@ def test_a_release_is_compared_with_the_working_tree_or_another_release(release)
     assert ab("pypi:lib==1.0", "lib==2.0").rows["work"]["ratio"] == pytest.approx(3)
     missing = ab("lib==3.0")
     assert (missing.code, "no version of lib==3.0" in " ".join(missing.err.split())) == (2, True)
-    assert "write it like pypi:yarl==1.20.0" in ab("pypi:lib").err
+    assert all("write it like pypi:yarl==1.20.0" in ab(name).err for name in ("pypi:lib", "lib==1.x"))
 
 
 def python_3_10():

@@ -80,6 +80,18 @@ def test_imports_metadata_programs_and_children_are_the_sides_own(site):
     ]
 
 
+def test_a_child_is_the_sides_own_behind_a_shim_and_in_a_folder_named_for_packages(monkeypatch):
+    project("python-packages/lib")
+    write("python-packages/lib/__init__.py", "COST = 0.030")
+    shim = write("../shims/python", f'#!/bin/sh\nexec {os.path.abspath(environment("../users"))} "$@"')
+    shim.chmod(0o755)
+    monkeypatch.setenv("PERFKIT_PYTHON", str(shim))
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("python-packages"))
+    with sides_of("main") as staged:
+        question = [staged.sides[0].place.own_python, "-c", "import lib; print(lib.COST)"]
+        assert subprocess.check_output(question) == b"0.01\n"
+
+
 def test_a_packaging_file_with_a_value_of_the_wrong_kind_is_named_as_the_cause():
     project(), write("uv.lock", 'package = [{ name = "dep", source = "text" }]')
     refused = ab("main")

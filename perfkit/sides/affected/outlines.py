@@ -47,15 +47,8 @@ class Reads:
     is_dynamic: bool = False
 
     def add(self, other: "Reads") -> None:
-        self.names |= other.names
-        self.attributes |= other.attributes
-        self.globals |= other.globals
-        self.imports |= other.imports
-        self.values |= other.values
-        self.aliases |= other.aliases
-        self.endings |= other.endings
-        self.paths |= other.paths
-        self.is_dynamic |= other.is_dynamic
+        for name, value in vars(other).items():
+            vars(self)[name] |= value
 
     def add_text(self, text: str) -> None:
         self.names.update(_WORD.findall(text))

@@ -18,13 +18,13 @@ from perfkit.protocol.messages import Footprint
 from perfkit.protocol.registry import RUN_BY_PYTEST
 from perfkit.protocol.specs import Program, Snippet
 from perfkit.sides import projects
-from perfkit.sides.affected.callees import callees
 from perfkit.sides.affected.outlines import Outline, Part, Reads, reads_of
 from perfkit.sides.affected.versions import Version
 from perfkit.sides.building.toolchain import INCIDENTAL
 
 # A digest of each thing, by its file and its name. The name of a whole file is empty, and so is the file of a setting.
 Dependencies = dict[tuple[str, str], object]
+Function = tuple[str, str]  # the file, and the qualified name
 
 MODULE_LEVEL = "<module>"
 _ENVIRONMENT = "", "the environment"
@@ -40,6 +40,8 @@ _HARMLESS = {
 # pytest looks whether these exist, which cannot be seen.
 _SETTINGS = re.compile(r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg|pyproject\.toml)$")
 _PROSE = (".md", ".rst")
+# Python calls these methods without any code naming them. The two that only describe an object are left out.
+_IMPLICIT = re.compile(r"__(?!repr__|str__)\w+__")
 
 
 def dependencies(footprint: Footprint, program: Program, version: Version) -> Dependencies:
@@ -66,7 +68,7 @@ def dependencies(footprint: Footprint, program: Program, version: Version) -> De
         if file in outlines and (part := outlines[file].functions.get(name)):
             found[file, name] = part.digest
             reads.add(part.reads)
-    for (file, name), part in callees(reads, ran, outlines, version).items():
+    for (file, name), part in _callees(reads, ran, outlines, version).items():
         found[file, name] = part.digest if file in outlines else version.content(file)
         reads.add(part.reads)
     for file, parts in _statements_in_reach(outlines, footprint, version, reads).items():
@@ -87,6 +89,43 @@ def dependencies(footprint: Footprint, program: Program, version: Version) -> De
 def differing(old: Dependencies, new: Dependencies) -> set[tuple[str, str]]:
     """Return what differs between two versions. Both run in one environment, even if they name other variables."""
     return {place for place, _ in old.items() ^ new.items()} - {_ENVIRONMENT}
+
+
+def _callees(running: Reads, ran: Iterable[Function], loaded: Iterable[str], version: Version) -> dict[Function, Part]:
+    """Return the functions that the running code names, and those that these name in turn.
+
+    The trial may never have called such a function, as with a flush on every 8,000th call.
+    Names lead on through aliases, tables and imports, whichever module they are in. A method counts only if its class
+    is in use, since many classes have a `get` or an `update`.
+    """
+    found, followed, files = dict[Function, Part](), set[Part](), set(loaded)
+    attributes, imports = set(running.attributes), set(running.imports)
+    names = running.globals | attributes | {owner for _, name in ran for owner in name.split(".")[:-1]}
+    while True:
+        fresh = set[Part]()
+        for file in files:
+            if outline := version.outline(file):
+                for name, part in _functions_named(outline, names, attributes):
+                    found[file, name] = part
+                    fresh.add(part)
+                fresh.update(*(parts for name, parts in outline.makers.items() if name in names))
+        if not (fresh := fresh - followed):
+            return found
+        for part in fresh:
+            names.update(part.reads.globals, part.reads.attributes)
+            attributes |= part.reads.attributes
+            imports |= part.reads.imports
+        followed |= fresh
+        # A branch that never ran may import a module that the trial never loaded.
+        files.update(file for name in imports for file in version.modules.get(name, ()) if file.endswith(".py"))
+
+
+def _functions_named(outline: Outline, names: set[str], attributes: set[str]) -> Iterator[tuple[str, Part]]:
+    for owner, members in outline.members.items():
+        if not owner:
+            yield from (member for name, member in members if name in names)
+        elif owner in names:
+            yield from (member for name, member in members if name in attributes or _IMPLICIT.fullmatch(name))
 
 
 def _statements_in_reach(
@@ -185,4 +224,4 @@ def _code_of(value: object) -> Iterator[ast.AST]:
 
 def _is_own_binary(name: str) -> bool:
     """Return whether a file is a library of the side's, which may be loaded from the build's path in the cache."""
-    return bool(projects.LIBRARY.search(name)) and (not os.path.isabs(name) or "/perfkit-store/tree-" in name)
+    return bool(projects.LIBRARY.search(name) and (not os.path.isabs(name) or projects.IN_CACHED_BUILD.search(name)))

@@ -93,7 +93,7 @@ class Version:
 
 
 class Commit(Version):
-    """It is read from git, so no tree has to be made."""
+    """A version that is read from git, so that no tree has to be made."""
 
     def __init__(self, root: Path, commit: str) -> None:
         self.blobs = git.committed_files(root, commit)
@@ -121,4 +121,4 @@ def _outside_digest(path: Path, _size: int, _changed_at: int) -> str:
 
 @functools.cache
 def _blob(root: Path, name: str) -> bytes:
-    return os.fsencode(git._git(root, "cat-file", "blob", name))
+    return os.fsencode(git.run(root, "cat-file", "blob", name))

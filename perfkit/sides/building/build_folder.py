@@ -8,19 +8,20 @@ import shutil
 import sys
 import time
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import build
 
 from perfkit._errors import PerfkitError
-from perfkit.sides import git, trees
+from perfkit._quantities import listed
+from perfkit._walking import walk
+from perfkit.sides import contents, git, trees
 from perfkit.sides.contents import Contents
-from perfkit.sides.dependencies import Installer
-from perfkit.sides.environments import Environment
-from perfkit.sides.projects import Project
-from perfkit.sides.revisions import Revision
+from perfkit.sides.installation import Installation
+from perfkit.sides.packages import installed_in
+from perfkit.sides.projects import COMPILED_ALONE, Project
 from perfkit.suite.model import AsvProject
 
 # Compilers tell Ninja and Cargo which sources they read, and prose and packaged modules are left to the backend's own
@@ -34,23 +35,26 @@ _CYTHON_CACHE = "import Cython.Compiler.Options as options; options.default_opti
 
 
 class BuildFolder:
-    def __init__(self, folder: Path, environment: Environment, installer: Installer) -> None:
-        """`environment` holds the side's dependencies. The build gets one like it, with its own tools added."""
-        self._folder, self._installer, self._tools = folder, installer, installer.tools
-        self.source, self._wheels = folder / "source", folder / "wheels"
-        self.environment = replace(environment, prefix=folder / "environment")
+    def __init__(
+        self, folder: Path, copy: Installation, files: Contents, tool_sites: list[Path], packaged: Collection[str] = ()
+    ) -> None:
+        """Lay out the copy's `files`. `packaged` are the Python files that the last build here put into its wheel."""
+        self._folder, self._copy, self._files, self._tools = folder, copy, files, copy.installer.tools
+        self.source, self._wheels, self.began = folder / "source", folder / "wheels", time.monotonic()
+        # The build sees the packages that will run the products, and so their headers.
+        sites = [*tool_sites, *copy.environment.sites]
+        self.environment = replace(copy.environment, prefix=folder / "environment", sites=sites)
         self._variables: dict[str, str] = {}
+        self._lay_out(set(packaged))
 
-    def lay_out(self, revision: Revision, tree: Path, files: Contents, packaged: Collection[str]) -> None:
-        """Make the sources those of `tree`. Only files that changed get a new date, and no product stays among them.
-
-        `packaged` are the Python files that the last build copied into its wheel.
-        """
+    def _lay_out(self, packaged: set[str]) -> None:
+        """Make the sources those of the copy. Only files that changed get a new date, and no product stays."""
+        revision, files = self._copy.revision, self._files
         record = self._folder / "written.json"
         written = json.loads(record.read_bytes()) if record.exists() else {}  # the content and the date of each file
         edited = [name for name in written.keys() | files.keys() if written.get(name, [None])[0] != files.get(name)]
         tracked = {name for name in written.keys() & files.keys() if _TRACKED_BY_BACKENDS.search(name)}
-        if not all(name in tracked or name in packaged for name in edited):
+        if not (tracked | packaged).issuperset(edited):
             written = {}
             (self._folder / "tools.json").unlink(missing_ok=True)
             shutil.rmtree(self._folder / "build", ignore_errors=True)
@@ -72,31 +76,25 @@ class BuildFolder:
         for name in sorted(files, key=lambda name: name.endswith((".pyx", ".py"))):
             if not os.path.lexists(target := self.source / name):
                 target.parent.mkdir(parents=True, exist_ok=True)
-                trees.copy_file(str(tree / name), str(target))
+                trees.copy_file(str(self._copy.tree / name), str(target))
                 if not target.is_symlink():
                     os.utime(target, ns=(time.time_ns(),) * 2)
         record.write_text(json.dumps({name: [files[name], (self.source / name).lstat().st_mtime_ns] for name in files}))
         if commit := revision.last_commit:
             git.lend_history(revision.path, commit, self.source)
 
-    def equip(self, tool_sites: Sequence[Path], variables: Mapping[str, str]) -> None:
-        """Make the build's environment. It sees the packages that will run the products, and so their headers."""
+    def _equip(self, variables: Mapping[str, str]) -> None:
+        """Create the build's environment, and set the variables that its commands will get."""
         environment = self.environment
-        environment.sites = list(dict.fromkeys([*tool_sites, *environment.sites]))
-        if "Cython" in environment.create() or "cython" in self._installer.installed:
-            (environment.site_packages / "perfkit-with-cython.pth").write_text(
-                _CYTHON_CACHE.format(str(self._folder / "cython"))
-            )
+        if "Cython" in environment.create() or "cython" in environment.users:
+            setting = _CYTHON_CACHE.format(str(self._folder / "cython"))
+            (environment.site_packages / "perfkit-with-cython.pth").write_text(setting)
+        packages = [os.environ.get("CMAKE_PREFIX_PATH"), *environment.sites, *environment.base.package_folders]
         self._variables = _KEEP_SYMBOLS | git.private_environment(self.source) | dict(variables)
-        packages = [
-            os.environ.get("CMAKE_PREFIX_PATH"),
-            *map(str, environment.sites),
-            *environment.base.package_folders,
-        ]
         self._variables |= {
             "PATH": os.pathsep.join([*environment.program_path, *os.get_exec_path()]),
             "VIRTUAL_ENV": str(environment.prefix),
-            "CMAKE_PREFIX_PATH": os.pathsep.join(filter(None, packages)),
+            "CMAKE_PREFIX_PATH": os.pathsep.join(str(folder) for folder in packages if folder),
         }
         self._variables |= self._wrapped_compilers() if os.name == "posix" else {}
 
@@ -111,28 +109,38 @@ class BuildFolder:
                 name = f"{variable}-{Path(words[-1] if Path(words[0]).stem.endswith('ccache') else words[0]).name}"
                 commands[name], variables[variable] = shlex.join(words), name
         for name, command in commands.items():
-            (folder / name).write_bytes(
-                os.fsencode(f'#!/bin/sh\nPATH={shlex.quote(path)} exec {start} {command} "$@"\n')
-            )
+            script = f'#!/bin/sh\nPATH={shlex.quote(path)} exec {start} {command} "$@"\n'
+            (folder / name).write_bytes(os.fsencode(script))
             (folder / name).chmod(0o755)
         return variables
 
-    def failed_sources(self, files: Contents) -> list[str]:
+    def failed_sources(self) -> list[str]:
         """Return the project's files that did not compile or link. A backend's tests of the compiler do not count."""
-        failed = [
-            os.path.splitext(line)[0] for line in os.fsdecode((self._folder / "failures").read_bytes()).split("\n")
-        ]
-        sources = (name for name in files if re.search(r"\.(pyx?|c|cc|cpp|cxx)$", name))
+        lines = os.fsdecode((self._folder / "failures").read_bytes()).split("\n")
+        failed = [os.path.splitext(line)[0] for line in lines]
+        sources = filter(COMPILED_ALONE.search, self._files)
         return [name for name in sources if any(one.endswith(f"/{os.path.splitext(name)[0]}") for one in failed)]
 
-    def run_command(self, command: str) -> None:
-        # In a shared folder, Cargo would also take this build for the user's own next one.
-        private = {name: str(self.source / "target") for name in ["CARGO_TARGET_DIR"] if name in self._variables}
-        self._tools.run("--build", command, self.source, self._variables | private)
+    def installed_files(self) -> Contents:
+        """Return the files in the build's site-packages, after moving the installed programs into bin/ there."""
+        site = self.environment.site_packages
+        files = [one for package in installed_in([site]).values() for one in package.distribution.files or ()]
+        for program in (Path(os.path.normpath(site / one)) for one in files if one.parts[0] == ".."):
+            if program.parent == self.environment.programs and program.exists():
+                (site / "bin").mkdir(exist_ok=True)
+                program.rename(site / "bin" / program.name)
+        return contents.of_files(site, walk(site), read_large=True)
 
-    def install(self, revision: Revision, folder: Path, asv: AsvProject, own: Collection[str]) -> None:
+    def run_command(self, command: str) -> None:
+        inner = (folder for one in self._copy.projects for folder in one.import_folders if folder != one.folder)
+        self.environment.folders = [self.source / folder for folder in inner]
+        # In a shared folder, Cargo would also take this build for the user's own next one.
+        self._equip({"CARGO_TARGET_DIR": str(self.source / "target")} if "CARGO_TARGET_DIR" in os.environ else {})
+        self._run_users_command("--build", command, self.source, {})
+
+    def install(self, folder: Path, asv: AsvProject, own: Collection[str]) -> None:
         """Build the project in `folder` of the sources, and install it in the build's environment."""
-        project = Project(self.source, folder)
+        project, installer = Project(self.source, folder), self._copy.installer
 
         def run_hook(
             cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
@@ -140,32 +148,28 @@ class BuildFolder:
             self._tools.run("the build", cmd, cwd, self._variables | dict(extra_environ or {}))
 
         variables = {"CARGO_TARGET_DIR": str(self._folder / "target"), **dict(asv.build_variables)}
-        self.equip([], variables)
+        self._equip(variables)
         try:
             with warnings.catch_warnings(action="ignore"):  # the backend's own, which would be repeated here
                 backend = build.ProjectBuilder(project.path, str(self.environment.python), run_hook)
-                if more := self._installer.require(self._further_tools(backend), own):
-                    self.equip(more, variables)
-                for command in asv.build_commands:
-                    self._run_asv_command(command, revision, project, asv)
+                if more := installer.require(self._further_tools(backend), own):
+                    self.environment.sites = [*more, *self.environment.sites]
+                    self._equip(variables)
                 needs_wheel = not asv.install_commands or re.search("wheel_file|cache_dir", str(asv.install_commands))
                 if needs_wheel and not asv.build_commands:
                     keeps_folder = project.setting("build-system.build-backend") in _KEEPING_A_FOLDER
-                    backend.build(
-                        "wheel", self._wheels, {"build-dir": str(self._folder / "build")} if keeps_folder else {}
-                    )
-        except build.BuildBackendException as error:
-            if isinstance(error.exception, PerfkitError):
-                raise error.exception from None
-            raise PerfkitError(f"{revision.label} cannot be built: {error}") from None
-        except build.BuildException as error:
-            raise PerfkitError(f"{revision.label} cannot be built: {error}") from None
-        for command in asv.install_commands:
-            self._run_asv_command(command, revision, project, asv)
+                    settings = {"build-dir": str(self._folder / "build")} if keeps_folder else {}
+                    backend.build("wheel", self._wheels, settings)
+        except (build.BuildBackendException, build.BuildException) as error:
+            if isinstance(cause := getattr(error, "exception", None), PerfkitError):
+                raise cause from None
+            raise PerfkitError(f"{self._copy.revision.label} cannot be built: {error}") from None
+        for command in (*asv.build_commands, *asv.install_commands):
+            self._run_asv_command(command, project, asv)
         if not asv.install_commands:
             if len(wheels := self._own_wheels(project)) != 1:
                 raise PerfkitError(f"asv's build_command left {len(wheels)} wheels in {{build_cache_dir}}, and not one")
-            self._installer.unpack(self.environment.site_packages, "--no-cache", *wheels)
+            installer.unpack(self.environment.site_packages, "--no-cache", *wheels)
 
     def _further_tools(self, backend: build.ProjectBuilder) -> list[str]:
         """Return what the backend asks for once it runs. Asking takes long, so it is done only on starting afresh."""
@@ -178,14 +182,14 @@ class BuildFolder:
         wheels = list(self._wheels.glob("*.whl"))
         return [one for one in wheels if one.name.lower().startswith(f"{project.name.replace('-', '_')}-")] or wheels
 
-    def _run_asv_command(self, command: str, revision: Revision, project: Project, asv: AsvProject) -> None:
+    def _run_asv_command(self, command: str, project: Project, asv: AsvProject) -> None:
         """Run a command as asv reads it: no shell, names in braces, and settings in front of the program."""
         known = {
             "build_dir": project.path,
             "build_cache_dir": self._wheels,
             "conf_dir": asv.config_folder,
             "project": asv.name,
-            "commit": revision.last_commit,
+            "commit": self._copy.revision.last_commit,
             "env_dir": self.environment.prefix,
             "env_name": "virtualenv-py{}.{}".format(*self.environment.base.version),
             "env_type": "virtualenv",
@@ -200,5 +204,28 @@ class BuildFolder:
             good = range(-255, 256) if codes == "any" else list(map(int, codes.split(",")))
         except (KeyError, IndexError, ValueError) as error:
             raise PerfkitError(f"asv's command `{command}` cannot be understood: {error!r}") from None
-        folder = settings.pop("in-dir", project.path)
-        self._tools.run("asv's command", words, folder, self._variables | settings, good)
+        self._run_users_command("asv's command", words, settings.pop("in-dir", project.path), settings, good)
+
+    def _run_users_command(
+        self, name: str, command: str | list[str], folder: str | Path, more: dict[str, str], good: Container[int] = (0,)
+    ) -> None:
+        """Run a command with `more` variables, and raise an error if the command changed the user's environment."""
+        before = _state_of(self.environment.base.package_folders)
+        self._tools.run(name, command, folder, self._variables | more, good)
+        if changed := before ^ _state_of(self.environment.base.package_folders):
+            names = listed(sorted({Path(path).name for path, _ in changed}))
+            raise PerfkitError(
+                f"the build of {self._copy.revision.label} changed your environment: {names}",
+                "restore what it installed or replaced there. Then have it call `python` or `pip` without a path, "
+                "which are the side's own",
+            )
+
+
+def _state_of(package_folders: list[str]) -> set[tuple[str, int]]:
+    """Return a listing that changes when a package is installed or removed, but not when bytecode is written."""
+    entries = (entry for folder in package_folders for entry in os.scandir(folder))
+    return {
+        (entry.path, 0 if entry.is_dir() and not entry.name.endswith("-info") else entry.stat().st_mtime_ns)
+        for entry in entries
+        if entry.name != "__pycache__" and os.path.exists(entry)
+    }

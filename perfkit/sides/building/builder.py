@@ -1,35 +1,28 @@
 """Building a side, once for each content and toolchain, and adding the products to its tree."""
 
-import os
 import re
 import shutil
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from perfkit._cache import Entry
 from perfkit._errors import PerfkitError
-from perfkit._quantities import listed
 from perfkit._walking import walk
 from perfkit.results import masking
+from perfkit.settings import Recipe
 from perfkit.sides import contents, projects, trees
 from perfkit.sides.building import toolchain
 from perfkit.sides.building.build_folder import BuildFolder
 from perfkit.sides.contents import Contents
-from perfkit.sides.dependencies import Installer
-from perfkit.sides.environments import Environment, state_of
+from perfkit.sides.installation import BUILT, Installation
 from perfkit.sides.packages import installed_in
 from perfkit.sides.projects import Project
 from perfkit.sides.requirements import parse
-from perfkit.sides.revisions import Revision
-from perfkit.sides.tools import ToolHung, Tools
+from perfkit.sides.tools import ToolHung
 from perfkit.suite.model import AsvProject
 
-# The folder of each tree for metadata and programs, and for the packages that have no place among the sources.
-BUILT = Path(".perfkit-built")
 # What the user's own builds left in a folder. A backend might take it for up to date.
 LEFT_OVER = re.compile(
     r"(^|/)(build/(lib|temp|bdist)[^/]*|target/(release|debug)|[^/]*\.egg-info)/|\.(cpython-[\w-]+|abi3)\.so$|\.pyd$"
@@ -38,154 +31,144 @@ LEFT_OVER = re.compile(
 _NAMING_THE_BUILD = re.compile(r"(^|/)(direct_url\.json|uv_cache\.json|\.lock)$|^[^/]*editable[^/]*$|^perfkit-.*\.pth$")
 
 
-@dataclass
-class Builder:
-    revision: Revision
-    tree: Path
-    files: Contents  # hashed in the copy, so that they are what is built even if the user has saved a file since
-    projects: list[Project]  # all that the side installs
-    environment: Environment  # with the side's dependencies
-    installer: Installer
-    fresh: set[Path] | None  # with --rebuild, the only cached builds that may be used
+def install_projects(copy: Installation, recipe: Recipe, asv: AsvProject, main: Project | None) -> None:
+    """Run the builds that a copy needs, and write the metadata of the projects that need none."""
+    has_commands = bool(asv.build_commands or asv.install_commands)
+    compiled = [project for project in copy.projects if project.is_compiled(copy.files)]
+    unclear = [one for one in copy.projects if not (one.is_static or one.is_spare) or (one == main and has_commands)]
+    if recipe.build:
+        _Builder(copy, recipe).run_command(recipe.build)
+    elif (compiled or unclear) and not recipe.no_build:
+        builder = _Builder(copy, recipe)
+        for project in dict.fromkeys([*compiled, *unclear]):
+            try:
+                builder.install(project, asv if project == main else AsvProject())
+            except PerfkitError as error:
+                if isinstance(error, ToolHung) or (project == main and project in compiled):
+                    hint = "If the project is built in another way, give that command to --build"
+                    raise PerfkitError(f"{error}\n{hint}") from None
+                copy.go_on_without_build(project, error)
+    for project in copy.projects:
+        if project.name and project.name not in installed_in([copy.tree / BUILT]):
+            users = copy.installer.installed.get(project.name)
+            project.write_metadata(copy.tree / BUILT, users.version if users else "0")
 
-    @property
-    def tools(self) -> Tools:
-        return self.installer.tools
 
-    def run_command(self, command: str) -> dict[str, Any]:
-        """Run `--build`, and replace the tree with what that left. Return the facts of the build."""
+class _Builder:
+    def __init__(self, copy: Installation, recipe: Recipe) -> None:
+        self._copy, self._recipe, self._tools = copy, recipe, copy.installer.tools
+        self._run = str(self._tools.workspace.folder)  # tells this run's builds from earlier ones
+        # The files are hashed in the copy, so that they are what is built even if the user has saved one since.
+        self._files = contents.of_files(copy.tree, {*copy.files, *walk(copy.tree)}, read_large=True)
+        self._sources = copy.revision.last_commit, contents.digest(self._files)  # a version may come from the commit
+
+    def run_command(self, command: str) -> None:
+        """Run `--build`, and replace the tree with what the command left."""
+        copy = self._copy
         masking.learn(command)
-        tool_sites = self.installer.require(["pip"] if re.search(r"(?<!uv )\bpip\b", command) else [])
-        with self.tools.cache.entry("tree", self._identity(command, tool_sites)) as entry:
+        tool_sites = copy.installer.require(["pip"] if re.search(r"(?<!uv )\bpip\b", command) else [])
+        with self._tools.cache.entry("tree", self._conditions(command, tool_sites), self._sources) as entry:
             if not (facts := self._cached(entry)):
-                self.tools.say(masking.mask(f"building {self.revision.label}: {command}"))
-                # It stays in the cache under this name, since a build may record its own path.
-                began, build = time.monotonic(), self._build_folder(entry.start(), ())
-                inner = (folder for one in self.projects for folder in one.import_folders if folder != one.folder)
-                build.environment.folders = [build.source / folder for folder in inner]
-                build.equip(tool_sites, {})
-                before = state_of(self.environment.base)
+                self._tools.say(masking.mask(f"building {copy.revision.label}: {command}"))
+                # The build stays in the cache under this name, since a product may record its own path.
+                build = BuildFolder(entry.start(), copy, self._files, tool_sites)
                 build.run_command(command)
-                self._refuse_changes_to_the_environment(before)
-                facts = self._finish(entry, build, build.source, began)
-            shutil.rmtree(self.tree)
-            shutil.copytree(entry.folder / "source", self.tree, symlinks=True, ignore=shutil.ignore_patterns(".git"))
-        return facts
+                facts = self._finish(entry, build, build.source)
+            shutil.rmtree(copy.tree)
+            shutil.copytree(entry.folder / "source", copy.tree, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        self._record(facts, is_built=True)
 
-    def install(self, project: Project, asv: AsvProject) -> dict[str, Any]:
-        """Have the backend or asv's commands build a project, and add the products to the tree. Return the facts."""
-        commands = " ".join([*asv.build_commands, *asv.install_commands])
+    def install(self, project: Project, asv: AsvProject) -> None:
+        """Have the backend or asv's commands build a project, and add the products to the tree."""
+        copy, commands = self._copy, " ".join([*asv.build_commands, *asv.install_commands])
         wanted = projects.lines_of(project.setting("build-system.requires")) or ["setuptools>=40.8"]
         if commands:  # these are in every environment of asv's
             wanted += [*asv.requirements, "build", "pip", "setuptools", "wheel"]
-        siblings, compiles = [one for one in self.projects if one != project], project.is_compiled(self.files)
+        siblings, compiles = [one for one in copy.projects if one != project], project.is_compiled(self._files)
         own = {one.name for one in siblings}
-        tool_sites = self.installer.require(wanted, own)
+        tool_sites = copy.installer.require(wanted, own)
         needed = {ask.name for line in wanted if (ask := parse(line, {}))}
-        own_tools = [self.tree / folder for one in siblings if one.name in needed for folder in one.import_folders]
-        *conditions, sources = self._identity(commands, tool_sites, compiles=compiles)
-        conditions += [project.folder, asv.name, asv.build_variables]
-        with self.tools.cache.entry("wheel", conditions, sources) as entry:
+        own_tools = [copy.tree / folder for one in siblings if one.name in needed for folder in one.import_folders]
+        conditions = self._conditions(commands, tool_sites, compiles), project.folder, asv.name, asv.build_variables
+        with self._tools.cache.entry("wheel", conditions, self._sources) as entry:
             if not (facts := self._cached(entry)):
                 which = f" ({project.name or project.folder})" if siblings else ""
-                self.tools.say(f"building {self.revision.label}{which}" + " with asv's commands" * bool(commands))
-                began = time.monotonic()
+                self._tools.say(f"building {copy.revision.label}{which}" + " with asv's commands" * bool(commands))
                 # All sides of a project are built in one folder, so that little is compiled twice.
-                with self.tools.cache.entry("incremental", conditions, self.revision.path) as shared:
-                    earlier = None if self.fresh == set() else shared.use()
-                    shared.start() if earlier is None else shared.reopen()
-                    build = self._build_folder(shared.folder, (earlier or {}).get("packaged", ()))
-                    build.environment.sites = [*tool_sites, *self.environment.sites]
+                with self._tools.cache.entry("incremental", conditions, copy.revision.path) as shared:
+                    earlier = self._usable(shared)
+                    shared.reopen() if earlier else shared.start()
+                    build = BuildFolder(shared.folder, copy, self._files, tool_sites, earlier.get("packaged", ()))
                     build.environment.folders = own_tools
-                    before = state_of(self.environment.base)
                     try:
-                        build.install(self.revision, project.folder, asv, own)
-                        if commands:
-                            self._refuse_changes_to_the_environment(before)
-                        facts = self._finish(entry, build, entry.start(), began, project)
+                        build.install(project.folder, asv, own)
                     except PerfkitError as error:
                         if not isinstance(error, ToolHung):
-                            shared.finish()  # what was compiled until then serves the next attempt
+                            shared.finish(run=self._run)  # what was compiled until then serves the next attempt
                         raise
-                    shared.finish(packaged=facts["packaged"])
+                    facts = self._finish(entry, build, entry.start(), project)
+                    shared.finish(run=self._run, packaged=facts["packaged"])
             for product in walk(entry.folder):
-                if trees.make_room(self.tree, product):
-                    trees.copy_file(str(entry.folder / product), str(self.tree / product))
-        return facts
+                if trees.make_room(copy.tree, product):
+                    trees.copy_file(str(entry.folder / product), str(copy.tree / product))
+        self._record(facts, is_built=compiles or facts["has_binaries"])
 
-    def _identity(self, command: str, tool_sites: list[Path], *, compiles: bool = True) -> list[object]:
-        """Return all that can change a build's products. The last item is the sources, with the commit for versions."""
-        packages = sorted(one.info.name for one in installed_in([*tool_sites, *self.environment.sites]).values())
-        tools = toolchain.describe(command, self.environment.base, compiles=compiles)
-        return [tools, packages, (self.revision.last_commit, contents.digest(self.files))]
+    def _conditions(self, command: str, tool_sites: list[Path], compiles: bool = True) -> object:
+        """Return all that can change a build's products, apart from the sources."""
+        environment = self._copy.environment
+        packages = sorted(one.info.name for one in installed_in([*tool_sites, *environment.sites]).values())
+        return toolchain.describe(command, environment.base, compiles=compiles), packages
 
-    def _cached(self, entry: Entry) -> dict[str, Any] | None:
-        facts = entry.use() if self.fresh is None or entry.folder in self.fresh else None
+    def _usable(self, entry: Entry) -> dict[str, Any]:
+        """Return the facts of a finished entry, or none. With `--rebuild`, only this run's entries count."""
+        facts = entry.use() or {}
+        return {} if self._recipe.rebuild and facts.get("run") != self._run else facts
+
+    def _cached(self, entry: Entry) -> dict[str, Any]:
+        facts = self._usable(entry)
         if not facts or facts["failed"]:  # the compiler may have failed only this once
-            return None
-        self.tools.say(f"using the cached build of {self.revision.label}")
-        self.tools.times.longest = max(self.tools.times.longest, facts["seconds"])
+            return {}
+        self._tools.say(f"using the cached build of {self._copy.revision.label}")
         return facts
 
-    def _build_folder(self, folder: Path, packaged: Collection[str]) -> BuildFolder:
-        build = BuildFolder(folder, replace(self.environment), self.installer)
-        build.lay_out(self.revision, self.tree, self.files, set(packaged))
-        return build
-
-    def _refuse_changes_to_the_environment(self, before: dict[str, int]) -> None:
-        if changed := sorted({Path(path).name for path, _ in before.items() ^ state_of(self.environment.base).items()}):
-            raise PerfkitError(
-                f"the build of {self.revision.label} changed your environment: {listed(changed)}",
-                "restore what it installed or replaced there. Then have it call `python` or `pip` without a path, "
-                "which are the side's own",
-            )
+    def _record(self, facts: dict[str, Any], *, is_built: bool) -> None:
+        self._copy.built_folders += map(Path, facts["folders"])
+        self._copy.failed_sources.update(facts["failed"])
+        self._copy.is_built |= is_built
+        self._tools.times.longest = max(self._tools.times.longest, facts["seconds"])
 
     def _finish(
-        self, entry: Entry, build: BuildFolder, products: Path, began: float, project: Project | None = None
+        self, entry: Entry, build: BuildFolder, products: Path, project: Project | None = None
     ) -> dict[str, Any]:
         """Move what the build installed, beyond the files that it only copied, to `products`. Return the facts."""
-        site = build.environment.site_packages
-        programs = [one for package in installed_in([site]).values() for one in package.distribution.files or ()]
-        for program in (Path(os.path.normpath(site / one)) for one in programs if one.parts[0] == ".."):
-            if program.parent == build.environment.programs and program.exists():
-                (site / "bin").mkdir(exist_ok=True)
-                program.rename(site / "bin" / program.name)
-        installed = contents.of_files(site, walk(site), read_large=True)
+        site, installed = build.environment.site_packages, build.installed_files()
         # An editable install names folders of the sources, and leaves its products there.
-        links = [
-            name for name in installed if name.endswith(".pth") and str(build.source) in projects.text_of(site / name)
-        ]
-        lines = (line for name in links for line in projects.lines_of(projects.text_of(site / name)))
+        texts = {name: projects.text_of(site / name) for name in installed if name.endswith(".pth")}
+        links = {name for name, text in texts.items() if str(build.source) in text}
+        lines = (line for name in links for line in projects.lines_of(texts[name]))
         folders = [inside for line in lines if (inside := trees.within(Path(line), [build.source]))]
         if project and (links or any("editable" in name and "/" not in name for name in installed)):
-            for name in walk(build.source):
-                if (
-                    name not in self.files
-                    and contents.MODULE.fullmatch(Path(name).name)
-                    and trees.make_room(products, name)
-                ):
+            for name in set(walk(build.source)) - self._files.keys():
+                if contents.MODULE.fullmatch(Path(name).name) and trees.make_room(products, name):
                     shutil.copy2(build.source / name, products / name)
             folders += project.import_folders
-        installed = {
-            name: one for name, one in installed.items() if name not in links and not _NAMING_THE_BUILD.search(name)
-        }
-        homes, packaged = _homes_among_sources(installed, self.files, project), []
+        kept = (name for name in installed if name not in links and not _NAMING_THE_BUILD.search(name))
+        installed = {name: installed[name] for name in kept}
+        homes, packaged = _homes_among_sources(installed, self._files, project), []
         for name, content in installed.items():
-            top = name.partition("/")[0]
-            place = (homes[top] / re.sub(r"^([^/-]+)-[^/]*(?=\.dist-info/)", r"\1", name)).as_posix()
-            if self.files.get(place, "").partition(" ")[2] == content.partition(" ")[2]:
-                packaged += [place] * place.endswith(".py")
+            without_version = re.sub(r"^([^/-]+)-[^/]*(?=\.dist-info/)", r"\1", name)
+            place = (homes[name.partition("/")[0]] / without_version).as_posix()
+            if self._files.get(place, "").partition(" ")[2] == content.partition(" ")[2]:
+                packaged.append(place)
             elif trees.make_room(products, place):
                 shutil.move(site / name, products / place)
-        if self.fresh is not None:
-            self.fresh.add(entry.folder)
-        self.tools.times.longest = max(self.tools.times.longest, seconds := time.monotonic() - began)
         return entry.finish(
+            run=self._run,
             folders=sorted({str(folder) for folder in (*homes.values(), *folders)}),
-            packaged=packaged,
-            has_binaries=any(map(projects.LIBRARY.search, installed.keys() - self.files.keys())),
-            failed=build.failed_sources(self.files),
-            seconds=seconds,
+            packaged=[name for name in packaged if name.endswith(".py")],
+            has_binaries=any(map(projects.LIBRARY.search, installed.keys() - self._files.keys())),
+            failed=build.failed_sources(),
+            seconds=time.monotonic() - build.began,
         )
 
 

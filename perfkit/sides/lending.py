@@ -1,5 +1,6 @@
-"""Files that git ignores. They are in no commit, so every side borrows the working tree's, where that is safe."""
+"""What a side borrows from the working tree: the helpers, the files that a command names, and ignored files."""
 
+import filecmp
 import os
 import re
 import shlex
@@ -7,9 +8,13 @@ from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
+from perfkit._quantities import listed
 from perfkit._walking import walk
+from perfkit.results.model import Note
 from perfkit.sides import contents, git, projects, trees
 from perfkit.sides.contents import Contents
+from perfkit.sides.installation import Installation
+from perfkit.suite.existing import may_be_under_test
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
 
@@ -21,32 +26,87 @@ _WRITES = re.compile(r"""write|dump|save|\.to_\w+\(|tofile|mkdir|makedirs|Memory
 _LOOKS_FIRST = re.compile(r"exists?|is_?file|is_?dir|FileNotFoundError|OSError|Memory\(|Cache\(|shelve")
 
 
+def lend_helpers(suite: Suite, tree: Path, inside: Path | None) -> tuple[list[str], list[str]]:
+    """Copy the helpers to the folder `inside` a tree. Return their names, and those that may be code under test too."""
+    if inside is None:
+        return list(suite.helpers), []
+    (tree / inside).mkdir(parents=True, exist_ok=True)
+    helpers, replaced = [], []
+    for name in suite.helpers:
+        own, working = tree / inside / name, suite.folder / name
+        doubt = suite.is_discovered and own.is_file() and may_be_under_test(suite.folder, name)
+        if doubt == "in a package":
+            continue
+        helpers.append(name)
+        replaced += [name] if doubt and not filecmp.cmp(own, working, shallow=False) else []
+        if own != working and trees.make_room(tree, inside / name):
+            trees.copy_file(os.path.realpath(working), str(own))
+    return helpers, replaced
+
+
+def lend_named_files(suite: Suite, root: Path, copy: Installation) -> None:
+    """Give a tree the working tree's scripts and data that the command names, as far as the tree lacks them."""
+    for name in suite.named_files:
+        original = Path(os.path.normpath(suite.folder / name))
+        if not (inside := trees.within(original, [root])) or os.path.lexists(copy.tree / inside):
+            continue
+        # A program or an ignored file may have been made from the working tree's code.
+        is_data = not os.access(original, os.X_OK) and not git.is_ignored(root, inside)
+        if (is_data or original.suffix in (".py", ".sh")) and trees.make_room(copy.tree, inside):
+            trees.copy_file(os.path.realpath(original), str(copy.tree / inside))
+            copy.installer.tools.say(f"{copy.revision.label} has no {name}, so it gets yours")
+
+
 class IgnoredFiles:
+    """Files that git ignores are in no commit, so every side borrows the working tree's, where that is safe."""
+
     def __init__(self, suite: Suite, root: Path, copier: trees.Copier, sides: Collection[Contents]) -> None:
         """`sides` are the files of all the sides that are compared."""
         self._suite, self._root, self._copier, self._sides = suite, root, copier, sides
         self.names = contents.ignored(root) if git.top_level(root) else []
 
     @cached_property
-    def in_packages(self) -> list[str]:
+    def _in_packages(self) -> list[str]:
         """The ignored modules, and all that is ignored inside a package, such as what was built in place."""
-        return list(contents.ignored_code(self._root, self.names))
+        found = []
+        for name in self.names:
+            path = self._root / name
+            in_package = (path.parent / "__init__.py").exists()
+            if path.is_dir() and not path.is_symlink():
+                found += list(walk(self._root, name)) if in_package else []
+            elif in_package or contents.MODULE.fullmatch(path.name):
+                found.append(name)
+        return found
 
-    def copy_into(self, tree: Path, files: Contents, more: Collection[str]) -> list[str]:
-        """Give a tree the data and generated modules that it lacks, and the files in `more`. Return those modules."""
-        modules = [name for name in self.in_packages if name.endswith(".py") and not os.path.lexists(tree / name)]
+    def built_in_place(self, copy: Installation, *, no_build: bool) -> list[str]:
+        """Return what a copy may use of the user's own build. A commit must have the same sources for the binaries."""
+        if copy.revision.kind == "working tree" and not copy.is_built:
+            return self._in_packages
+        if copy.revision.kind != "git" or not no_build:
+            return []
+        binaries = list(filter(projects.LIBRARY.search, self._in_packages))
+        sides = contents.of_working_tree(self._root), copy.files
+        ours, theirs = (projects.compiled_sources(side, binaries) | projects.build_recipe(side) for side in sides)
+        return binaries if ours == theirs else []
+
+    def lend_to(self, copy: Installation, more: Collection[str]) -> None:
+        """Give a copy the data and the generated modules that it lacks, and the files in `more`."""
+        tree, revision = copy.tree, copy.revision
+        modules = [name for name in self._in_packages if name.endswith(".py") and not os.path.lexists(tree / name)]
         modules = [name for name in modules if name not in self.withheld and _has_package_for(tree, name)]
+        if modules and revision.kind == "git":
+            message = f"git ignores {listed(modules)}, so {revision.label} borrowed the working tree's generated copy"
+            copy.notes.append(Note("generated-files", message))
         code = {*modules, *more} - self.withheld.keys()
         self._copier.copy_data({name: self._root / name for name in code}, self._root, tree)
         pending, done = set(self._data), set(self.withheld)
-        links = [name for name, content in files.items() if content.startswith(contents.LINK)]
+        links = [name for name, content in copy.files.items() if content.startswith(contents.LINK)]
         # What is copied may hold links to further ignored files.
         while pending := (pending | self._targets_of(links, tree)) - done:
             wanted = [name for name in pending if not self._is_build_folder(name)]
             self._copier.copy_data({name: self._root / name for name in wanted}, self._root, tree, _is_data)
             done |= pending
             links += [*pending, *(n for name in wanted if (tree / name).is_dir() for n in walk(tree, name))]
-        return modules
 
     @property
     def reasons(self) -> dict[str, str]:
@@ -60,7 +120,7 @@ class IgnoredFiles:
     @cached_property
     def withheld(self) -> dict[str, str]:
         """The ignored files that each side's own code would make differently, each with the source that makes it."""
-        candidates = [name for name in (*self._data, *self.in_packages) if not self._copier.is_shared(name)]
+        candidates = [name for name in (*self._data, *self._in_packages) if not self._copier.is_shared(name)]
         candidates = [name for name in candidates if not (projects.LIBRARY.search(name) or self._is_build_folder(name))]
         if not candidates:
             return {}
