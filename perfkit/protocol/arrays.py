@@ -6,6 +6,7 @@ its alignment.
 """
 
 import errno
+import functools
 import hashlib
 import math
 import mmap
@@ -17,14 +18,8 @@ import types
 from typing import Any
 
 # Objects of other packages may be the code under test, which differs from one side to the other.
-_PORTABLE_PACKAGES = {
-    "numpy",
-    "scipy",
-    "torch",
-    "pandas",
-    __name__.partition(".")[0],
-    *sys.stdlib_module_names,
-}
+_OWN_PACKAGE = __name__.partition(".")[0]
+_PORTABLE_PACKAGES = {"numpy", "scipy", "torch", "pandas", _OWN_PACKAGE, *sys.stdlib_module_names}
 
 _CACHE_LINE = 64
 # From this size an array is mapped into each process and not copied. A smaller one may fit a cache, where its speed
@@ -33,8 +28,10 @@ MAPPED_BYTES = 32 << 20
 
 
 class DataPickler(pickle.Pickler):
-    folder: str
-    windowed: set[int]  # the addresses of the arrays that a contiguous view covers only a part of
+    def __init__(self, file: Any, folder: str, windowed: set[int]) -> None:
+        """`windowed` collects the addresses of the arrays that a contiguous view covers only a part of."""
+        super().__init__(file, protocol=5)
+        self.folder, self.windowed = folder, windowed
 
     def reducer_override(self, value: Any) -> Any:
         owner = value if isinstance(value, type | types.FunctionType) else type(value)
@@ -61,7 +58,7 @@ class DataPickler(pickle.Pickler):
             raw.tofile(partial := f"{path}.{os.getpid()}.partial")
             os.replace(partial, path)
         phase = value.ctypes.data % _CACHE_LINE if value.ctypes.data in self.windowed else None
-        return load_array, (path, value.shape, value.dtype, order, value.flags.writeable, phase)
+        return _load_array, (path, value.shape, value.dtype, order, value.flags.writeable, phase)
 
 
 def _require_room(folder: str, size: int) -> None:
@@ -77,7 +74,7 @@ def is_portable(owner: Any) -> bool:
 def _owning_array(array: Any, np: Any) -> Any:
     root, base = array, array.base
     while base is not None:
-        if type(base) is np.ndarray and (base.flags.c_contiguous or base.flags.f_contiguous):
+        if type(base) is np.ndarray and base.flags.forc:
             root = base
         base = getattr(base, "base", None)
     return root
@@ -89,36 +86,33 @@ def _load_scalar(dtype: Any, raw: bytes) -> Any:
     return np.frombuffer(raw, dtype)[0]
 
 
-def load_array(path: str, shape: tuple[int, ...], dtype: Any, order: Any, writeable: bool, phase: int | None) -> Any:
+def _load_array(
+    path: str, shape: Any, dtype: Any, order: Any, writeable: bool, phase: int | None, *, may_map: bool = False
+) -> Any:
     """Read an array from its file. `phase` is where in a cache line the array must begin, if that matters."""
     import numpy as np
 
-    if phase is None:
-        array = np.empty(shape, dtype, order)
-    else:
-        memory = np.empty(math.prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
-        array = np.ndarray(shape, dtype, memory, (phase - memory.ctypes.data) % _CACHE_LINE, order=order)
+    size = math.prod(shape) * dtype.itemsize
     with open(path, "rb") as file:
-        file.readinto(array.ravel(order).view(np.uint8).data)
-    array.flags.writeable = writeable
-    return array
-
-
-def _mapped_if_large(path: str, shape: Any, dtype: Any, order: Any, writeable: bool, phase: int | None) -> Any:
-    import numpy as np
-
-    if math.prod(shape) * dtype.itemsize < MAPPED_BYTES:
-        return load_array(path, shape, dtype, order, writeable, phase)
-    with open(path, "rb") as file:  # a process that writes to a page gets its own copy of that page
-        array = np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), order=order)
+        if may_map and size >= MAPPED_BYTES:  # a process that writes to a page gets its own copy of that page
+            array = np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), order=order)
+        else:
+            if phase is None:
+                array = np.empty(shape, dtype, order)
+            else:
+                memory = np.empty(size + _CACHE_LINE, np.uint8)
+                array = np.ndarray(shape, dtype, memory, (phase - memory.ctypes.data) % _CACHE_LINE, order=order)
+            file.readinto(array.ravel(order).view(np.uint8).data)
     array.flags.writeable = writeable
     return array
 
 
 class MappingUnpickler(pickle.Unpickler):
+    """Maps large arrays into memory, where an ordinary unpickler would read them."""
+
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        return _mapped_if_large if found is load_array else found
+        return functools.partial(found, may_map=True) if found is _load_array else found
 
 
 def _load_view(root: Any, shape: Any, dtype: Any, offset: int, strides: Any, writeable: bool) -> Any:

@@ -34,8 +34,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._own = {module.__name__: module for module in own}
         # Otherwise the functions of a module would share a dict of variables that is not the module's.
         self.globals_ref |= {id(vars(module)): Call(_variables_of, module.__name__) for module in own}
-        self._arrays = arrays.DataPickler(file)
-        self._arrays.folder, self._arrays.windowed = folder, set()
+        self._arrays = arrays.DataPickler(file, folder, set())
 
     def dump(self, value: Any) -> None:
         with contextlib.ExitStack() as registered:
@@ -103,13 +102,8 @@ def _variables_of(module: str) -> dict[str, Any]:
 
 
 def _storage(raw: Any, device: str) -> Any:
-    # A copy has the alignment that torch gives its own tensors.
-    return (
-        importlib.import_module("torch")
-        .from_numpy(raw)
-        .to(device, copy=raw.nbytes < arrays.MAPPED_BYTES)
-        .untyped_storage()
-    )
+    is_copied = raw.nbytes < arrays.MAPPED_BYTES  # a copy has the alignment that torch gives its own tensors
+    return importlib.import_module("torch").from_numpy(raw).to(device, copy=is_copied).untyped_storage()
 
 
 def _typed_storage(storage: Any, dtype: Any) -> Any:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 class BackendEntry(NamedTuple):
     candidates: dict[str, str]  # the predeclared ones, and the device of each
     package: str  # what pip installs
-    returns_futures: bool = False  # if so, its module also defines `waiter_for(value)`
 
 
 # backends/NAME.py defines `Implementation`, a subclass of `Backend`, and `devices_in_use()`.
@@ -14,7 +13,7 @@ BACKENDS = {
     "numpy": BackendEntry({"python": "cpu", "numpy": "cpu"}, "numpy"),
     "torch": BackendEntry({"torch": "cpu", "torch-cuda": "cuda"}, "torch"),
     "cupy": BackendEntry({"cupy": "cuda"}, "'cupy-cuda13x[ctk]' (or cuda12x)"),
-    "jax": BackendEntry({"jax": "cpu", "jax-cuda": "cuda"}, "jax", returns_futures=True),
+    "jax": BackendEntry({"jax": "cpu", "jax-cuda": "cuda"}, "jax"),
 }
 
 # Slow to import, and safe to import before a fork.

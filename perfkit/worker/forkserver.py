@@ -1,9 +1,11 @@
-"""A fresh interpreter that imports the backend, and the forking of any worker into another."""
+"""A fresh interpreter that imports the backend, and the forking of any worker into another.
+
+Some modules are imported here only so that they register their handlers before any fork.
+"""
 
 import contextlib
 import faulthandler
 import gc
-import glob
 import importlib
 import os
 import random
@@ -13,17 +15,16 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NoReturn
 
 from ..protocol.channel import Channel
 from ..protocol.messages import Boot, Fork, Reap, Share, Shared, Started
-from . import listing, parent_packages, snapshot  # noqa: F401  (they register their handlers)
-from .checking import draws  # noqa: F401  (they register their handlers)
-from .observing import trial  # noqa: F401  (they register their handlers)
-from .observing.probes import affinity, anonymous_memory, children, open_files, prctl
+from . import listing, parent_packages, snapshot  # noqa: F401
+from .checking import draws  # noqa: F401
+from .observing import trial  # noqa: F401
+from .observing.probes import affinity, anonymous_memory, children, count_threads, open_files, prctl
 from .session import Session, answers
-from .timing import clock, controls, sampling  # noqa: F401  (they register their handlers)
+from .timing import clock, controls, sampling  # noqa: F401
 from .timing.pyperf_runner import Sampler
 from .workloads import module_of, open_workload
 
@@ -129,22 +130,12 @@ def _can_fork() -> bool:
     """Return whether a fork would have all that this process has, which it would not with threads or children."""
     if children("self"):
         return False
-    if _other_threads():
+    if count_threads() > 1:
         # Some libraries, such as OpenBLAS, end their threads when the process forks.
         if (pid := _fork_quietly()) == 0:
             os._exit(0)
         os.waitpid(pid, 0)
-    return not _other_threads()
-
-
-def _other_threads() -> list[str]:
-    """Return the names of the other threads, but for jemalloc's, which it does without in a fork."""
-    tasks = [path for path in glob.glob("/proc/self/task/*") if not path.endswith(f"/{os.getpid()}")]
-    names = []
-    for task in tasks:
-        with contextlib.suppress(OSError):  # it may have ended
-            names.append(Path(task, "comm").read_text().strip())
-    return [name for name in names if name != "jemalloc_bg_thd"]
+    return count_threads() <= 1
 
 
 def _fork_quietly() -> int:

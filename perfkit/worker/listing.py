@@ -22,11 +22,8 @@ class Listing:
             self._channel.send(Importing(name, module))
         return module not in self._left_out
 
-    def add(self, found: Found) -> None:
-        self.found.append(found)
-
     def add_failure(self, name: str, module: str, error: BaseException) -> None:
-        self.add(Found(name, module, error=tracebacks.describe(error, "")[0]))
+        self.found.append(Found(name, module, error=tracebacks.describe(error, "")[0]))
 
 
 @answers(ListBenchmarks)

@@ -8,18 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..protocol.channel import Channel
-from ..protocol.messages import (
-    LOST_DESCRIPTOR,
-    OWN_WRITE_FAILED,
-    Failure,
-    Loaded,
-    Open,
-    R,
-    Request,
-    Reset,
-    SetUp,
-    TearDown,
-)
+from ..protocol.messages import LOST_DESCRIPTOR, OWN_WRITE_FAILED, Failure, Open, R, Request, Reset, SetUp, TearDown
 from ..protocol.specs import Place
 from . import snapshot, tracebacks
 from .backends import Absent, Backend, devices_in_use, open_backend, set_extension_folder, waiter_for
@@ -29,7 +18,7 @@ from .observing.looking import look
 from .observing.steps import Steps
 from .timing import clock, heap
 from .timing.pyperf_runner import Abandoned, Sampler
-from .timing.timers import AWAIT, Finish, WallTimer, events, make_timer
+from .timing.timers import AWAIT, EventTimer, Finish, Step, WallTimer, events
 from .tracebacks import CannotWrite
 from .tracing import imports
 from .tracing.footprints import Tracer
@@ -38,6 +27,7 @@ from .workloads import Workload, Wrong, loop_over, open_workload
 if TYPE_CHECKING:
     from .checking.draws import Refills
 
+_NOT_FLUSHED = '`cache = "cold"` works only on a GPU under torch or CuPy, so this time is warm'
 _UNWATCHED = contextlib.nullcontext()
 _handlers: dict[type, Callable[["Session", Any], object]] = {}
 
@@ -96,14 +86,7 @@ class Session:
             code = LOST_DESCRIPTOR
         if isinstance(error, CannotWrite):
             code, message = OWN_WRITE_FAILED, str(error)
-        return Failure(status, message, traceback, self.loaded(), code, dict(os.environ))
-
-    def shared_files(self) -> tuple[list[str], list[str]]:
-        """Return the files that another arm could use too: those that were read, and those that were written."""
-        return self.tracer.files.outside(run_folder=os.path.dirname(os.path.dirname(self.job.folder)))
-
-    def loaded(self) -> Loaded:
-        return imports.loaded(self.place, self.tracer.files, self.tracer.folders, self.tracer.starts_programs)
+        return Failure(status, message, traceback, self.tracer.loaded(self.place), code, dict(os.environ))
 
     def reply_and_serve(self, reply: object) -> None:
         """Send a reply and go on serving, for a workload that stays inside its own code meanwhile, as a test does."""
@@ -111,7 +94,7 @@ class Session:
         self.serve()
 
     def prepare_call(self) -> None:
-        if before := self.refills.before_call if self.refills else self.workload.before:
+        if before := self._before:
             before()
         self.backend.synchronise()
 
@@ -148,15 +131,30 @@ class Session:
 
     @functools.cached_property
     def timer(self) -> WallTimer:
-        workload, loop = self.workload, functools.partial(self.workload.loop, finish=self.finish)
-        if workload.call_style.calls_once:  # no earlier call has shown how to wait for its value
-            loop = functools.partial(loop_over, self.finished_call, lambda: ((), {}), finish=None)
-        if refills := self.refills:
-            loop = functools.partial(workload.loop, finish=refills.keeping(self.finish))
-            timer = make_timer(self.job.program, self.backend, loop, refills.before_call, workload.notes)
-            timer.after = refills.after_call
-            return timer
-        return make_timer(self.job.program, self.backend, loop, workload.before, workload.notes)
+        """The timer that the program asks for. Only a GPU has events, and a cache that perfkit flushes."""
+        workload, backend, refills = self.workload, self.backend, self.refills
+        is_cold = self.job.program.cache == "cold"
+        if is_cold and not backend.has_events:
+            workload.notes["cache-not-flushed"] = _NOT_FLUSHED
+        fence = backend.synchronise if backend.asynchronous and not self.is_timed_by_events else None
+        if refills:
+            loop = workload.loop(fence, refills.keeping(self.finish))
+        elif workload.call_style.calls_once:  # no earlier call has shown how to wait for its value
+            loop = loop_over(self.finished_call, lambda: ((), {}), fence, None)
+        else:
+            loop = workload.loop(fence, self.finish)
+        kind = EventTimer if self.is_timed_by_events else WallTimer
+        timer = kind(loop, backend, self._before, workload.notes, cold=is_cold and backend.has_events)
+        timer.after = refills.after_call if refills else None
+        return timer
+
+    @property
+    def _before(self) -> Step:
+        return self.refills.before_call if self.refills else self.workload.before
+
+    @property
+    def is_timed_by_events(self) -> bool:
+        return self.backend.has_events and self.job.program.timer == "device"
 
     @property
     def is_fenced(self) -> bool:

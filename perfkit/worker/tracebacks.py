@@ -1,4 +1,4 @@
-"""Pointing an error back at the suite."""
+"""Describing an error by its place in the suite, and telling perfkit's own write errors from a benchmark's."""
 
 import contextlib
 import linecache

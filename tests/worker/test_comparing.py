@@ -8,11 +8,12 @@ import pytest
 from perfkit.worker.backends import Backend
 from perfkit.worker.checking import checks, store
 from perfkit.worker.checking.distances import DeviceArray, Margins
+from perfkit.worker.checking.values import comparable
 from perfkit.worker.tracebacks import CannotWrite
 
 
 def on_drawn_inputs(result, expected):
-    plain = (checks.plain(value, Backend().to_host) for value in (result, expected))
+    plain = (comparable(value, Backend().to_host) for value in (result, expected))
     return checks.mismatch(*plain, checks.Tolerance(margins=Margins(each_element=True)))
 
 

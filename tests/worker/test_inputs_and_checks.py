@@ -1,10 +1,13 @@
 """Inputs arrive as they were written or say how they changed, and checks see all of a value."""
 
 import copy
+import enum
 import os
 import tempfile
+from collections import UserDict, deque
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perfkit.worker.backends import Backend
-from perfkit.worker.checking import checks, store
+from perfkit.worker.checking import checks, store, values
 
 from helpers.cli import codes, measure, perfkit, said, write
 from helpers.properties import seeded
@@ -28,7 +31,7 @@ RECORDS = np.rec.fromarrays([[0.1, 0.7], [1, 2]], names="x,i")
 
 def difference(result, expected):
     return checks.mismatch(
-        *(checks.plain(value, Backend().to_host) for value in (result, expected)), checks.Tolerance()
+        *(values.comparable(value, Backend().to_host) for value in (result, expected)), checks.Tolerance()
     )
 
 
@@ -59,6 +62,55 @@ def difference(result, expected):
 )
 def test_a_check_sees_all_of_a_value(result, expected, found):
     assert difference(result, expected) is None if found is None else found in difference(result, expected)
+
+
+Colour = enum.Enum("Colour", ["RED", "BLUE"])
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    x: int
+
+
+@dataclass(frozen=True, slots=True)
+class Named(Point):
+    name: str = ""
+
+
+def nested(value, levels):
+    return [{"inner": nested(value, levels - 1)}] if levels else value
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda n: {Colour.RED: n},
+        lambda n: {Colour(n): 0},
+        lambda n: {(Point(n), int): 0},
+        lambda n: {Point(0), Point(n)},
+        lambda n: {0: Point(n)}.items(),
+        lambda n: deque([Point(n)]),
+        lambda n: UserDict(point=Point(n)),
+        lambda n: SimpleNamespace(point=Point(n)),
+        lambda n: Named(n),
+        lambda n: nested(n, 20),
+        lambda n: nested({Point(n)}, 20),
+    ],
+)
+def test_a_result_is_compared_in_any_container_and_at_any_depth(holding, tmp_path):
+    store.Folder(tmp_path).save("result", values.comparable(holding(1), Backend().to_host))
+    stored = store.Folder(tmp_path).load("result")
+    assert difference(holding(1), stored) is None
+    assert difference(holding(2), stored)
+
+
+def test_containers_that_hold_each_other_are_compared_as_far_as_objects_are():
+    def ring(n):
+        items = [n]
+        items += [items, items]
+        return items
+
+    assert (difference(ring(1), ring(1)), difference(ring(2), ring(1))) == (None, "result[0] is 2, not 1")
 
 
 @dataclass
@@ -116,7 +168,7 @@ def test_rounding_passes_and_an_error_of_one_percent_fails_at_any_scale(seed, si
 
 
 def test_the_hash_of_a_labelled_input_is_still_that_of_its_values():
-    hashes = [store.digest(checks.plain(value, checks.unlabelled)) for value in (SERIES, MASKED)]
+    hashes = [store.digest(values.plain(value, values.unlabelled)) for value in (SERIES, MASKED)]
     assert hashes == [store.digest(SERIES.to_numpy()), store.digest(MASKED.data)]
 
 
@@ -180,6 +232,23 @@ def test_a_set_up_may_refuse_to_densify_use_a_pool_or_stop_the_clock():
     assert "result['value'] is 2, not 1" in said(outcome.rows["lazy/two"])
 
 
+def test_the_suites_own_objects_as_keys_and_a_child_with_a_long_foreign_name_fail_no_row():
+    rows = measure("""
+        [defaults]
+        setup = "import enum; Key = enum.Enum('Key', 'A')"
+        [benchmarks]
+        expected = { run = "{Key.A: 1}", expect = "{Key.A: 1}" }
+        differs = { run = { a = "{Key.A: 1}", b = "{Key.A: 2}" } }
+        unmatched = { run = { a = "{Key: 1}", b = "{Key: 2}" } }
+        [benchmarks.child]
+        setup = "import os, subprocess, tempfile; os.symlink('/bin/sh', name := tempfile.mkdtemp(dir='.') + '/aプログラム名前'); child = subprocess.Popen(name, stdin=-1)"
+        run = "1"
+    """).rows
+    assert {name: said(row) for name, row in rows.items() if row["status"] != "ok"} == {}
+    assert "outputs-differ" in codes(rows["differs/b"])
+    assert "another process cannot load" in said(rows["unmatched/a"])
+
+
 def test_sides_that_differ_only_in_a_temporary_path_do_not_differ():
     for side in ("old", "new"):
         write(f"{side}/lib.py", f"SIDE = {side!r}")
@@ -198,6 +267,6 @@ def test_sides_that_differ_only_in_a_temporary_path_do_not_differ():
 def test_only_the_random_part_of_a_temporary_path_is_masked():
     folder = Path(tempfile.gettempdir())
     paths = [folder / "tmpab_12xyz/a.txt", folder / "x-ab_12xyz.csv", folder / "b.txt", "tmpab_12xyz.npy", "template"]
-    assert checks.without_incidental_text(list(map(os.fspath, paths)), [None]) == [
+    assert values.without_incidental_text(list(map(os.fspath, paths)), [None]) == [
         "<temporary>/a.txt", "<temporary>.csv", str(folder / "b.txt"), "<temporary>.npy", "template",
     ]  # fmt: skip

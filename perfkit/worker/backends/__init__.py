@@ -1,4 +1,4 @@
-"""One file a backend; `registry.BACKENDS` lists them."""
+"""Opening a row's backend. Each backend has a module, which `registry.BACKENDS` lists."""
 
 import hashlib
 import importlib.util
@@ -47,9 +47,8 @@ def devices_in_use() -> list[InUse]:
 
 def waiter_for(value: Any) -> Callable[[Any], Any] | None:
     """Return a function that waits for a value which a library is still computing, or None if there is no need."""
-    for name, entry in BACKENDS.items():
-        if entry.returns_futures and name in sys.modules:
-            waiter: Callable[[Any], Any] | None = importlib.import_module(f".{name}", __name__).waiter_for(value)
-            if waiter:
-                return waiter
-    return None
+    if "jax" not in sys.modules:  # no other library's values are futures
+        return None
+    from . import jax
+
+    return jax.waiter_for(value)

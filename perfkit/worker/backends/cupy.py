@@ -21,7 +21,7 @@ extern "C" __global__ void spin(long long cycles) {
 
 
 class _PeakHook(cupy.cuda.MemoryHook):  # type: ignore[misc]
-    """CuPy's pool keeps no peak of its own."""
+    """Tracks the peak of the allocated memory, which CuPy's pool does not keep."""
 
     name = "perfkit-peak"
     held = peak = 0

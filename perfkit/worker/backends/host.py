@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from ...protocol.messages import Device, Traits
-from ..checking.store import is_sparse
+from ..checking.values import dtype_name, is_sparse
 from ..observing.looking import look
 
 # Holding a stream needs only roughly the right time, since the timer checks that it was long enough.
@@ -113,7 +113,7 @@ class Backend:
         elif placed is not written:
             if type(written).__name__ != "ndarray":
                 yield f"is no longer a {type(written).__name__}"
-            if (dtype := str(placed.dtype).removeprefix("torch.")) != written.dtype.name:
+            if (dtype := dtype_name(placed)) != written.dtype.name:
                 yield f"was converted from {written.dtype.name} to {dtype}"
             steps = zip(written.shape, written.strides, self._strides(placed), strict=True)
             if written.size and any(length > 1 and old != new * written.itemsize for length, old, new in steps):
@@ -196,7 +196,7 @@ class Backend:
         return None
 
     def least_rtol(self, result: Any) -> float:
-        if any(str(getattr(part, "dtype", "")).endswith("bfloat16") for part in parts_of(result)):
+        if any(dtype_name(part) == "bfloat16" for part in parts_of(result)):
             return 5e-2
         return TF32_RTOL if self.tf32 else 0.0
 

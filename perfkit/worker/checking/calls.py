@@ -18,7 +18,7 @@ from ..observing.looking import look
 from ..session import Session
 from ..tracing.imports import module_files
 from ..workloads import Wrong
-from . import checks, store
+from . import checks, store, values
 from .distances import DeviceArray, Margins
 
 # Results are compared up to this many parts, since objects that refer to each other have almost no end of them.
@@ -51,7 +51,7 @@ class CallRecord(NamedTuple):
 
 
 def _array_kind(value: Any) -> str | None:
-    """Describe a library's own array type. A subclass does not count, since it can put its work off."""
+    """Return a name for a library's own array type. A subclass gets None, since it can defer its work."""
     for library, name in (("numpy", "ndarray"), ("cupy", "ndarray"), ("torch", "Tensor"), ("torch.nn", "Parameter")):
         if type(value) is getattr(sys.modules.get(library), name, None):
             return "a torch tensor" if "torch" in library else f"a {library} array"
@@ -68,13 +68,13 @@ def copy_arrays(value: Any) -> Any:
             return sys.modules["torch"].clone(part).detach()
         return type(part).copy(part) if kind and kind != "a jax array" else part
 
-    return checks.map_parts(value, copied, skips_built_ins=True)
+    return values.map_parts(value, copied, skips_built_ins=True)
 
 
 def _can_stay_on_device(part: Any) -> bool:
     return (
         _array_kind(part) in ("a torch tensor", "a cupy array")
-        and str(part.dtype).removeprefix("torch.") in ("bfloat16", "float16", "float32", "float64")
+        and values.dtype_name(part) in ("bfloat16", "float16", "float32", "float64")
         and str(getattr(part, "layout", "torch.strided")) == "torch.strided"
         and getattr(part.device, "type", "cuda") in ("cpu", "cuda")  # other devices may lack double precision
         and math.prod(part.shape) >= _LEAST_ELEMENTS_ON_DEVICE
@@ -82,7 +82,7 @@ def _can_stay_on_device(part: Any) -> bool:
 
 
 def _part_types(value: Any, where: str, found: dict[str, PartType]) -> dict[str, PartType]:
-    dtype = str(getattr(value, "dtype", "")).removeprefix("torch.") if hasattr(type(value), "dtype") else ""
+    dtype = values.dtype_name(value) if hasattr(type(value), "dtype") else ""
     if type(value) in (tuple, list, dict):
         found[where] = PartType(f"a {type(value).__name__}")
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -111,7 +111,7 @@ class CallChecker:
 
     def _checksums(self, inputs: dict[str, Any]) -> dict[str, int | None]:
         def checksum(value: Any) -> int | None:
-            return look(lambda: store.checksum(checks.plain(value, self._session.backend.to_host)), None)
+            return look(lambda: store.checksum(values.plain(value, self._session.backend.to_host)), None)
 
         return {name: checksum(value) for name, value in inputs.items()}
 
@@ -123,9 +123,9 @@ class CallChecker:
             stays = self.keeps_arrays_on_device and _can_stay_on_device(part)
             return DeviceArray(part.detach() if hasattr(part, "detach") else part, backend.to_host) if stays else part
 
-        value = checks.map_parts(value, kept, skips_built_ins=True)
-        data = checks.plain(value, lambda part: backend.to_host(part) if next(visited) < _MOST_PARTS else None)
-        return checks.without_incidental_text(data, [place.root, *place.foreign_roots, place.here], self._versions)
+        value = values.map_parts(value, kept, skips_built_ins=True)
+        data = values.comparable(value, lambda part: backend.to_host(part) if next(visited) < _MOST_PARTS else None)
+        return values.without_incidental_text(data, [place.root, *place.foreign_roots, place.here], self._versions)
 
     @functools.cached_property
     def _versions(self) -> list[str]:
@@ -155,7 +155,8 @@ class CallChecker:
         changed = {name: self._comparable(inputs[name]) for name in now if now[name] != self.given.get(name)}
         # On drawn inputs, the rounding of the least precise part may show in every other part.
         parts = types.values() if self._margins else [types["result"]]
-        least_rtol = max([session.backend.least_rtol(result), *(checks.default_rtol(part.dtype) for part in parts)])
+        rtols = (checks.NARROW_RTOL.get(part.dtype, 0.0) for part in parts)
+        least_rtol = max([session.backend.least_rtol(result), *rtols])
         return CallRecord(types, data, changed, least_rtol, self.given)
 
     def verify(self, result: Any) -> Fault | None:
@@ -240,7 +241,7 @@ class CallChecker:
         def zeros(part: Any) -> Any:
             return sys.modules["numpy"].zeros(part.shape, part.dtype) if type(part) is DeviceArray else part * 0
 
-        if look(lambda: passes(checks.map_parts(call.result, zeros)), False):
+        if look(lambda: passes(values.map_parts(call.result, zeros)), False):
             return "a result of zeros"
         is_replaceable = other and other.given != call.given and look(lambda: passes(other.result), False)
         return "the result for other inputs" if is_replaceable else None
@@ -251,7 +252,9 @@ def check_first_call(session: Session, rules: Rules, result: Any) -> Fault | Non
     checker, files = CallChecker(session, rules), store.Folder(session.job.folder, "trial")
     call = checker.record(result, inputs={})
     if rules.reference is None:
-        files.save(f"first-{session.job.arm}", call)
+        files.save(name := f"first-{session.job.arm}", call)
+        if not files.has(name):
+            raise TypeError("it holds objects that another process cannot load")
     elif files.has(name := f"first-{rules.reference}"):
         return checker.compare(call, files.load(name, mapped=True))
     return None

@@ -21,7 +21,7 @@ from ..session import Session, answers
 from ..timing import clock
 from ..timing.timers import AWAIT, Finish
 from ..tracing.files import is_library
-from . import checks, store
+from . import store, values
 from .calls import CallChecker, CallRecord, copy_arrays
 from .distances import Margin, Margins
 
@@ -30,7 +30,7 @@ _LATE_DELIVERY = 0.02
 
 
 class _Raised(Exception):
-    """The call itself raised, which unlike an error in looking at its result is the code's fault."""
+    """The benchmark's call raised. That is a fault of the code, unlike an error in inspecting the result."""
 
 
 def _margins_file(session: Session, rules: Rules, draw: Draw) -> str:
@@ -97,7 +97,7 @@ def _make_calls(
     session: Session, checker: CallChecker, draw: Draw, rules: Rules
 ) -> tuple[list[CallRecord], Fault | None]:
     """Return the record of each call of a draw, and how the first call fails `expect` or `check`."""
-    on_one_stream = rules.is_audit and session.backend.has_events and session.job.program.timer == "device"
+    on_one_stream = rules.is_audit and session.is_timed_by_events
     ran_early = None
     # A process's first draw is not watched, since it may import modules and fill caches for the later ones.
     if rules.is_audit and session.has_drawn and not draw.sets_up:
@@ -125,12 +125,12 @@ def _make_calls(
 def _is_finite(value: Any) -> bool:
     import numpy as np
 
-    def check(part: Any) -> None:
-        found.append(math.isfinite(part) if type(part) is float else look(lambda: np.isfinite(part).all(), True))
+    def is_finite(part: Any) -> bool:
+        return math.isfinite(part) if type(part) is float else look(lambda: bool(np.isfinite(part).all()), True)
 
-    found: list[object] = []
-    checks.map_parts(value, check)
-    return all(found)
+    parts: list[Any] = []
+    values.map_parts(value, parts.append)
+    return all(map(is_finite, parts))
 
 
 @answers(TryDraw)
@@ -176,7 +176,7 @@ def _outcome(session: Session, request: TryDraw) -> Outcome:
 
 
 class Refills:
-    """Gives every call new inputs, and looks at some of the timed calls. Nothing that a call can see says which."""
+    """Gives every call new inputs, and checks some of the timed calls. A call cannot tell whether it is checked."""
 
     def __init__(self, session: Session, request: Refill) -> None:
         self._session, self._request, self._rules = session, request, request.rules

@@ -12,6 +12,7 @@ from typing import Any
 
 from ...protocol.arrays import DataPickler, MappingUnpickler
 from ..tracebacks import writing
+from .values import is_sparse
 
 # A longer container is slow to go through item by item.
 _MANY_ITEMS = 100
@@ -25,26 +26,20 @@ class Folder:
 
     def save(self, name: str, value: Any, *, shared: bool = False) -> None:
         """Store a value, unless it is not plain data. `shared` arrays are stored once for all cases."""
+        arrays, windowed = os.path.join(os.path.dirname(self._path) if shared else self._path, "arrays"), set[int]()
         with writing(path := os.path.join(self._path, name)):
-            self._save(path, value, shared)
-
-    def _save(self, path: str, value: Any, shared: bool) -> None:
-        arrays = os.path.join(os.path.dirname(self._path) if shared else self._path, "arrays")
-        for folder in (self._path, arrays):
-            os.makedirs(folder, exist_ok=True)
-        windowed: set[int] = set()
-        try:
-            for _ in range(2):  # a window may be met only after its array was written
-                with open(path, "wb") as file:
-                    pickler = DataPickler(file, protocol=5)
-                    pickler.folder, pickler.windowed = arrays, windowed
-                    pickler.dump(value)
-                if not windowed:
-                    break
-        except OSError:
-            raise
-        except Exception:  # pickling runs the value's own methods
-            os.remove(path)
+            for folder in (self._path, arrays):
+                os.makedirs(folder, exist_ok=True)
+            try:
+                for _ in range(2):  # a window may be met only after its array was written
+                    with open(path, "wb") as file:
+                        DataPickler(file, arrays, windowed).dump(value)
+                    if not windowed:
+                        break
+            except OSError:
+                raise
+            except Exception:  # pickling runs the value's own methods
+                os.remove(path)
 
     def has(self, name: str) -> bool:
         return os.path.exists(os.path.join(self._path, name))
@@ -56,7 +51,7 @@ class Folder:
 
 
 def digest(value: Any) -> str:
-    """Return a hash of the content of a value from `checks.plain`, which is the same in every process."""
+    """Return a hash of the content of a value from `values.plain`, which is the same in every process."""
     hasher = hashlib.sha256()
     for piece in _pieces(value):
         hasher.update(piece)
@@ -104,8 +99,3 @@ def _pieces(value: Any, is_quick: bool = False) -> Iterator[Any]:
         yield b"%x," % value
     else:
         yield ascii(value).encode()
-
-
-def is_sparse(value: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return bool(sparse and sparse.issparse(value))

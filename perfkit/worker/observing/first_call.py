@@ -105,7 +105,7 @@ class FirstCall:
         return look(lambda: all(map(_is_empty, values)), False)
 
     def _slowdown_on_original_contents(self) -> float:
-        """Tell a call that sorts a variable in place from one that fills an output buffer, by timing both states."""
+        """Return how many times slower a call is on the original contents, as a sort is and filling a buffer is not."""
 
         def time_from(contents: dict[str, Any]) -> float:
             for name, content in contents.items():

@@ -33,7 +33,7 @@ _LEAST_KEPT = 4
 
 
 class Leftovers:
-    """Made before the soak, to compare the state after it with."""
+    """Records the state of the process before the soak, and compares the state after the soak with that."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

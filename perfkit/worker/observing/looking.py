@@ -1,4 +1,4 @@
-"""Looking at a user's object runs its methods, which may raise. That may cost a probe or a check, but never the row."""
+"""Containing the errors of a user's object that perfkit inspects. They may cost a check, but never fail the row."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,6 +8,7 @@ T = TypeVar("T")
 
 
 def look(probe: Callable[[], T], default: T) -> T:
+    """Return the value of `probe`, or `default` if it raises."""
     try:
         return probe()
     except Exception:

@@ -5,12 +5,13 @@ import ctypes
 import os
 import sys
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...protocol.messages import Software
 from ...protocol.specs import python_name
 from ..parent_packages import parents_copy
 from ..timing import clock
+from .looking import look
 
 if sys.platform != "win32":
     import resource
@@ -33,10 +34,16 @@ def affinity() -> list[int] | None:
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
 
+def _read(path: str) -> str:
+    """Return a file of /proc, or "" if the system lacks it or the process has ended."""
+    with contextlib.suppress(OSError), open(f"/proc/{path}", "rb", buffering=0) as file:
+        return file.read().decode(errors="replace")  # the kernel cuts a name short even inside a character
+    return ""
+
+
 def _status_bytes(process: int | str, name: str) -> int | None:
-    with contextlib.suppress(OSError), open(f"/proc/{process}/status") as status:
-        return next((int(line.split()[1]) * 1024 for line in status if line.startswith(name)), None)
-    return None
+    figure = _read(f"{process}/status").partition(f"\n{name}")[2].split(maxsplit=1)
+    return int(figure[0]) * 1024 if figure else None
 
 
 def resident_peak(process: int | str = "self") -> int | None:
@@ -69,9 +76,8 @@ def switches() -> Switches:
 
 def queued_seconds() -> float:
     """Return how long this thread has been ready to run while another thread had its CPU."""
-    with contextlib.suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-        return int(file.read().split()[1]) / 1e9
-    return 0.0
+    figures = _read("thread-self/schedstat").split()
+    return int(figures[1]) / 1e9 if figures else 0.0
 
 
 def other_threads_seconds() -> float:
@@ -92,11 +98,8 @@ def _listed(folder: str) -> list[str]:
 
 
 def _of_each_thread(process: int | str, name: str) -> dict[int, str]:
-    texts = {}
-    for thread in _listed(f"/proc/{process}/task"):
-        with contextlib.suppress(OSError), open(f"/proc/{process}/task/{thread}/{name}") as file:  # it may have ended
-            texts[int(thread)] = file.read().strip()
-    return texts
+    texts = {int(thread): _read(f"{process}/task/{thread}/{name}") for thread in _listed(f"/proc/{process}/task")}
+    return {thread: text.strip() for thread, text in texts.items() if text}
 
 
 def children(process: int | str) -> set[int]:
@@ -105,14 +108,12 @@ def children(process: int | str) -> set[int]:
 
 def thread_seconds(process: int | str = "self") -> dict[int, float]:
     """Return the CPU time of each thread that is still running."""
-    return {
-        thread: int(text.split()[0]) / 1e9 for thread, text in _of_each_thread(process, "schedstat").items() if text
-    }
+    return {thread: int(text.split()[0]) / 1e9 for thread, text in _of_each_thread(process, "schedstat").items()}
 
 
 def thread_wakings() -> dict[int, int]:
     """Return how often each thread has been given a CPU."""
-    return {thread: int(text.split()[2]) for thread, text in _of_each_thread("self", "schedstat").items() if text}
+    return {thread: int(text.split()[2]) for thread, text in _of_each_thread("self", "schedstat").items()}
 
 
 def runnable_threads() -> set[int]:
@@ -141,10 +142,7 @@ def open_files() -> int:
 
 def software(runtime: dict[str, bool | int | str | None], preloadable: list[str] | None) -> Software:
     with parents_copy("threadpoolctl") as threadpoolctl:
-        try:
-            pools = threadpoolctl.threadpool_info()
-        except Exception:
-            pools = []
+        pools = look(threadpoolctl.threadpool_info, list[dict[str, Any]]())
     threads = {pool["internal_api"]: pool["num_threads"] for pool in pools}
     if torch := sys.modules.get("torch"):
         threads |= {"torch": torch.get_num_threads()}
@@ -158,11 +156,5 @@ def software(runtime: dict[str, bool | int | str | None], preloadable: list[str]
         for name, module in list(sys.modules.items())
         if "." not in name and not name.startswith("_") and name not in sys.stdlib_module_names
     }
-    return Software(
-        python_name(),
-        {name: str(version) for name, version in versions.items() if isinstance(version, str)},
-        sorted(set(blas)),
-        threads,
-        runtime,
-        preloadable,
-    )
+    libraries = {name: str(version) for name, version in versions.items() if isinstance(version, str)}
+    return Software(python_name(), libraries, sorted(set(blas)), threads, runtime, preloadable)

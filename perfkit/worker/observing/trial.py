@@ -42,7 +42,7 @@ def _probe(session: Session, _: messages.Probe) -> messages.Device:
 
 @answers(messages.PrepareInputs)
 def _prepare_inputs(session: Session, _: messages.PrepareInputs) -> tuple[messages.Inputs, messages.Loaded]:
-    return session.workload.prepare_inputs(), session.loaded()
+    return session.workload.prepare_inputs(), session.tracer.loaded(session.place)
 
 
 @answers(messages.Check)
@@ -69,7 +69,7 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
             'moved there, give its candidate `device = "cuda"`'
         )
     has_helpers = is_threaded or session.is_fenced or threading.active_count() > 1 or probes.descendants()
-    is_self_contained = not (has_helpers or session.tracer.doubts or session.shared_files()[1])
+    is_self_contained = not (has_helpers or session.tracer.doubts or session.tracer.shared_files(session.job)[1])
     description = workload.describe(result)
     return messages.Checked(first.seconds, differs, first.lazy_result, description, adopted, None, is_self_contained)
 
@@ -180,8 +180,8 @@ def _trace(session: Session, _: Trace) -> Footprint:
 
 @answers(messages.Describe)
 def _describe(session: Session, _: messages.Describe) -> messages.Described:
-    workload = session.workload
-    session.tracer.end_calls()
+    workload, tracer = session.workload, session.tracer
+    tracer.end_calls()
     workload.review()
     notes = workload.notes | session.backend.notes()
     if probes.affinity() != session.affinity_at_start:
@@ -192,4 +192,4 @@ def _describe(session: Session, _: messages.Describe) -> messages.Described:
     files = {name: getattr(sys.modules.get(name), "__file__", None) for name in PRELOADABLE}
     libraries = [name for name, file in files.items() if file and is_library(file, session.place)]
     software = probes.software(runtime, None if session.environment.changed else libraries)
-    return messages.Described(software, session.loaded(), notes, *session.shared_files())
+    return messages.Described(software, tracer.loaded(session.place), notes, *tracer.shared_files(session.job))

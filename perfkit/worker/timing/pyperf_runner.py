@@ -4,13 +4,12 @@ Three private parts of pyperf are replaced, since it has no option for them: `Ru
 `Runner._display_result` and `_collect_metadata.collect_metadata`.
 """
 
-import contextlib
 import importlib
 import itertools
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ...protocol.channel import Channel
@@ -24,7 +23,7 @@ class Abandoned(Exception):
 
 
 class Sampler:
-    """Built before the fork, since a Runner costs more to make than a block costs to sample."""
+    """Takes a block's samples through pyperf. It is made before any fork, since that takes longer than a block."""
 
     def __init__(self) -> None:
         self._runs = itertools.count()  # pyperf wants a new name for each
@@ -36,8 +35,11 @@ class Sampler:
             self._runner._display_result = lambda *_, **__: None
             # The metadata is the same in every fork, and takes longer to collect than a short block does to sample.
             collector = importlib.import_module("pyperf._collect_metadata")
-            with _without_file_probe():
-                metadata = collector.collect_metadata()
+            # `platform` would start the program `file` to learn the pointer size, which costs 10 ms.
+            architecture, bits = platform.architecture, "64bit" if sys.maxsize > 2**32 else "32bit"
+            platform.architecture = lambda *_, **__: (bits, "")
+            metadata = collector.collect_metadata()
+            platform.architecture = architecture
             vars(collector)["collect_metadata"] = lambda process=True: dict(metadata)
             importlib.import_module("pyperf._inprocess_manager")  # which each fork would import for itself
         # Done before any fork too, which leaves each fork few gaps to fill.
@@ -83,15 +85,3 @@ class Sampler:
             except SystemExit as error:
                 raise (raised or error) from None
         return benchmark.get_runs()[0]
-
-
-@contextlib.contextmanager
-def _without_file_probe() -> Iterator[None]:
-    """Keep pyperf from starting the program `file` to learn the pointer size, which costs 10 ms a process."""
-    original = platform.architecture
-    bits = "64bit" if sys.maxsize > 2**32 else "32bit"
-    platform.architecture = lambda *_, **__: (bits, "")
-    try:
-        yield
-    finally:
-        platform.architecture = original

@@ -116,5 +116,5 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
         affinity,
         gc.isenabled() and workload.collects_garbage,
         workload.notes,
-        session.loaded() if request.lists_loaded else Loaded(),
+        session.tracer.loaded(session.place) if request.lists_loaded else Loaded(),
     )

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, cast
 
-from ...protocol.specs import Program
 from ..backends import Backend, Gpu
 from ..observing import probes
 from . import clock
@@ -17,6 +16,8 @@ from . import clock
 Loop = Callable[[int], tuple[float, float]]
 # What the timed span does with each call's value to have its work done: nothing, AWAIT, or a library's way to wait.
 Finish = Callable[[Any], Any] | None
+# Untimed work at one end of a span, if there is any.
+Step = Callable[[], object] | None
 
 # Calibration ends here even under a clock that stands still.
 _MAX_LOOPS = 2**24
@@ -93,19 +94,17 @@ class Timing(NamedTuple):
 
 
 class WallTimer:
-    """On a GPU the loop has a fence at both ends."""
+    """Times calls by the host's clock. On a GPU the loop has a fence at both ends."""
 
     # Only right for calls that compute on one thread, and have no child process that could be what preempted them.
     leaves_out_lost_time = False
     holds_stream = True
     waits = 0  # how often the timed calls have given up the CPU
     is_prepared = False  # for its next span
-    after: Callable[[], None] | None = None  # called as soon as a span has ended
+    after: Step = None  # called as soon as a span has ended
 
-    def __init__(
-        self, loop: Loop, backend: Gpu, before: Callable[[], object] | None, notes: dict[str, str], *, cold: bool
-    ) -> None:
-        self.loop, self._backend, self._before, self._cold = loop, backend, before, cold
+    def __init__(self, loop: Loop, backend: Backend, before: Step, notes: dict[str, str], *, cold: bool) -> None:
+        self.loop, self._backend, self._before, self._cold = loop, cast(Gpu, backend), before, cold
         self._notes = notes  # the row's, by code, to which the timer adds
 
     @property
@@ -142,9 +141,9 @@ class WallTimer:
 
 
 class EventTimer(WallTimer):
-    """A kernel that only spins holds the stream while the calls are queued, so that launch gaps stay out.
+    """Times calls by a GPU's events. A spinning kernel holds the stream until they are queued, to keep gaps out.
 
-    It ends by itself, so a snippet that synchronises cannot deadlock. Such a snippet outlasts every hold.
+    That kernel ends by itself, so a snippet that synchronises cannot deadlock. Such a snippet outlasts every hold.
     """
 
     _dispatch_per_call = 0.0
@@ -181,22 +180,6 @@ class EventTimer(WallTimer):
         if self._late_spans >= _LATE_SPANS:
             self._notes["other-streams"] = _NOTES["other-streams"]
         return Timing(seconds, dispatch), held
-
-
-def make_timer(
-    program: Program,
-    backend: Backend,
-    compile_loop: Callable[[Callable[[], None] | None], Loop],
-    before: Callable[[], object] | None,
-    notes: dict[str, str],
-) -> WallTimer:
-    """Return the timer that a program asks for. Only a GPU has events, and a cache that perfkit flushes."""
-    gpu, cold = cast(Gpu, backend), backend.has_events and program.cache == "cold"
-    if program.cache == "cold" and not cold:
-        notes["cache-not-flushed"] = '`cache = "cold"` works only on a GPU under torch or CuPy, so this time is warm'
-    if backend.has_events and program.timer == "device":
-        return EventTimer(compile_loop(None), gpu, before, notes, cold=cold)
-    return WallTimer(compile_loop(backend.synchronise if backend.asynchronous else None), gpu, before, notes, cold=cold)
 
 
 def calibrate(timer: Callable[[int], object], sample_seconds: float) -> float:

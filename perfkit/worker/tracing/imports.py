@@ -7,15 +7,13 @@ import py_compile
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
 from ...protocol import PERFKIT_FOLDERS
-from ...protocol.messages import Loaded
 from ...protocol.specs import Place
 from .. import tracebacks
-from .files import FileWatch
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 # The module files of the interpreters that this process started to take its samples.
@@ -35,7 +33,7 @@ class _Finder:
         return PathFinder.find_spec(name, folders) if path is None and (folders := self._folders_for(name)) else None
 
 
-def _in_project(module: str, place: Place) -> bool:
+def in_project(module: str, place: Place) -> bool:
     """Return whether a module belongs to the project, by its top-level name or its name in a namespace package."""
     parts = module.split(".")
     return parts[0] in place.project or ".".join(parts[:2]) in place.project
@@ -126,54 +124,25 @@ def module_files() -> dict[str, str]:
     return {name: file for name, file in (files | started_with).items() if type(file) is str and os.path.isabs(file)}
 
 
-def loaded(place: Place, watch: FileWatch, listed: Iterable[str], starts_programs: bool) -> Loaded:
-    """Return what came from this side's tree, and which of the project's modules came from anywhere else."""
-    modules, tree = module_files(), f"{place.root or place.here}{os.sep}"
-    libraries = libraries_of(watch, modules)
-    helpers = place.helper_paths
-    foreign = tuple(root + os.sep for root in place.foreign_roots)
+def strays(modules: dict[str, str], place: Place) -> dict[str, str]:
+    """Return the modules from outside this side's tree that belong to the project, or lie in another side's tree."""
+    helpers, foreign = place.helper_paths, tuple(root + os.sep for root in place.foreign_roots)
     # An environment may live inside the checkout.
     prefixes = (os.path.dirname(os.path.dirname(place.python)) + os.sep, sys.base_prefix + os.sep)
     installed = (*PERFKIT_FOLDERS, *(one for one in prefixes if not any(root.startswith(one) for root in foreign)))
-    own, strays = [], {}
-    for name, file in modules.items():
-        if place.root and file.startswith(tree):
-            own += [] if file in helpers else [file]
-            _cache_bytecode(name, file)
-        elif file not in helpers and _in_project(name, place):
-            strays[name] = file
-        elif foreign and file not in helpers and not file.startswith(installed) and "-packages" not in file:
-            strays |= {name: file} if os.path.realpath(file).startswith(foreign) else {}
 
-    def in_tree(paths: Iterable[str]) -> list[str]:
-        # Bytecode is left out, since it holds the tree's own path.
-        return [one[len(tree) :] for one in paths if place.root and one.startswith(tree) and not one.endswith(".pyc")]
+    def is_stray(name: str, file: str) -> bool:
+        if file in helpers or (place.root and file.startswith(place.root + os.sep)):
+            return False
+        may_be_foreign = bool(foreign) and not file.startswith(installed) and "-packages" not in file
+        return in_project(name, place) or (may_be_foreign and os.path.realpath(file).startswith(foreign))
 
-    used, missing = watch.opened | set(modules.values()), sought - modules.keys()
-    return Loaded(
-        own_modules=in_tree(own),
-        own_files=[name for name in in_tree({*watch.opened, *libraries}) if os.path.isfile(tree + name)],
-        helpers=[name for path, name in helpers.items() if path in used],
-        strays=strays,
-        extensions={name: file for name, file in modules.items() if file.endswith(tuple(EXTENSION_SUFFIXES))},
-        libraries=libraries,
-        not_found=[
-            *(
-                name
-                for name in missing
-                if _in_project(name, place) or modules.get(name.split(".")[0], "").startswith(tree)
-            ),
-            *in_tree(path for path in watch.libraries if not os.path.exists(path)),
-        ],
-        packages=[name for name in {*sought, *modules} if "." not in name],
-        sought_files=in_tree({*watch.data, *listed}),
-        starts_programs=starts_programs,
-    )
+    return {name: file for name, file in modules.items() if is_stray(name, file)}
 
 
-def libraries_of(watch: FileWatch, modules: dict[str, str]) -> list[str]:
+def loaded_libraries(through_ctypes: Iterable[str], modules: dict[str, str]) -> list[str]:
     """Return the loaded libraries. Python reports only those of ctypes, while Linux lists all of them."""
-    found = set(filter(os.path.isfile, watch.libraries))
+    found = set(filter(os.path.isfile, through_ctypes))
     if os.path.exists("/proc/self/maps"):
         found.update(re.findall(r"(?m)^\S+ ..x. .*? (/.*)$", os.fsdecode(Path("/proc/self/maps").read_bytes())))
     elif "_cffi_backend" in modules:  # its libraries usually lie beside the module that loads them
@@ -184,9 +153,11 @@ def libraries_of(watch: FileWatch, modules: dict[str, str]) -> list[str]:
     return sorted(found)
 
 
-def _cache_bytecode(name: str, file: str) -> None:
-    """Compile a module of the private tree once, since every process imports it anew."""
-    cached = getattr(getattr(sys.modules.get(name), "__spec__", None), "cached", None)
-    if cached and file.endswith(".py") and not os.path.exists(cached):
-        with contextlib.suppress(OSError):
-            py_compile.compile(file, quiet=2)
+def cache_bytecode(modules: dict[str, str], place: Place) -> None:
+    """Compile the modules of a side's private tree once, since every process imports them anew."""
+    for name, file in modules.items():
+        if place.root and file.startswith(place.root + os.sep) and file.endswith(".py"):
+            cached = getattr(getattr(sys.modules.get(name), "__spec__", None), "cached", None)
+            if cached and not os.path.exists(cached):
+                with contextlib.suppress(OSError):
+                    py_compile.compile(file, quiet=2)

@@ -44,7 +44,7 @@ _Identity = tuple[str, str, int]  # a function's file, name and line
 
 
 class _PythonOnly(cProfile.Profile):
-    """Every native call counts as its caller's own time, just as an operator does."""
+    """A profiler that counts every native call as its caller's own time, just as it does an operator."""
 
     def __enter__(self) -> "_PythonOnly":
         self.enable(builtins=False)  # from Python 3.14, this overrides what the constructor was told

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from types import ModuleType
@@ -28,7 +28,7 @@ from ..listing import Listing
 from ..observing import memory, probes
 from ..parent_packages import parents_copy
 from ..timing import clock
-from ..timing.timers import Finish, Loop
+from ..timing.timers import Finish, Loop, PartlyTimedLoop
 from ..tracebacks import writing
 from ..tracing import imports
 from ..tracing.own_code import OwnCode
@@ -115,16 +115,13 @@ def discover(target: str, listing: Listing) -> None:
         functions = [benchmark.func, *benchmark._setups, benchmark._setup_cache]
         owner = getattr(module, address[0]) if len(address) > 1 else None
         version, portable = (benchmark.version, "") if declared else own_code.hash(functions, owner)
-        timeout = max(filter(None, [benchmark.timeout, benchmark.setup_cache_timeout]), default=None)
+        timeout = max(map(float, filter(None, [benchmark.timeout, benchmark.setup_cache_timeout])), default=None)
         title = benchmark.pretty_name and str(benchmark.pretty_name)
         params = _labels(benchmark, place)
         # A label that ends in a number was told apart by its place, and a set prints in the order of its hashes.
         by_place = any(re.search(r" \(\d+\)$|\{", str(label)) for labels in params.values() for label in labels)
-        timeout = timeout and float(timeout)
         grid = zip(params, benchmark._params, strict=True)
-        digests: dict[str, list[Sequence[str]]] = {
-            name: [digests_of(one, place) for one in values] for name, values in grid
-        }
+        digests = {name: [digests_of(value, place) for value in values] for name, values in grid}
         return Found(
             benchmark.name, file, address, version, params, timeout, title, (), None, portable, by_place, digests
         )
@@ -142,9 +139,9 @@ def discover(target: str, listing: Listing) -> None:
         for address in _addresses(module):
             try:
                 if benchmark := _benchmark(module, *address):
-                    listing.add(describe(file, module, address, benchmark))
+                    listing.found.append(describe(file, module, address, benchmark))
             except Exception:  # its row meets the same error, and reports it
-                listing.add(Found(".".join([name, *address]).lstrip("."), file, address))
+                listing.found.append(Found(".".join([name, *address]).lstrip("."), file, address))
         for inner in pkgutil.iter_modules([os.path.join(place.here, path)] if is_package else []):
             visit(path / inner.name, is_package=inner.ispkg)
 
@@ -274,21 +271,20 @@ class Implementation(Workload):
         with self._skipping():
             if not self._is_raw:
                 return self._benchmark.func(*self._arguments)
-            self._time_raw(1)
+            self._time_raw()
             return None
 
     def loop(self, fence: Callable[[], None] | None, finish: Finish) -> Loop:
         if self._is_raw:
-            return self._time_raw
+            return PartlyTimedLoop(lambda _: self._time_raw())
         return without_collector(loop_over(self._benchmark.func, lambda: (self._arguments, {}), fence, finish))
 
-    def _time_raw(self, loops: int) -> tuple[float, float]:
+    def _time_raw(self) -> float:
         source = self._benchmark.func(*self._arguments)
         texts = source if isinstance(source, tuple) else (source, "")
         run, setup = (compile(textwrap.dedent(text), f"<{self._spec.found.name}>", "exec") for text in texts)
         environment = os.environ | (self._benchmark._timeraw_env or {})
-        seconds = sum(time_in_new_interpreter(self.job, {}, [setup], run, environment) for _ in range(loops))
-        return seconds, seconds
+        return time_in_new_interpreter(self.job, {}, [setup], run, environment)
 
     def figures(self) -> Figures | None:
         benchmark = self._benchmark

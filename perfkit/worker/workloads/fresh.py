@@ -20,7 +20,7 @@ from ...protocol.specs import PROVIDED_NAMES, names_in
 from ..backends import Backend, open_backend, waiter_for
 from ..fresh_sample import restart_profile
 from ..timing import clock
-from ..timing.timers import Finish, Loop, run_to_end
+from ..timing.timers import Finish, Loop, PartlyTimedLoop, run_to_end
 from ..tracing import children, imports
 from . import compiling, snippets
 
@@ -109,19 +109,8 @@ class Implementation(snippets.Implementation):
         awaits = any(isinstance(node, ast.Await | ast.AsyncWith | ast.AsyncFor) for node in nodes)
         if used - {"here"} or finish or awaits or job.program.backend != "numpy":
             task = "time_with_inputs", pickle.dumps(job)
-
-            def sample() -> float:
-                return float(_ask_new_interpreter(job, task, self._environment))
-        else:
-            here = f"import pathlib; here = pathlib.Path({job.place.here!r})" if used else ""
-            setup = [compile(here, "", "exec"), *map(compiling.compile_statements, steps)]
-            run, names = compiling.compile_statements(spec.run), {"__name__": "__perfkit__", **spec.params}
-
-            def sample() -> float:
-                return time_in_new_interpreter(job, names, setup, run, self._environment)
-
-        def timed(loops: int) -> tuple[float, float]:
-            seconds = sum(sample() for _ in range(loops))
-            return seconds, seconds
-
-        return timed
+            return PartlyTimedLoop(lambda _: _ask_new_interpreter(job, task, self._environment))
+        here = f"import pathlib; here = pathlib.Path({job.place.here!r})" if used else ""
+        setup = [compile(here, "", "exec"), *map(compiling.compile_statements, steps)]
+        run, names = compiling.compile_statements(spec.run), {"__name__": "__perfkit__", **spec.params}
+        return PartlyTimedLoop(lambda _: time_in_new_interpreter(job, names, setup, run, self._environment))

@@ -6,6 +6,7 @@ import random
 import sys
 import types
 import weakref
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from ...protocol.specs import INPUT_OBJECTS_FILE, Place, Snippets, names_in
 from .. import snapshot
 from ..backends import Absent, Backend
 from ..backends.host import parts_of
-from ..checking import checks, store
+from ..checking import store
+from ..checking.values import is_sparse, plain, unlabelled, widen
 from ..observing.looking import look
 from ..tracing.imports import helper_modules
 from . import compiling
@@ -34,23 +36,14 @@ class Host(dict[str, Any]):
         self.__dict__.update(values)
 
 
-def _is_array(value: Any) -> bool:
-    return store.is_sparse(value) or type(value).__module__ == "numpy"
-
-
 def _describe(array: Any) -> tuple[list[int], str, int]:
-    parts = (
-        [getattr(array.tocsr(), name) for name in ("data", "indices", "indptr")] if store.is_sparse(array) else [array]
-    )
+    """Return the shape, dtype and bytes of an array, or of a sparse matrix in CSR form."""
+    parts = attrgetter("data", "indices", "indptr")(array.tocsr()) if is_sparse(array) else [array]
     return list(map(int, array.shape)), array.dtype.name, sum(part.nbytes for part in parts)
 
 
-def _hashed_form(value: Any) -> Any:
-    return checks.unlabelled(_HOST.to_host(value))
-
-
 def _digest(value: Any) -> str | None:
-    return look(lambda: store.digest(checks.plain(value, _hashed_form)), None)
+    return look(lambda: store.digest(plain(value, lambda part: unlabelled(_HOST.to_host(part)))), None)
 
 
 def _unpacked(file: str | Path | None) -> dict[str, Any]:
@@ -121,9 +114,7 @@ class CaseData:
 
     def prepare(self) -> Inputs:
         """Evaluate the inputs and `expect`, store them, and describe the inputs."""
-        namespace = self._evaluate()
-        values = {name: namespace[name] for name in self._spec.inputs}
-        state = namespace["rng"].bit_generator.state if "rng" in namespace else None
+        values, state = self._inputs_in(namespace := self._evaluate())
         hashes = {name: digest for name, value in values.items() if (digest := _digest(value))}
         self.files.save("inputs", (values, state), shared=True)
         if self._spec.expect:
@@ -131,7 +122,8 @@ class CaseData:
             with contextlib.suppress(NameError):
                 self.files.save("expected", self.evaluate_expected(namespace, values))
         moved = parts_of(tuple(value for name, value in values.items() if not name.startswith("_")))
-        return Inputs(hashes, [_describe(part) for part in moved if getattr(part, "ndim", 0) and _is_array(part)])
+        arrays = (part for part in moved if is_sparse(part) or type(part).__module__ == "numpy")
+        return Inputs(hashes, [_describe(array) for array in arrays if getattr(array, "ndim", 0)])
 
     def _evaluate(self, draw: Draw | None = None) -> Namespace:
         held = {name: self._originals[name] for name in draw.held} if draw else {}
@@ -148,11 +140,13 @@ class CaseData:
         return self._made(None)[0]
 
     def _made(self, draw: Draw | None) -> tuple[dict[str, Any], Any]:
-        """Return the inputs, and the state in which they left `rng`."""
         if not draw and self.files.has("inputs"):
             values, state = self.files.load("inputs")
             return values, state
-        namespace = self._evaluate(draw)  # each process makes its own from the same seed
+        return self._inputs_in(self._evaluate(draw))  # each process makes its own from the same seed
+
+    def _inputs_in(self, namespace: Namespace) -> tuple[dict[str, Any], Any]:
+        """Return the inputs, and the state in which they left `rng`."""
         state = namespace["rng"].bit_generator.state if "rng" in namespace else None
         return {name: namespace[name] for name in self._spec.inputs}, state
 
@@ -169,6 +163,6 @@ class CaseData:
 
     def evaluate_expected(self, namespace: Namespace, inputs: dict[str, Any]) -> Any:
         assert self._spec.expect
-        wide = Host(checks.widen(dict(inputs)))
+        wide = Host(widen(dict(inputs)))
         on_host = {"host": wide, "xp": sys.modules.get("numpy")}
         return compiling.evaluate(self._spec.expect, namespace | wide | on_host)

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from types import FunctionType
 from typing import Any
@@ -26,7 +26,7 @@ def without_addresses(text: str) -> str:
     return _ADDRESS.sub("", text)
 
 
-def digests_of(value: object, place: Place) -> tuple[str, str]:
+def digests_of(value: object, place: Place) -> Sequence[str]:
     return digest_of(value, place, is_exact=False), digest_of(value, place, is_exact=True)
 
 
@@ -80,13 +80,8 @@ def _plain_parts(value: Any) -> _Parts | None:
 
 def _object_parts(value: Any) -> _Parts:
     if isinstance(value, FunctionType) and value.__name__ == "<lambda>":
-        code, cells = value.__code__, value.__closure__ or ()
-        return code.co_code.hex(), [
-            code.co_names,
-            code.co_consts,
-            value.__defaults__,
-            *(c.cell_contents for c in cells),
-        ]
+        code, captured = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
+        return code.co_code.hex(), [code.co_names, code.co_consts, value.__defaults__, *captured]
     if isinstance(value, type | FunctionType | type(sys)):
         return f"{getattr(value, '__module__', '')}.{value.__name__}", []
     if isinstance(value, enum.Enum) or not getattr(value, "__dict__", None):

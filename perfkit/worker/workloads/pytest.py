@@ -34,34 +34,38 @@ _shared: list[Collection] = []
 def discover(target: str, listing: Listing) -> None:
     own_code = OwnCode(listing.place)
 
-    def describe(collection: Collection) -> None:
+    def describe(collection: Collection) -> Iterator[Found]:
+        for module, error in collection.errors.items():
+            if isinstance(error, pytest.skip.Exception) and _mentions_benchmarks(Path(listing.place.here, module)):
+                yield Found(module, module, [module])  # its row will be skipped, with pytest's reason
+        for item in collection.benchmarks:
+            name, params = collection.name_of(item), parameters_of(item)
+            version, portable = own_code.hash(functions_of(item), getattr(item, "cls", None))
+            yield Found(
+                name,
+                collection.file_of(item),
+                [name],
+                version,
+                tags=sorted({mark.name for mark in item.iter_markers()} - {*NAMES, "parametrize"}),
+                portable_version=portable,
+                # pytest names a parameter that is no plain value by its place, as in `options0`.
+                needs_hash_seed=any(re.search(rf"[\[-]{param}\d+[]-]", name) for param in params),
+                digests={"": [digests_of(params, listing.place)]} if params else {},
+            )
+
+    list_tests(target, listing, describe)
+
+
+def list_tests(target: str, listing: Listing, describe: Callable[[Collection], Iterator[Found]]) -> None:
+    """List the modules that pytest cannot collect, and then the tests that `describe` yields."""
+
+    def add(collection: Collection) -> None:
         for module, error in collection.errors.items():
             if not isinstance(error, pytest.skip.Exception):
                 listing.add_failure(module, module, error)
-            elif _mentions_benchmarks(Path(listing.place.here, module)):
-                listing.add(Found(module, module, [module]))  # its row will be skipped, with pytest's reason
-        for item in collection.benchmarks:
-            name = collection.name_of(item)
-            version, portable = own_code.hash(functions_of(item), getattr(item, "cls", None))
-            tags = sorted({mark.name for mark in item.iter_markers()} - {*NAMES, "parametrize"})
-            # pytest names a parameter that is no plain value by its place, as in `options0`.
-            params = parameters_of(item)
-            by_place = any(re.search(rf"[\[-]{param}\d+[]-]", name) for param in params)
-            file = collection.file_of(item)
-            listing.add(
-                Found(
-                    name,
-                    file,
-                    [name],
-                    version,
-                    tags=tags,
-                    portable_version=portable,
-                    needs_hash_seed=by_place,
-                    digests={"": [digests_of(params, listing.place)]} if params else {},
-                )
-            )
+        listing.found += describe(collection)
 
-    collect(listing.place, [target], listing.folder, describe, lambda f: listing.may_import(f, f))
+    collect(listing.place, [target], listing.folder, add, lambda file: listing.may_import(file, file))
 
 
 def _mentions_benchmarks(path: Path) -> bool:
@@ -90,7 +94,7 @@ class Fixture:
         self.stats: Statistics | None = None
 
     def __repr__(self) -> str:
-        """As it stands in the message of a failed assertion."""
+        """Return the fixture's name, which reads well in the message of a failed assertion."""
         return "benchmark"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -276,7 +280,7 @@ class Implementation(Workload):
 
 @contextlib.contextmanager
 def outcomes() -> Iterator[None]:
-    """pytest's ways to end a test, as a row's."""
+    """Turn a skip into `Absent`, and a failed assertion into `Wrong`."""
     try:
         yield
     except (pytest.skip.Exception, pytest.xfail.Exception) as reason:

@@ -142,7 +142,7 @@ class Collection:
             seed_generators(0)
 
     def run(self, item: Any) -> None:
-        """Raise whatever ended the test, or its fixtures."""
+        """Run a test, and raise whatever ended the test or its fixtures."""
         self._failures.clear()
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         for failure in self._failures:
@@ -254,12 +254,10 @@ def without_capture() -> Iterator[None]:
     root = logging.getLogger()
     capturing, silent = [one for one in root.handlers if _is_pytests(one)], logging.NullHandler()
     root.handlers = [*(one for one in root.handlers if one not in capturing), silent]
+    redirections = (sys.stdout, contextlib.redirect_stdout), (sys.stderr, contextlib.redirect_stderr)
     try:
         with contextlib.ExitStack() as stack:
-            for stream, redirect in (
-                (sys.stdout, contextlib.redirect_stdout),
-                (sys.stderr, contextlib.redirect_stderr),
-            ):
+            for stream, redirect in redirections:
                 if _is_pytests(stream):
                     stack.enter_context(redirect(stack.enter_context(open(os.devnull, "w", encoding="utf-8"))))
             stack.enter_context(warnings.catch_warnings())

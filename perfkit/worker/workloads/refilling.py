@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from ...protocol.draws import Draw
+from ..checking.values import dtype_name
 
 # A nudge, by the name of the dtype: enough to change how long sums are rounded, and far below the default `rtol`.
 _NUDGE = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-20, "float64": 2.0**-46}
@@ -16,7 +17,7 @@ def varied(value: Any, draw: Draw) -> Any:
         return value
     if type(value) in (tuple, list):
         return type(value)(varied(item, draw) for item in value)
-    dtype = "float64" if type(value) is float else str(getattr(value, "dtype", "")).removeprefix("torch.")
+    dtype = "float64" if type(value) is float else dtype_name(value)
     return value * (draw.factor * (1 + _NUDGE[dtype] * draw.nudged)) if dtype in _NUDGE else value
 
 

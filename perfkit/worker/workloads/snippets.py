@@ -10,7 +10,7 @@ from ...protocol.messages import Description, Inputs, Open
 from ...protocol.specs import Snippet, Snippets, leading_imports
 from ..backends import Backend
 from ..backends.host import parts_of
-from ..checking import checks, store
+from ..checking import checks, store, values
 from ..observing.looking import checking, look
 from ..timing.timers import Finish, Loop
 from ..tracebacks import filename_for
@@ -104,11 +104,8 @@ class Implementation(Workload):
             self._data.files.save(f"expected-{self.job.arm}", self._comparable(expected))
         self._first_checksums = self._input_checksums()
 
-    def _plain(self, value: Any) -> Any:
-        return checks.plain(value, self._backend.to_host)
-
     def _comparable(self, expected: Any) -> Any:
-        data = self._plain(expected)
+        data = values.comparable(expected, self._backend.to_host)
         if data is None and expected is not None:  # it would equal anything else that cannot be looked into
             raise TypeError(f"`expect` gives a {type(expected).__name__}, which cannot be compared; use `check`")
         return data
@@ -134,16 +131,10 @@ class Implementation(Workload):
     def _verify(self, result: Any, varied: dict[str, Any]) -> None:
         spec, data, found = self._spec, self._data, None
         if spec.expect:
-            if self._expected_after_set_up is not None and not varied:
-                expected = self._expected_after_set_up
-            elif varied or data.draw:
-                expected = data.evaluate_expected(self._namespace, data.host_inputs() | varied)
-            else:
-                expected = data.files.load("expected" if data.files.has("expected") else f"expected-{self.job.arm}")
-            expected = self._comparable(expected)
+            expected = self._comparable(self._expected(varied))
             with checking("the result was not compared with `expect`", self.notes):
                 tolerance = self.tolerance._replace(least_rtol=self._backend.least_rtol(result), refuses_all_nan=True)
-                found = checks.mismatch(self._plain(result), expected, tolerance)
+                found = checks.mismatch(values.comparable(result, self._backend.to_host), expected, tolerance)
         if found:
             raise Wrong(found)
         if spec.check:
@@ -158,6 +149,16 @@ class Implementation(Workload):
                 raise Wrong from error
             self._after_check = {name: v for name, v in scope.items() if name not in seen or seen[name] is not v}
 
+    def _expected(self, varied: dict[str, Any]) -> Any:
+        """Return the value of `expect`: the one from before the first call, unless the inputs are others by now."""
+        data = self._data
+        if self._expected_after_set_up is not None and not varied:
+            return self._expected_after_set_up
+        stored = next(filter(data.files.has, ("expected", f"expected-{self.job.arm}")), None)
+        if stored and not (varied or data.draw):
+            return data.files.load(stored)
+        return data.evaluate_expected(self._namespace, data.host_inputs() | varied)
+
     def _on_host(self, result: Any) -> Any:
         return look(lambda: self._backend.to_host(result), result)
 
@@ -171,7 +172,7 @@ class Implementation(Workload):
         checksums, to_host = {}, self._backend.to_host
         for name in watched:
             with checking(f"`{name}` was not watched for changes", self.notes):
-                watched_part = checks.plain(self._namespace[name], lambda part: checks.thinned(to_host(part)))
+                watched_part = values.plain(self._namespace[name], lambda part: values.thinned(to_host(part)))
                 checksums[name] = store.checksum(watched_part)
         return checksums
 
@@ -179,7 +180,6 @@ class Implementation(Workload):
         return {name: self._namespace[name] for name in sorted(self._spec.run.names() & self._namespace.keys())}
 
     def review(self) -> None:
-        super().review()
         now = self._input_checksums() if self._first_checksums else {}
         self._changed_inputs.update(name for name, first in self._first_checksums.items() if now.get(name) != first)
         message = (
@@ -206,6 +206,5 @@ class Implementation(Workload):
             if not isinstance(amount, int | float) or amount < 0:
                 raise ValueError(f"{snippet.key} must give a number that is not negative, not {amount!r}")
             work[name] = amount
-        values = parts_of((result, *(self._namespace.get(name) for name in spec.inputs)))
-        dtypes = (str(getattr(value, "dtype", "")).removeprefix("torch.") for value in values)
+        dtypes = map(values.dtype_name, parts_of((result, *self.inputs().values())))
         return Description(counters, work, look(lambda: next(dtype for dtype in dtypes if "float" in dtype), None))

@@ -43,17 +43,14 @@ _Around = Callable[[Callable[[], Any]], object]
 def discover(target: str, listing: Listing) -> None:
     """List the tests that pytest would run, but for those that time themselves."""
 
-    def describe(collection: Collection) -> None:
-        for module, error in collection.errors.items():
-            if not isinstance(error, pytest.skip.Exception):
-                listing.add_failure(module, module, error)
+    def describe(collection: Collection) -> Iterator[Found]:
         for item in collection.items[0].session.items if collection.items and collection.finished else ():
             if not uses_fixture(item):
                 name, tags = collection.name_of(item), sorted({mark.name for mark in item.iter_markers()})
                 version = _version_of(item, listing.place)
-                listing.add(Found(name, collection.file_of(item), [name], version, tags=tags, needs_hash_seed=True))
+                yield Found(name, collection.file_of(item), [name], version, tags=tags, needs_hash_seed=True)
 
-    collect(listing.place, [target], listing.folder, describe, lambda file: listing.may_import(file, file))
+    benchmarks.list_tests(target, listing, describe)
 
 
 def _version_of(item: Any, place: Place) -> str:
