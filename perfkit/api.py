@@ -4,24 +4,22 @@ import contextlib
 import copy
 import inspect
 import os
-import shutil
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit._files import claim_output, write_atomically
 from perfkit.judge import comparison
+from perfkit.report import terminal
 from perfkit.report.keywords import report_with_keywords, with_keywords
-from perfkit.report.ranking import rank
+from perfkit.report.pages import Page, page_of
+from perfkit.report.ranking import Ranking, rank
 from perfkit.results import file, loading, model
 from perfkit.settings import Settings, read
-
-if TYPE_CHECKING:
-    from perfkit.report.pages import Page
 
 _Path = str | os.PathLike[str]
 
@@ -50,30 +48,36 @@ def _library(name: str, needed_by: str) -> Any:
 
 
 class _Reported:
-    """It prints as the command line's table, and a notebook shows it with its plots."""
+    """A result or a comparison. It prints as the command line's table, and a notebook shows it with its plots."""
 
     _has_details = False
-    _names_flags = False  # It comes from the magic, which takes flags.
+    _names_flags = False  # The advice is for the magic, which takes flags.
 
-    @property
-    def rows(self) -> list[dict[str, Any]]:
+    def _subject(self) -> Ranking | comparison.Comparison:
         raise NotImplementedError
 
-    def _page_for_shell(self) -> "Page":
-        raise NotImplementedError
-
-    def _page(self) -> "Page":
-        page = self._page_for_shell()
+    def _page(self) -> Page:
+        page = page_of(self._subject(), details=self._has_details)
         return page if self._names_flags else replace(page, report=lambda: report_with_keywords(page.report()))
 
     def __repr__(self) -> str:
-        from perfkit.report import terminal
-
-        lines = terminal.render(self._page().report(), shutil.get_terminal_size((terminal.LOG_WIDTH, 24)).columns)
-        return "\n".join(line.plain for line in lines)
+        return terminal.render(self._page().report()).plain
 
     def _repr_html_(self) -> str:
         return self._page().render("notebook")
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return list(self.to_dict()["rows"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `--format json` prints."""
+        return self._subject().to_dict()
+
+    def plot(self) -> Any:
+        """Return a matplotlib figure of the ratios with their intervals, and of a result's time against size."""
+        _library("matplotlib", "plot")
+        return import_module("perfkit.report.plotting").plot(self._subject())
 
     def details(self) -> Self:
         """Return a copy that shows all figures, notes and tracebacks, as `--details` does."""
@@ -111,27 +115,12 @@ class Result(_Reported):
     def __init__(self, _model: model.Result) -> None:
         self._model = _model
 
-    def _page_for_shell(self) -> "Page":
-        from perfkit.report.pages import result_page
-
-        return result_page(self._model, details=self._has_details)
+    def _subject(self) -> Ranking:
+        return rank(self._model)
 
     @property
     def machine(self) -> dict[str, Any]:
         return dict(self._model.machine)
-
-    @property
-    def rows(self) -> list[dict[str, Any]]:
-        return [row.to_dict() for row in rank(self._model).rows]
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `perfkit show --format json` prints."""
-        return rank(self._model).to_dict()
-
-    def plot(self) -> Any:
-        """Return a matplotlib figure of the ratios with their intervals, and of time against size."""
-        _library("matplotlib", "plot")
-        return import_module("perfkit.report.plotting").of_result(rank(self._model))
 
     def _write(self, path: Path, format: str) -> None:
         if format != "json":
@@ -148,10 +137,8 @@ class Comparison(_Reported):
     def __init__(self, _judged: comparison.Comparison) -> None:
         self._judged = _judged
 
-    def _page_for_shell(self) -> "Page":
-        from perfkit.report.pages import comparison_page
-
-        return comparison_page(self._judged, details=self._has_details)
+    def _subject(self) -> comparison.Comparison:
+        return self._judged
 
     @property
     def paired(self) -> bool:
@@ -164,19 +151,6 @@ class Comparison(_Reported):
     @property
     def differences(self) -> list[str]:
         return list(self._judged.differences)
-
-    @property
-    def rows(self) -> list[dict[str, Any]]:
-        return [row.to_dict() for row in self._judged.rows]
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `perfkit compare --format json` prints."""
-        return self._judged.to_dict()
-
-    def plot(self) -> Any:
-        """Return a matplotlib figure of each row's ratio with its interval."""
-        _library("matplotlib", "plot")
-        return import_module("perfkit.report.plotting").of_comparison(self._judged)
 
 
 @_errors_with_keywords()

@@ -43,7 +43,7 @@ def register(shell: Any) -> None:
 
 
 def _statements(cell: str) -> list[str]:
-    """One for each line, except that a statement of several lines stays together."""
+    """Return a statement for each line, except that a statement of several lines stays together."""
     cell = textwrap.dedent(cell)
     lines, spans = cell.split("\n"), list[list[ast.stmt]]()
     for statement in ast.parse(cell, "the cell").body:

@@ -10,7 +10,7 @@ import operator
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import MISSING, Field, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from perfkit._errors import PerfkitError, suggest
@@ -206,12 +206,8 @@ def changed_flags(settings: Any) -> Iterator[tuple[Flag, Any]]:
         value = getattr(settings, one.name)
         if isinstance(value, Selection):
             yield from changed_flags(value)
-        elif "flag" in one.metadata and value not in (_default(one), []):
+        elif "flag" in one.metadata and value not in (getattr(type(settings)(), one.name), []):
             yield one.metadata["flag"], value
-
-
-def _default(one: Field[Any]) -> Any:
-    return one.default if one.default_factory is MISSING else one.default_factory()
 
 
 def as_arguments(settings: Any) -> list[str]:

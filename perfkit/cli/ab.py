@@ -50,22 +50,13 @@ def ab(
     """Measure two versions in turns, and say what got slower. Your checkout is not changed."""
     failing = output.read_gate(gate, gate_on)
     loaded = output.open_suite(suite)
-    named_sides = NamedSides(base, new, recipe)
+    sides, gated = NamedSides(base, new, recipe), bool(failing)
     if list_only:
-        output.print_listing(_as_seen_by(loaded, named_sides, settings, Observer()), settings, format)
+        output.print_listing(_as_seen_by(loaded, sides, settings), settings, format)
         return
     folder = folder or fresh_path(loaded.name, "")
     with output.measuring(format, folder) as observer:
-        results = run_ab(
-            loaded,
-            named_sides,
-            settings,
-            observer,
-            folder,
-            overwrite=force,
-            gated=bool(failing),
-            affected=affected,
-        )
+        results = run_ab(loaded, sides, settings, observer, folder, overwrite=force, gated=gated, affected=affected)
     output.print_results(results, format, details=details)
     say(f"saved base.json and new.json in {folder}")
     rows = [row for result in results for row in result.rows]
@@ -89,6 +80,7 @@ def run_ab(
     gated: bool = False,
     affected: bool = False,
 ) -> tuple[Result, Result]:
+    """Make both sides, measure them in turns, and save their results in `folder`."""
     if not suite.is_discovered:
         cases_for(suite, settings)  # a mistake is reported before any build
     settings = complete_settings(settings, suite)
@@ -120,11 +112,11 @@ def run_ab(
     return base, new
 
 
-def _as_seen_by(suite: Suite, named_sides: NamedSides, settings: Settings, observer: Observer) -> Suite:
+def _as_seen_by(suite: Suite, named_sides: NamedSides, settings: Settings) -> Suite:
     """Return the suite with the benchmarks that `run_ab` would find, for listing them."""
     if not suite.is_discovered:
         return suite
     with Workspace() as workspace:
-        suite, _ = stage_sides(suite, named_sides, blank_results(suite, settings), workspace, observer)
+        suite, _ = stage_sides(suite, named_sides, blank_results(suite, settings), workspace, Observer())
         cases_for(suite, settings)  # it keeps the list, which outlives the trees
         return suite

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from perfkit._errors import EXIT_FAILED, PerfkitError, suggest
+from perfkit._errors import EXIT_FAILED, EXIT_UNABLE, PerfkitError, suggest
 from perfkit._files import claim_output, file_stem, json_by_lines, write_atomically
+from perfkit._quantities import listed
 from perfkit.cli import options, output
 from perfkit.cli.run import run_suite
 from perfkit.cli.settling import settle_and_print
@@ -21,13 +22,12 @@ from perfkit.report.model import say
 from perfkit.report.tables.tools import baselines_page
 from perfkit.results import file
 from perfkit.results.loading import load
-from perfkit.results.model import Result, Status
+from perfkit.results.model import Result, Row, Status
 from perfkit.results.thinning import thinned
 from perfkit.settings import Selection, Settings, as_arguments, command_line
 from perfkit.suite.model import Suite
 
 DEFAULT_FOLDER = Path("baselines")
-_MAX_NAMED = 5
 
 baseline = typer.Typer(cls=options.Group, no_args_is_help=True)
 
@@ -45,16 +45,19 @@ def update(
 ) -> None:
     """Measure a suite, and make that this machine's baseline."""
     loaded = output.open_suite(suite)
-    path = fresh_path(loaded.name, ".json")
+    path, target = fresh_path(loaded.name, ".json"), _own_path(loaded, folder)
+    earlier = load(target).rows if target.exists() and not force else []
+    claim_output(target, overwrite=True)
     with output.measuring(format, path) as observer:
-        result, refusal = _update(loaded, settings, observer, folder, path, force=force)
-    output.print_result(result, format)
+        result = _measure(loaded, settings, observer, path, overwrite=False)
+    if not (refusal := _refusal(result.rows, earlier, force=force)):
+        write_atomically(target, json_by_lines(file.to_document(thinned(result)), depth=3))
+    output.print_results([result], format)
     say(f"saved {path}")
     if refusal:
         say(f"the baseline was not updated: {refusal}")
-        output.exit_by_status(result)
-        raise typer.Exit(EXIT_FAILED)
-    say(f"updated {own_path(loaded, folder)}")
+        raise typer.Exit(EXIT_UNABLE if all(row.status is Status.SKIPPED for row in result.rows) else EXIT_FAILED)
+    say(f"updated {target}")
 
 
 @baseline.command(epilog=options.examples("baseline check --gate"))
@@ -98,7 +101,7 @@ def list_them(
     output.print_page(baselines_page({path: load(path) for path in paths}, identify()["fingerprint"]), format)
 
 
-def own_path(suite: Suite, folder: Path) -> Path:
+def _own_path(suite: Suite, folder: Path) -> Path:
     return folder / str(identify()["fingerprint"]) / f"{file_stem(suite.name)}.json"
 
 
@@ -111,24 +114,13 @@ def _measure(suite: Suite, settings: Settings, observer: Observer, output: Path,
     return run_suite(suite, counted, observer, output, overwrite=overwrite, purpose=purpose)
 
 
-def _update(
-    suite: Suite, settings: Settings, observer: Observer, folder: Path, output: Path, *, force: bool
-) -> tuple[Result, str | None]:
-    """Measure a new baseline. Return the run, and the reason if it did not become the baseline."""
-    path = own_path(suite, folder)
-    earlier = load(path) if path.exists() and not force else None
-    claim_output(path, overwrite=True)
-    result = _measure(suite, settings, observer, output, overwrite=False)
-    measured = {row.key for row in result.rows if row.status is Status.OK}
-    faults = [f"{row.name} is {row.status}" for row in result.rows if row.status in (Status.FAILED, Status.WRONG)]
-    missing = (row for row in (earlier.rows if earlier else ()) if row.status is Status.OK and row.key not in measured)
-    faults += [f"{row.name} is missing" for row in missing]
-    if not measured:
-        return result, "nothing was measured"
-    if faults and not force:
-        return result, f"{', '.join(faults[:_MAX_NAMED])}; --force takes the run all the same"
-    write_atomically(path, json_by_lines(file.to_document(thinned(result)), depth=3))
-    return result, None
+def _refusal(rows: list[Row], earlier: list[Row], *, force: bool) -> str | None:
+    """Return why these rows may not replace those of the earlier baseline."""
+    if not (measured := {row.key for row in rows if row.status is Status.OK}):
+        return "nothing was measured"
+    faults = [f"{row.name} is {row.status}" for row in rows if row.status in (Status.FAILED, Status.WRONG)]
+    faults += [f"{row.name} is missing" for row in earlier if row.status is Status.OK and row.key not in measured]
+    return f"{listed(faults)}; --force takes the run all the same" if faults and not force else None
 
 
 def check_against_baseline(
@@ -157,13 +149,13 @@ def check_against_baseline(
 
 def _stand_in_machine(suite: Suite, folder: Path) -> str | None:
     """Return the one other machine with a baseline if this one has none, for --across-machines."""
-    own = own_path(suite, folder)
+    own = _own_path(suite, folder)
     others = [path.parent.name for path in folder.glob(f"*/{own.name}")]
     return others[0] if len(others) == 1 and not own.exists() else None
 
 
 def _find(suite: Suite, settings: Settings, folder: Path, machine: str | None) -> Result:
-    own = own_path(suite, folder)
+    own = _own_path(suite, folder)
     others = {path.parent.name: path for path in sorted(folder.glob(f"*/{own.name}"))}
     if machine:
         if machine not in others:

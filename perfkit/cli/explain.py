@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from perfkit._errors import PerfkitError, suggest
+from perfkit._errors import PerfkitError
 from perfkit.cli import options, output
 from perfkit.report.tables.calibration import plan_page
-from perfkit.tuning.routing import make_plan
+from perfkit.tuning.routing import make_plan, not_calibrated
 from perfkit.tuning.store import load_or_reason
 
 
@@ -28,7 +28,7 @@ def explain(
         raise PerfkitError("give either --size or --shape")
     calibration = load_or_reason(threads or 1)
     if not isinstance(calibration, str) and not calibration.find(op):
-        raise PerfkitError(f"{op} is not calibrated", suggest(op, calibration.operations))
+        raise PerfkitError(not_calibrated(calibration, op))
     output.print_page(plan_page(make_plan(calibration, op, extent or size or 0, upload=upload)), format)
 
 

@@ -1,14 +1,12 @@
 """Printing reports and messages, and choosing the exit code."""
 
 import contextlib
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import typer
 from rich.console import Console
-from rich.text import Text
 
 from perfkit._errors import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNABLE, PerfkitError
 from perfkit.cli.options import Format, parsed
@@ -16,11 +14,12 @@ from perfkit.engine.progress import Observer
 from perfkit.engine.saving import Interrupted, Unsaved
 from perfkit.judge.comparison import Comparison, compare
 from perfkit.judge.gate import Gate, apply_gate
-from perfkit.report import data, terminal
+from perfkit.report import terminal
 from perfkit.report.model import printable, say
-from perfkit.report.pages import Page, comparison_page, result_page
+from perfkit.report.pages import Page, page_of, render_csv, render_json
 from perfkit.report.progress import showing_progress
-from perfkit.results.model import Result
+from perfkit.report.ranking import rank
+from perfkit.results.model import Result, Status
 from perfkit.settings import Settings
 from perfkit.suite.loading import load_suite
 from perfkit.suite.model import Suite
@@ -28,28 +27,40 @@ from perfkit.suite.selection import select
 
 
 def print_page(page: Page, format: Format) -> None:
-    if format is not Format.TABLE:
+    if format is Format.TABLE:
+        Console(soft_wrap=True).print(terminal.render(page.report()))
+    else:
         sys.stdout.write(page.render(format.value))
-        return
-    lines = terminal.render(page.report(), shutil.get_terminal_size((terminal.LOG_WIDTH, 24)).columns)
-    Console(soft_wrap=True).print(Text("\n").join(lines))
-
-
-def print_result(result: Result, format: Format, threshold: float | None = None, *, details: bool = False) -> None:
-    print_page(result_page(result, threshold, details=details), format)
 
 
 def print_results(results: Sequence[Result], format: Format, *, details: bool = False) -> None:
     """Print one result, or the two sides of `ab`."""
-    if len(results) == 2 and (results[0].rows or results[0].unbenchmarked is not None):
-        print_page(comparison_page(compare(results[0], results[1]), details=details), format)
-    else:
-        print_result(results[0], format, details=details)
+    is_pair = len(results) == 2 and (results[0].rows or results[0].unbenchmarked is not None)
+    print_page(page_of(compare(results[0], results[1]) if is_pair else rank(results[0]), details=details), format)
+
+
+def finish_run(result: Result, path: Path | None, format: Format, *, details: bool = False) -> None:
+    """Print a run and where it was saved, and exit with an error if a row failed or none was measured."""
+    print_results([result], format, details=details)
+    if path:
+        say(f"saved {path}")
+    statuses = {row.status for row in result.rows}
+    if statuses & {Status.FAILED, Status.WRONG}:
+        raise typer.Exit(EXIT_FAILED)
+    if statuses == {Status.SKIPPED} and not result.settings.selection.shard:
+        say("error: nothing was measured, since every selected row was skipped")
+        raise typer.Exit(EXIT_UNABLE)
+
+
+def ask_before_executing(warning: str, *, yes: bool) -> None:
+    say(warning)
+    if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
+        raise typer.Exit(EXIT_UNABLE)
 
 
 @contextlib.contextmanager
 def measuring(format: Format, path: Path | None, resuming: str | None = None) -> Iterator[Observer]:
-    """Show progress, and if the run cannot end as it should, what it measured."""
+    """Show progress, and print what was measured if the run is interrupted or cannot be saved."""
     try:
         with showing_progress() as observer:
             yield observer
@@ -82,7 +93,7 @@ def print_listing(suite: Suite, settings: Settings, format: Format) -> None:
             for case in cases
             for entry in case.entries
         ]
-        sys.stdout.write(data.render_json({"rows": rows}) if format is Format.JSON else data.render_csv(rows))
+        sys.stdout.write(render_json({"rows": rows}) if format is Format.JSON else render_csv(rows))
         return
     width = max((len(case.name) for case in cases), default=0)
     for case in cases:
@@ -99,12 +110,3 @@ def exit_by_gate(comparison: Comparison, failing: Gate | None) -> None:
         outcome = apply_gate(comparison, failing)
         say(outcome.message)
         raise typer.Exit(outcome.exit_code)
-
-
-def exit_by_status(result: Result) -> None:
-    statuses = {row.status.value for row in result.rows}
-    if statuses & {"failed", "wrong"}:
-        raise typer.Exit(EXIT_FAILED)
-    if statuses == {"skipped"} and not result.settings.selection.shard:
-        say("error: nothing was measured, since every selected row was skipped")
-        raise typer.Exit(EXIT_UNABLE)

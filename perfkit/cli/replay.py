@@ -1,25 +1,21 @@
 """`replay`: measure again what a result holds."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from perfkit._errors import EXIT_UNABLE
 from perfkit.cli import options, output
 from perfkit.cli.run import run_suite
 from perfkit.engine.engine import Purpose
-from perfkit.engine.progress import Observer
 from perfkit.engine.recording import fresh_path, restored_settings
 from perfkit.processes.cpus import allowed_cpus
 from perfkit.report.model import say
-from perfkit.results import file
+from perfkit.results.file import save
 from perfkit.results.loading import load_own
 from perfkit.results.model import Result
 from perfkit.suite.loading import stored_suite
-from perfkit.suite.model import Suite
 
 
 def replay(
@@ -33,36 +29,31 @@ def replay(
     """Run the suite stored in a result again, with the same seeds and schedule."""
     original = load_own(file, "replayed")
     suite = stored_suite(original, here)
-    say(f"this will execute the code of the suite stored in {file}; replay only files that you trust")
-    if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
-        raise typer.Exit(EXIT_UNABLE)
-    path = path or fresh_path(suite.name, ".json")
-    with output.measuring(format, path) as observer:
-        result = _repeat(original, suite, observer, path, overwrite=force)
-    output.print_result(result, format)
-    say(f"saved {path}")
-    output.exit_by_status(result)
-
-
-def _repeat(original: Result, suite: Suite, observer: Observer, output: Path, *, overwrite: bool) -> Result:
+    warning = f"this will execute the code of the suite stored in {file}; replay only files that you trust"
+    output.ask_before_executing(warning, yes=yes)
     for name, digest in suite.helpers.items():
         if original.suite.helpers.get(name) != digest:
-            observer.say(f"warning: the helper {name} is not the one that was measured")
+            say(f"warning: the helper {name} is not the one that was measured")
     settings = restored_settings(original.settings)
     if not set(settings.cpus or ()) <= set(allowed_cpus()):
         settings = replace(settings, cpus=None)
-    result = run_suite(suite, settings, observer, output, overwrite=overwrite, purpose=Purpose(repeats=original))
-    stored = {row.key: row.inputs for row in original.rows}
-    differing = 0
-    for row in result.rows:
-        if names := [
-            name for name, digest in row.inputs.items() if stored.get(row.key, {}).get(name, digest) != digest
-        ]:
-            differing += 1
-            row.add_note("inputs-differ", f"the hash of {', '.join(names)} differs from the original run's")
-            observer.say(f"{row.name}: {row.notes[-1].message}")
-    if differing:
-        file.save(result, output)
+    path = path or fresh_path(suite.name, ".json")
+    with output.measuring(format, path) as observer:
+        result = run_suite(suite, settings, observer, path, overwrite=force, purpose=Purpose(repeats=original))
+    if _note_other_inputs(original, result):
+        save(result, path)
     else:
-        observer.say("no input hash differs from the original run's")
-    return result
+        say("no input hash differs from the original run's")
+    output.finish_run(result, path, format)
+
+
+def _note_other_inputs(original: Result, result: Result) -> bool:
+    """Add a note to each row whose inputs differ from the original's, and return whether there is such a row."""
+    stored, differs = {row.key: row.inputs for row in original.rows}, False
+    for row in result.rows:
+        before = stored.get(row.key, {})
+        if names := [name for name, digest in row.inputs.items() if before.get(name, digest) != digest]:
+            differs = True
+            row.add_note("inputs-differ", f"the hash of {', '.join(names)} differs from the original run's")
+            say(f"{row.name}: {row.notes[-1].message}")
+    return differs

@@ -32,7 +32,6 @@ from perfkit.judge.drift import control_floors, lag_behind_usual
 from perfkit.processes.interrupts import shielded
 from perfkit.processes.usual_speed import remember_controls, usual_controls
 from perfkit.processes.workspace import Workspace
-from perfkit.report.model import say
 from perfkit.results.loading import load, load_own
 from perfkit.results.masking import mask, mask_document
 from perfkit.results.model import Result
@@ -43,7 +42,7 @@ from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
 from perfkit.tuning.store import roofs_for
 
-# They limit a sitting, and change no figure.
+# A resumed run may change these settings, which limit one sitting and change no figure.
 _MAY_CHANGE = ("budget", "timeout")
 
 
@@ -78,9 +77,7 @@ def run(
             result = _resume(loaded, settings, observer, path, earlier)
         else:
             result = run_suite(loaded, settings, observer, path, overwrite=force)
-    output.print_result(result, format, details=details)
-    say(f"saved {path}")
-    output.exit_by_status(result)
+    output.finish_run(result, path, format, details=details)
 
 
 def run_suite(
@@ -132,7 +129,7 @@ def _account_for_speed(result: Result) -> None:
             "slower than in earlier runs, so a comparison can show only large changes; record it again when it is quiet"
         )
         result.add_note("slow-machine", message)
-    # Those of the median case, since a case has only its own blocks in which to meet that speed.
+    # The median case's controls are kept, since a case has only its own blocks in which to meet that speed.
     if floors := list(filter(None, map(control_floors, result.blocks.values()))):
         remember_controls(
             result.machine["fingerprint"],

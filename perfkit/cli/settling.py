@@ -1,12 +1,9 @@
 """`--settle`: measure a comparison's inconclusive rows again, in turns, from the commits that its results name."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-import typer
-
-from perfkit._errors import EXIT_UNABLE
+from perfkit._errors import PerfkitError
 from perfkit._quantities import plural
 from perfkit.cli import output
 from perfkit.cli.ab import run_ab
@@ -19,7 +16,7 @@ from perfkit.judge.verdict import Verdict
 from perfkit.processes.cpus import allowed_cpus
 from perfkit.processes.identity import identify
 from perfkit.report.model import say
-from perfkit.report.pages import comparison_page
+from perfkit.report.pages import page_of
 from perfkit.results.machines import software_differences, unlike_hardware
 from perfkit.results.masking import restore
 from perfkit.results.model import Note, Result, Status
@@ -47,16 +44,15 @@ def settle_and_print(
         comparison = _settle(comparison, suite, format, rows, yes=yes)
     elif not obstacle and not comparison.paired:  # a paired row's own note says what would settle it
         offer = f"--settle would measure the {rows} again, in turns"
-    output.print_page(comparison_page(comparison, details=details, offer=offer), format)
+    output.print_page(page_of(comparison, details=details, offer=offer), format)
     return comparison
 
 
 def _settle(comparison: Comparison, suite: Suite | None, format: Format, rows: str, *, yes: bool) -> Comparison:
     commits = " and ".join((result.commit or "")[:10] for result in (comparison.base, comparison.new))
     code = "the suite" if suite else "the suite and build command stored in the new result"
-    say(f"to settle {rows}, this will execute {code} on {commits}; settle only what you trust")
-    if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
-        raise typer.Exit(EXIT_UNABLE)
+    warning = f"to settle {rows}, this will execute {code} on {commits}; settle only what you trust"
+    output.ask_before_executing(warning, yes=yes)
     suite = suite or _suite_of(comparison.new)
     folder = fresh_path(suite.name, "")
     with output.measuring(format, folder) as observer:
@@ -86,8 +82,11 @@ def _obstacle(comparison: Comparison) -> str | None:
     base, new = map(_without_own_versions, (comparison.base, comparison.new))
     if changed := software_differences(base, new):
         return f"the runs differ in more than their commits: {', '.join(changed)}"
-    if changed := software_differences(new, _as_installed(new)):
-        return f"this environment is not that of the runs: {', '.join(changed)}"
+    try:
+        if changed := software_differences(new, _as_installed(new)):
+            return f"this environment is not that of the runs: {', '.join(changed)}"
+    except PerfkitError as error:  # The project's interpreter does not run, which must not stop a comparison.
+        return str(error)
     if unlike := unlike_hardware(comparison.new.machine, identify(), with_gpus=False):
         return f"this machine differs from that of the new run in {', '.join(unlike)}"
     return None
@@ -136,13 +135,14 @@ def _measure_again(comparison: Comparison, suite: Suite, observer: Observer, fol
     named_sides = NamedSides(f"git:{base.commit}", f"git:{new.commit}", recipe)
     again = compare(*run_ab(suite, named_sides, settings, observer, folder), settings.threshold)
     measured = {row.row.key: row for row in again.rows if row.row.key in doubtful}
-    rows = [_better(row, measured.get(row.row.key)) for row in comparison.rows]
+    rows = [_settled_row(row, measured.get(row.row.key)) for row in comparison.rows]
     paired = all(row.paired for row in rows if row.judgement.ratio)
     notes = [note for note in (*comparison.notes, *again.notes) if not (paired and note == RECORDED_APART)]
     return replace(comparison, paired=paired, notes=list(dict.fromkeys(notes)), rows=rows)
 
 
-def _better(old: ComparedRow, again: ComparedRow | None) -> ComparedRow:
+def _settled_row(old: ComparedRow, again: ComparedRow | None) -> ComparedRow:
+    """Return the row that was measured again, or else the old one with a note that says why not."""
     if again is None:
         return old
     if failed := next((side for side in (again.base, again.new) if side and side.status is not Status.OK), None):

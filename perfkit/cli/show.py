@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from perfkit.cli import options, output
+from perfkit.report.pages import page_of
+from perfkit.report.ranking import rank
 from perfkit.results.loading import load
 from perfkit.settings import Settings
 from perfkit.tuning.store import roofs_for
@@ -20,4 +22,4 @@ def show(
     """Report a saved result."""
     result = load(file)
     result.roofs = result.roofs or roofs_for(result.machine, {row.threads for row in result.rows if row.threads})
-    output.print_result(result, format, settings.threshold, details=details)
+    output.print_page(page_of(rank(result, settings.threshold), details=details), format)

@@ -16,7 +16,6 @@ from perfkit.processes.platforms import abilities
 from perfkit.processes.snapshot import take_snapshot
 from perfkit.processes.workers import CannotFork
 from perfkit.processes.workspace import Workspace
-from perfkit.report.model import say
 from perfkit.results.model import Result
 from perfkit.settings import Settings
 from perfkit.suite import sending
@@ -69,10 +68,7 @@ def timeit(
         if format is options.Format.TABLE and not details:
             return  # the notebook shows it
         notebook.is_printed = True
-    output.print_result(result, format, details=details)
-    if path:
-        say(f"saved {path}")
-    output.exit_by_status(result)
+    output.finish_run(result, path, format, details=details)
 
 
 @dataclasses.dataclass

@@ -12,10 +12,10 @@ from perfkit._quantities import (
     format_bytes,
     format_change,
     format_metric,
-    format_rate,
     plural,
     scale_for,
 )
+from perfkit.judge.comparison import ComparedRow
 from perfkit.judge.findings import Kind, kind_of
 from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import Judgement, Verdict
@@ -42,7 +42,6 @@ _TONES: dict[Verdict, Tone] = {
     Verdict.UNAFFECTED: "faint",
     Verdict.SKIPPED: "faint",
 }
-_RATE_UNITS = {"flops": "FLOP", "bytes": "B", "items": "item"}
 
 
 def time_scale(*summaries: Summary) -> Scale:
@@ -50,10 +49,10 @@ def time_scale(*summaries: Summary) -> Scale:
     return scale_for(max((summary.typical for summary in summaries if summary.typical), default=1.0), TIME_SCALES)
 
 
-def spread(summary: Summary, scale: Scale) -> Cell:
-    """Return a cell with `median [p5–p95]`. A file without samples gets whatever spread it has, with a label."""
+def _spread(summary: Summary, scale: Scale) -> str:
+    """Return `median [p5–p95]`. A file without samples gets whatever spread it has, with a label."""
     if summary.typical is None:
-        return Cell()
+        return ""
     # The shared unit is given up where it would need many zeros, before the point or after it.
     largest = max(summary.typical, (summary.p95 or summary.q3 or summary.max or 0) / 10)
     fits = summary.typical / scale[0] >= 0.1 and largest / scale[0] < 999.5
@@ -62,10 +61,8 @@ def spread(summary: Summary, scale: Scale) -> Cell:
     ranges = (("", summary.p5, summary.p95), ("IQR ", summary.q1, summary.q3), ("range ", summary.min, summary.max))
     for label, low, high in ranges:
         if low is not None and high is not None and (summary.samples != 1 or not label):
-            return Cell(f"{centre} [{label}{digits(low / factor)}–{digits(high / factor)}] {unit}")
-    return Cell(
-        f"{centre} {unit}" if summary.stdev is None else f"{centre} [sd {digits(summary.stdev / factor)}] {unit}"
-    )
+            return f"{centre} [{label}{digits(low / factor)}–{digits(high / factor)}] {unit}"
+    return f"{centre} {unit}" if summary.stdev is None else f"{centre} [sd {digits(summary.stdev / factor)}] {unit}"
 
 
 def at_paired_times(summaries: Sequence[Summary], ratios: Sequence[float], *, on_totals: bool) -> list[Summary]:
@@ -89,9 +86,15 @@ def figure_cell(row: Row, summary: Summary, scale: Scale) -> Cell:
     if row.status is not Status.OK:
         return Cell(row.status.value, "faint" if row.status is Status.SKIPPED else "bad")
     if row.is_timed:
-        return spread(summary, scale)
+        return Cell(_spread(summary, scale))
     metric = row.metric(row.main_metric)
     return Cell(format_metric(metric.value, metric.unit) if metric else "")
+
+
+def sides_of(row: ComparedRow) -> list[tuple[str, Row, Summary]]:
+    """Return the name, the row and the summary of each side that has the row."""
+    both = ("base", row.base, row.base_summary), ("new", row.new, row.new_summary)
+    return [(name, side, summary) for name, side, summary in both if side]
 
 
 def metric_titles(table: str) -> dict[str, list[str]]:
@@ -107,13 +110,12 @@ def metric_for(row: Row, names: list[str]) -> str:
     return next((name for name in names if METRICS[name].on_gpu == row.on_gpu), names[0])
 
 
-def metric_cell(row: Row, name: str) -> Cell:
+def metric_text(row: Row, name: str) -> str:
     if not (reading := row.metric(name)):
-        return Cell()
-    if reading.unit == "relative":
-        return Cell(f"{reading.value:.2g}")
-    is_count = reading.unit not in ("bytes", "seconds")
-    return Cell(f"{reading.value:.1f}" if is_count else format_metric(reading.value, reading.unit))
+        return ""
+    if reading.unit in ("bytes", "seconds"):
+        return format_metric(reading.value, reading.unit)
+    return f"{reading.value:.2g}" if reading.unit == "relative" else f"{reading.value:.1f}"
 
 
 def interval_ends(judgement: Judgement, show: Callable[[float], str]) -> tuple[str, str] | None:
@@ -154,19 +156,12 @@ def judgement_cell(judgement: Judgement, verdict: Cell | None = None) -> Cell:
     return Cell(f"{cell.text}, {words}", "bad")
 
 
-def overlap_cell(overlap: bool | None) -> Cell:
-    return Cell("" if overlap is None else "overlap" if overlap else "apart")
+def overlap_text(overlap: bool | None) -> str:
+    return "" if overlap is None else "overlap" if overlap else "apart"
 
 
-def rate_cell(throughput: dict[str, float]) -> Cell:
-    kind = next((kind for kind in _RATE_UNITS if throughput.get(kind)), None)
-    return Cell(format_rate(throughput[kind], _RATE_UNITS[kind]) if kind else "")
-
-
-def candidate_cells(rows: list[Row]) -> list[Cell]:
-    """Return a cell with each row's candidate. They are empty if the suite names no candidates."""
-    unnamed = {row.candidate for row in rows} <= {"", "python"}
-    return [Cell("" if unnamed else row.candidate) for row in rows]
+def times(factor: float | None) -> str:
+    return f"{digits(factor)}×" if factor else ""
 
 
 def describe_machine(machine: dict[str, Any], rows: Sequence[Row] = ()) -> str:
@@ -213,6 +208,11 @@ def change_cell(change: Interval | None, *, stands_out: bool = True) -> Cell:
     if math.isfinite(change.margin):
         text += f" [{format_change(math.exp(change.low))}, {format_change(math.exp(change.high))}]"
     return Cell(text, "plain" if not stands_out else "bad" if change.centre > 0 else "good")
+
+
+def change_fields(change: Interval | None) -> dict[str, float | None]:
+    """Return the keys that JSON has for a change, also for one that is not known."""
+    return change.to_dict() if change else dict.fromkeys(["ratio", "ratio_low", "ratio_high"])
 
 
 def shorten(text: str | None, width: int = 48) -> str:

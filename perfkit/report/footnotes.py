@@ -8,13 +8,13 @@ from perfkit.report.model import Line, Report, Table
 
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _LEAST_SHARED, _MOST_MESSAGES, _MOST_NAMES = 3, 3, 3
-# Every message of these is shown.
+# Every message of the notes with these codes is shown.
 _FAULTS = ("exception", "crash", "timeout", "wrong-result", "outputs-differ")
 _SIDE = re.compile("^(base|new): ")
 # Messages that differ only in their side and their figures say the same thing.
 _PARTICULARS = re.compile(_SIDE.pattern + r"|[-+×]?\d[\d.]*(%| (([KMG]i)?B|[nµm]?s)\b)?")
 
-Messages = dict[str, list[Line]]  # the lines that have each
+Messages = dict[str, list[Line]]  # the lines that have each message
 
 
 class Footnotes:
@@ -44,7 +44,7 @@ class Footnotes:
         return " ".join(map(superscript, self.of(line)))
 
     def _texts(self, code: str, messages: Messages) -> list[str]:
-        """Without --details, one example stands for messages that are alike."""
+        """Return the texts of one footnote. Without --details, one example stands for messages that are alike."""
         if len(messages) == 1:
             return list(messages)
         if len(plain := {_SIDE.sub("", message) for message in messages}) == 1 and not self._details:

@@ -17,7 +17,7 @@ _FAILS = "not judged"
 
 
 def outcome_cell(row: ComparedRow) -> Cell:
-    """The verdict as a table says it."""
+    """Return the verdict as a table says it."""
     cell = cells.verdict_cell(row.verdict)
     if row.verdict is Verdict.SKIPPED and row.fails:
         return Cell(_FAILS, "bad")
@@ -30,20 +30,19 @@ def outcome_cell(row: ComparedRow) -> Cell:
 
 def metrics_cell(row: ComparedRow) -> Cell:
     changed = _changed_metrics(row)
+    # A metric of single calls was asked for by the suite, so it is shown even if it did not change.
+    asked = {name: f"{name} {change.verdict}" for name, change in row.metrics.items() if METRICS[name].single_calls}
     texts = []
-    for name, words in changed.items():
+    for name in changed | asked:
         change = row.metrics[name]
-        texts.append(f"{words} ({' → '.join(format_metric(v, change.unit) for v in (change.base, change.new))})")
-    for name, change in row.metrics.items():
-        if METRICS[name].single_calls and name not in changed:  # the suite asked for it, so it is shown in any case
-            figures = " → ".join(format_metric(value, change.unit) for value in (change.base, change.new))
-            texts.append(f"{name} {change.verdict} ({figures})")
+        figures = " → ".join(format_metric(value, change.unit) for value in (change.base, change.new))
+        texts.append(f"{changed.get(name) or asked[name]} ({figures})")
     worse = any(row.metrics[name].verdict is Verdict.SLOWER for name in changed)
     return Cell(", ".join(texts), "bad" if worse else "plain")
 
 
 def _changed_metrics(row: ComparedRow) -> dict[str, str]:
-    """The words for each metric whose change is news beside the row's own verdict."""
+    """Return the words for each metric whose change is news beside the row's own verdict."""
     return {name: _words(name, c.verdict) for name, c in row.metrics.items() if row.row.is_timed and row.is_news(name)}
 
 
@@ -60,7 +59,7 @@ def headline(comparison: Comparison, *, details: bool = False) -> list[str]:
 
 
 def _counts(comparison: Comparison) -> str:
-    """Changed outputs, then the verdicts with the worst first, then the other metrics that changed."""
+    """Count the changed outputs, then the verdicts with the worst first, then the other metrics that changed."""
     outputs, verdicts, metrics = Counter[str](), Counter[str](), Counter[str]()
     for row in sorted(comparison.worst_first(), key=lambda row: row.verdict not in _WORST and not row.fails):
         word, _, difference = outcome_cell(row).text.partition(", ")
@@ -78,7 +77,7 @@ def _counts(comparison: Comparison) -> str:
 
 
 def _resolution(comparison: Comparison) -> str | None:
-    """What the inconclusive rows do show."""
+    """Return a sentence on the largest change that the inconclusive rows can have."""
     unclear = [row for row in comparison.rows if row.verdict is Verdict.INCONCLUSIVE]
     same = [row for row in comparison.rows if row.verdict is Verdict.SAME]
     bounds = sorted(filter(None, map(_bound, unclear)))
@@ -96,7 +95,7 @@ def _resolution(comparison: Comparison) -> str | None:
 
 
 def _bound(row: ComparedRow) -> float | None:
-    """The largest change in time that its interval allows, unless that says little."""
+    """Return the largest change in time that the row's interval allows, or None if that interval says little."""
     low, high = row.judgement.ratio_low, row.judgement.ratio_high
     if not low or not high or row.judgement.misleads or row.judgement.decided_by or max(high, 1 / low) > 2:
         return None

@@ -120,7 +120,7 @@ def table_text(table: Table, lines: list[Line], notes: Footnotes) -> str:
         [":--", *("--:" if column.right else ":--" for column in table.columns)],
     ]
     for line in lines:
-        rows.append([escape(as_name(line.group)), *map(_cell, line.cells)])
+        rows.append([escape(as_name(line.group)), *(_cell(line.cell(column)) for column in table.columns)])
         rows[-1][-1] = f"{rows[-1][-1]} {notes.marks(line)}".strip()
     heading = f"**{escape(table.title)}**\n\n" if table.title else ""
     return heading + "\n".join(f"| {' | '.join(row)} |" for row in rows)

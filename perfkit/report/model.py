@@ -1,10 +1,11 @@
 """A report, laid out once for every format."""
 
+import functools
 import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from perfkit.results.masking import mask, mask_message
 from perfkit.results.model import Note
@@ -25,11 +26,10 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 class Cell:
     text: str = ""
     tone: Tone = "plain"
-    is_minor: bool = False  # a narrow terminal leaves it out, rather than give it a second line
+    is_minor: bool = False  # a narrow terminal leaves the cell out, rather than move it to a second line
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     title: str
     right: bool = False
     # Where width is short, columns move to a second line in this order, each with its label. 0 never moves.
@@ -38,31 +38,45 @@ class Column:
     prose: bool = False  # too long to stand beside the figures on a page
 
 
+numeric = functools.partial(Column, right=True)
+Cells = dict[Column, Cell | str]
+_CANDIDATE = Column("candidate")
+
+
 @dataclass
 class Line:
     group: str
-    cells: list[Cell]
+    cells: Cells  # a table has its columns in the order in which its lines first name them
     notes: list[Note] = field(default_factory=list)
-    routine: bool = False  # a pull request's comment folds it away
-    unchanged: bool = False  # a long table only counts it
+    routine: bool = False  # a pull request's comment folds the line away
+    unchanged: bool = False  # a long table only counts the line
     candidate: str = ""
 
     @property
     def name(self) -> str:
         return f"{self.group}/{self.candidate}" if self.candidate else self.group
 
+    def cell(self, column: Column) -> Cell:
+        value = self.candidate if column is _CANDIDATE else self.cells.get(column, "")
+        return Cell(value) if isinstance(value, str) else value
+
 
 @dataclass
 class Table:
     columns: list[Column]
     lines: list[Line]
-    group_title: str = "case"
-    title: str | None = None
+    group_title: str
+    title: str | None
 
-    def without_empty_columns(self) -> "Table":
-        used = [i for i in range(len(self.columns)) if any(line.cells[i].text for line in self.lines)]
-        lines = [replace(line, cells=[line.cells[i] for i in used]) for line in self.lines]
-        return replace(self, columns=[self.columns[i] for i in used], lines=lines)
+    @classmethod
+    def of(cls, lines: Iterable[Line], group_title: str = "case", title: str | None = None) -> "Table":
+        """Return a table with the columns that some line fills. Candidates are named only if the suite names them."""
+        lines = list(lines)
+        if {line.candidate for line in lines} <= {"", "python"}:
+            lines = [replace(line, candidate="") for line in lines]
+        columns = dict.fromkeys(column for line in lines for column in (_CANDIDATE, *line.cells))
+        filled = [column for column in columns if any(line.cell(column).text for line in lines)]
+        return cls(filled, lines, group_title, title)
 
     def with_short_names(self) -> "Table":
         """Return the table with names that keep only the part which tells them apart, and that -k still selects."""
@@ -96,6 +110,10 @@ class Report:
     leads_with_summary: bool = False  # as for a pull request, with routine lines folded away
     details: bool = True  # nothing is folded or shortened
     details_option: str = "--details"  # how the reader asks for that
+
+    def __post_init__(self) -> None:
+        self.tables = [table for table in self.tables if table.lines]
+        self.context = list(filter(None, self.context))
 
 
 def common_prefix(names: Iterable[str]) -> str:

@@ -8,14 +8,12 @@ from matplotlib import pyplot, ticker
 
 from perfkit._quantities import format_seconds
 from perfkit.judge.comparison import Comparison
-from perfkit.judge.verdict import Judgement, Verdict
+from perfkit.judge.verdict import Verdict
 from perfkit.report.cells import shorten
+from perfkit.report.html.figures import Change, changes_of
 from perfkit.report.html.plots import Axis
 from perfkit.report.model import printable
 from perfkit.report.ranking import RankedRow, Ranking, faster_from, scaling_families
-
-# A row's name, its judgement and its threshold.
-_Change = tuple[str, Judgement, float]
 
 _COLOURS = {Verdict.FASTER: "tab:green", Verdict.SLOWER: "tab:red", Verdict.SAME: "tab:blue"}
 _TIME = "time per call (median, p5 to p95)"
@@ -23,26 +21,18 @@ _TIME = "time per call (median, p5 to p95)"
 _WIDTH, _CURVES_HEIGHT, _AXIS_HEIGHT, _ROW_HEIGHT = 8.0, 3.6, 1.5, 0.3
 
 
-def of_result(ranking: Ranking) -> Any:
+def plot(subject: Ranking | Comparison) -> Any:
     """Return a figure of time against size and of the ratios, or of the times if the rows have neither."""
-    families = scaling_families(ranking.rows)
-    changes = [(one.row.name, one.judgement, one.threshold) for one in ranking.rows if one.judgement.estimate]
-    times = [] if changes or families else [one for one in ranking.rows if one.summary.typical]
+    rows, against = (subject.rows, "the reference's") if isinstance(subject, Ranking) else ([], "the base's")
+    families, changes = scaling_families(rows), changes_of(subject)
+    times = [] if changes or families else [one for one in rows if one.summary.typical]
     figure, panels = _figure(len(families), len(changes or times))
     for panel, (name, candidates) in zip(panels, families.items(), strict=False):
         _draw_scaling(panel, name, candidates)
     if changes:
-        _draw_changes(panels[-1], changes, "the reference's")
+        _draw_changes(panels[-1], changes, against)
     elif not families:
         _draw_times(panels[-1], times)
-    return figure
-
-
-def of_comparison(comparison: Comparison) -> Any:
-    judged = [one for one in comparison.worst_first() if one.judgement.estimate]
-    figure, (panel,) = _figure(0, len(judged))
-    changes = [(one.row.name, one.judgement, comparison.policy.threshold_for(one.row)) for one in judged]
-    _draw_changes(panel, changes, "the base's")
     return figure
 
 
@@ -70,9 +60,9 @@ def _draw_scaling(panel: Any, title: str, candidates: dict[str, list[RankedRow]]
     panel.legend()
 
 
-def _draw_changes(panel: Any, changes: Sequence[_Change], against: str) -> None:
-    for place, (_, judgement, threshold) in enumerate(changes):
-        ratio, colour = judgement.estimate or 1.0, _COLOURS.get(judgement.verdict or Verdict.INCONCLUSIVE, "tab:gray")
+def _draw_changes(panel: Any, changes: Sequence[Change], against: str) -> None:
+    for place, (_, ratio, judgement, threshold, _) in enumerate(changes):
+        colour = _COLOURS.get(judgement.verdict or Verdict.INCONCLUSIVE, "tab:gray")
         low, high = judgement.ratio_low or ratio, judgement.ratio_high or ratio
         band = [place - 0.5, place + 0.5], 1 / (1 + threshold), 1 + threshold
         panel.fill_betweenx(*band, color="0.88", linewidth=0, label="within the threshold")
@@ -81,7 +71,7 @@ def _draw_changes(panel: Any, changes: Sequence[_Change], against: str) -> None:
     panel.axvline(1, color="black", linewidth=0.8)
     panel.set(xscale="log", xlabel=f"time as a multiple of {against}, with its interval")
     _label_ticks(panel.xaxis, "×{:.3g}".format)
-    _name_rows(panel, [name for name, _, _ in changes])
+    _name_rows(panel, [change.name for change in changes])
     handles = {label: handle for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)}
     panel.legend(handles.values(), handles.keys(), loc="upper left", bbox_to_anchor=(1, 1))
 

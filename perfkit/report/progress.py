@@ -4,13 +4,11 @@ import contextlib
 import html
 import sys
 import time
-from collections.abc import Iterator
 from importlib import import_module
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
-from rich.text import Text
 
 from perfkit.engine.progress import Observer, Position
 from perfkit.report.keywords import with_keywords
@@ -20,32 +18,17 @@ from perfkit.results.masking import mask_message
 _LOG_EVERY = 10.0
 
 
-@contextlib.contextmanager
-def showing_progress(*, for_python: bool = False) -> Iterator[Observer]:
+def showing_progress(*, for_python: bool = False) -> contextlib.closing["_Messages"]:
     """Show progress. A Python caller gets a bar or nothing, besides the messages, which name keywords and not flags."""
-    with _display(logs=not for_python) as observer:
-        observer.names_keywords = for_python
-        yield observer
-
-
-@contextlib.contextmanager
-def _display(*, logs: bool) -> Iterator["_Messages"]:
     console = Console(stderr=True)
     if console.is_jupyter:
-        with contextlib.closing(_NotebookBar()) as observer:
-            yield observer
-        return
-    if not sys.stderr.isatty() or console.is_dumb_terminal:
-        yield _Log() if logs else _Messages()
-        return
-    columns = (
-        BarColumn(bar_width=20),
-        TextColumn("{task.fields[left]}", markup=False),
-        TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
-    )
-    # No refresh thread: it would draw during samples.
-    with Progress(*columns, console=console, auto_refresh=False, transient=True, expand=True) as bar:
-        yield _Bar(bar)
+        observer: _Messages = _NotebookBar()
+    elif sys.stderr.isatty() and not console.is_dumb_terminal:
+        observer = _Bar(console)
+    else:
+        observer = _Messages() if for_python else _Log()
+    observer.names_keywords, observer.began = for_python, time.perf_counter()
+    return contextlib.closing(observer)
 
 
 def _time_left(position: Position) -> str:
@@ -55,37 +38,39 @@ def _time_left(position: Position) -> str:
     return f"about {minutes}:{seconds:02} left"
 
 
+def _share_done(position: Position) -> float | None:
+    return position.elapsed / (position.elapsed + position.remaining) if position.remaining else None
+
+
 class _Messages(Observer):
     names_keywords = False
 
     def say(self, message: str) -> None:
-        self._print(printable(mask_message(with_keywords(message) if self.names_keywords else message)))
+        text = printable(mask_message(with_keywords(message) if self.names_keywords else message))
+        print(text, file=sys.stderr, flush=True)  # While a bar is shown, rich puts this line above the bar.
 
-    def _print(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
+    def close(self) -> None:
+        """Remove the bar, if there is one."""
 
 
 class _NotebookBar(_Messages):
-    """Plain HTML, so that it needs no widget extension."""
+    """A bar in plain HTML, which needs no widget extension."""
 
     def __init__(self) -> None:
         display = import_module("IPython.display").display
         self._output = display({"text/html": "<progress></progress> starting"}, raw=True, display_id=True)
 
     def advance(self, position: Position) -> None:
-        share = (
-            f' value="{position.elapsed / (position.elapsed + position.remaining):.2f}"' if position.remaining else ""
-        )
+        value = "" if (share := _share_done(position)) is None else f' value="{share:.2f}"'
         text = html.escape(printable(f"{_time_left(position)} · {position.step}: {position.case}"))
-        self._output.update({"text/html": f"<progress{share}></progress> {text}"}, raw=True)
+        self._output.update({"text/html": f"<progress{value}></progress> {text}"}, raw=True)
 
     def close(self) -> None:
         self._output.update({"text/html": ""}, raw=True)
 
 
 class _Log(_Messages):
-    def __init__(self) -> None:
-        self._last, self.began = -_LOG_EVERY, time.perf_counter()
+    _last = -_LOG_EVERY
 
     def advance(self, position: Position) -> None:
         # Each phase of a command counts its time from zero.
@@ -96,18 +81,16 @@ class _Log(_Messages):
 
 
 class _Bar(_Messages):
-    def __init__(self, bar: Progress) -> None:
-        self._bar, self.began = bar, time.perf_counter()
-        self._task = bar.add_task("", total=1.0, left="starting")
-        self._done = 0.0
-
-    def _print(self, text: str) -> None:
-        self._bar.console.print(Text(text))
+    def __init__(self, console: Console) -> None:
+        text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+        # There is no refresh thread, since that would draw during samples.
+        self._bar = Progress(BarColumn(20), text, console=console, auto_refresh=False, transient=True, expand=True)
+        self._task = self._bar.add_task("starting", total=1.0)
+        self._bar.start()
 
     def advance(self, position: Position) -> None:
-        if position.remaining:
-            self._done = position.elapsed / (position.elapsed + position.remaining)
-        description = printable(f"{position.step}: {position.case}")
-        self._bar.update(
-            self._task, completed=self._done, description=description, left=_time_left(position), refresh=True
-        )
+        text = printable(f"{_time_left(position)} {position.step}: {position.case}")
+        self._bar.update(self._task, completed=_share_done(position), description=text, refresh=True)
+
+    def close(self) -> None:
+        self._bar.stop()

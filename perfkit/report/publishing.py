@@ -16,7 +16,7 @@ from perfkit.results.masking import mask_message
 
 _REPORTS = {"report.json": "json", "report.html": "html", "report.md": "markdown"}
 _FILES = (*_REPORTS, *SIDE_FILES)
-# It lists the files that `ci` wrote, each with its digest, or with null while a job is still writing it.
+# This file lists those that `ci` wrote, each with its digest, or with null while a job is still writing it.
 _MANIFEST = ".perfkit-files"
 _MAX_MESSAGE = 4000
 
@@ -26,7 +26,7 @@ class FolderInUse(PerfkitError):
 
 
 @contextlib.contextmanager
-def report_folder(folder: Path, *, overwrite: bool) -> Iterator[None]:
+def report_folder(folder: Path, *, overwrite: bool) -> Iterator[Path]:
     """Reserve `folder` and remove an earlier job's files, which a runner must not upload as this job's."""
     is_new = not folder.exists()
     with reserved_output(folder / _MANIFEST, overwrite=True):
@@ -43,7 +43,7 @@ def report_folder(folder: Path, *, overwrite: bool) -> Iterator[None]:
         if is_new:
             mark_as_own(folder)
         try:
-            yield
+            yield folder
         finally:
             with contextlib.suppress(PerfkitError, OSError):  # the disk may be full
                 write_atomically(folder / _MANIFEST, json.dumps(_digests(folder)))

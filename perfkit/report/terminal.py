@@ -1,8 +1,9 @@
 """A report for a terminal or a log, fitted to its width without cutting a figure or a name."""
 
 import re
+import shutil
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from rich.cells import cell_len
@@ -10,16 +11,18 @@ from rich.text import Text
 
 from perfkit._quantities import plural
 from perfkit.report.footnotes import Footnotes, superscript
-from perfkit.report.model import NEXT_STEPS, Cell, Report, Table, printable
+from perfkit.report.model import NEXT_STEPS, Cell, Column, Line, Report, Table, printable
 
-# For a pipe, a log or a notebook, unless COLUMNS says otherwise.
-LOG_WIDTH = 120
+# The width of a pipe, a log or a notebook, unless COLUMNS says otherwise.
+_LOG_WIDTH = 120
 _STYLES = {"plain": "", "good": "green", "bad": "bold red", "doubt": "yellow", "faint": "dim"}
 _GAP, _INDENT = "  ", "    "
 _BETWEEN_PARTS = re.compile(r"( +|(?<=[(\[,/])|(?<=::)|(?<=\.)(?=\D))")
 
 
-def render(report: Report, width: int) -> list[Text]:
+def render(report: Report) -> Text:
+    width = shutil.get_terminal_size((_LOG_WIDTH, 24)).columns
+
     def paragraphs(lines: Iterable[str], style: str = "") -> list[Text]:
         return [text for line in lines for text in _paragraph(line, width, style)]
 
@@ -44,7 +47,7 @@ def render(report: Report, width: int) -> list[Text]:
         paragraphs(f"note: {line}" for line in (*notes.shared, *report.caveats)),
         verbatim(f"{NEXT_STEPS}:", report.next_steps) if report.next_steps else [],
     ]
-    return [text for section in sections if section for text in (Text(), *section)][1:]
+    return Text("\n\n").join(Text("\n").join(section) for section in sections if section)
 
 
 def _paragraph(text: str, width: int, style: str = "") -> list[Text]:
@@ -79,51 +82,41 @@ class _Layout:
     """A table with some columns moved to a labelled second line, and groups in a column or as headings."""
 
     def __init__(self, table: Table, notes: Footnotes, folds: int, *, headings: bool) -> None:
-        self._table, self._headings = table, headings
-        self._moved = [index for index, column in enumerate(table.columns) if 0 < column.fold <= folds]
-        self._header = [Cell(printable(column.title), "faint") for column in table.columns]
-        self._cells = [[replace(cell, text=printable(cell.text)) for cell in line.cells] for line in table.lines]
-        self._marks = [notes.marks(line) for line in table.lines]
+        self._table, self._notes, self._headings = table, notes, headings
         self._widths = {
-            index: max(cell_len(cells[index].text) for cells in (self._header, *self._cells))
-            for index in range(len(table.columns))
-            if index not in self._moved
+            column: _widest(column.title, *(line.cell(column).text for line in table.lines))
+            for column in table.columns
+            if not 0 < column.fold <= folds
         }
-        groups = [table.group_title, *(printable(line.group) for line in table.lines)]
-        self._group_width = 0 if headings else max(map(cell_len, groups))
-        entries = zip([self._header, *self._cells], ["", *self._marks], strict=True)
-        self.width = max(self._entry(Cell(), cells, marks).cell_len for cells, marks in entries)
+        self._group_width = 0 if headings else _widest(table.group_title, *(line.group for line in table.lines))
+        self._header = self._row(Cell(table.group_title, "faint"), lambda column: Cell(column.title, "faint"))
+        rows = (self._row(Cell(), line.cell, notes.marks(line)) for line in table.lines)
+        self.width = max(row.cell_len for row in (self._header, *rows))
 
     def lines(self, width: int) -> Iterator[Text]:
-        table = self._table
-        if table.title:
-            yield from _paragraph(table.title, width, "bold")
-        yield self._entry(Cell("" if self._headings else table.group_title, "faint"), self._header, "")
+        yield from _paragraph(self._table.title or "", width, "bold")
+        yield self._header
         yield Text("─" * min(width, self.width), "dim")
         previous = None
-        for line, cells, marks in zip(table.lines, self._cells, self._marks, strict=True):
-            group = printable(line.group) if line.group != previous else ""
-            previous = line.group
-            if self._headings and group:
-                yield from _heading(group, width)
-            yield self._entry(Cell("" if self._headings else group), cells, marks)
-            yield from self._second_lines(cells, width)
+        for line in self._table.lines:
+            group, previous = "" if line.group == previous else line.group, line.group
+            if self._headings:
+                yield from _heading(printable(group), width)
+            yield self._row(Cell(group), line.cell, self._notes.marks(line))
+            yield from self._second_lines(line, width)
 
-    def _entry(self, group: Cell, cells: list[Cell], marks: str) -> Text:
-        text = Text()
-        _append(text, group, self._group_width, right=False)
-        for index, width in self._widths.items():
-            _append(text.append(_GAP), cells[index], width, right=self._table.columns[index].right)
+    def _row(self, group: Cell, cell_in: Callable[[Column], Cell], marks: str = "") -> Text:
+        cells = (_padded(cell_in(column), width, right=column.right) for column, width in self._widths.items())
+        text = Text(_GAP).join([Text() if self._headings else _padded(group, self._group_width), *cells])
         text.rstrip()
         return text.append(f" {marks}" if marks else "")
 
-    def _second_lines(self, cells: list[Cell], width: int) -> list[Text]:
+    def _second_lines(self, line: Line, width: int) -> list[Text]:
         lines: list[Text] = []
-        for index in self._moved:
-            column, cell = self._table.columns[index], cells[index]
-            if cell.is_minor or not cell.text:
+        for column in self._table.columns:
+            if column in self._widths or (cell := line.cell(column)).is_minor or not cell.text:
                 continue
-            text = Text.assemble((printable(column.label or column.title), "dim"), " ", (cell.text, _STYLES[cell.tone]))
+            text = Text.assemble((printable(column.label or column.title), "dim"), " ", _padded(cell, 0))
             if lines and lines[-1].cell_len + 3 + text.cell_len <= width:
                 lines[-1].append(" · ", "dim").append(text)
             else:
@@ -131,6 +124,11 @@ class _Layout:
         return lines
 
 
-def _append(text: Text, cell: Cell, width: int, *, right: bool) -> None:
-    padding = " " * (width - cell_len(cell.text))
-    text.append(padding if right else "").append(cell.text, _STYLES[cell.tone]).append("" if right else padding)
+def _widest(*texts: str) -> int:
+    return max(cell_len(printable(text)) for text in texts)
+
+
+def _padded(cell: Cell, width: int, *, right: bool = False) -> Text:
+    text = Text(printable(cell.text), _STYLES[cell.tone])
+    padding = " " * (width - text.cell_len)
+    return Text.assemble(padding, text) if right else Text.assemble(text, padding)

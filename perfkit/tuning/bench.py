@@ -17,17 +17,12 @@ _BLOCKS, _ROUNDS = 3, 6
 
 
 @dataclass(frozen=True)
-class Limits:
-    cpus: tuple[int, ...] | None = None
-    deadline: float | None = None  # by `time.perf_counter`; after it, each case gets only its first block
-
-
-@dataclass(frozen=True)
 class Bench:
     suite: Suite
-    threads: int
     observer: Observer
-    limits: Limits
+    threads: int = 1
+    cpus: tuple[int, ...] | None = None
+    deadline: float | None = None  # by `time.perf_counter`; after it, each case gets only its first block
     candidates: tuple[str, ...] = ()
 
     def tagged(self, tag: str) -> list[Case]:
@@ -40,10 +35,10 @@ class Bench:
         return [case_at(benchmarks[name], params, self.candidates) for name, params in points]
 
     def run(self, cases: list[Case], blocks: int = _BLOCKS, rounds: int | None = _ROUNDS) -> Result:
-        budget = self.limits.deadline and self.limits.deadline - time.perf_counter()
+        budget = self.deadline and self.deadline - time.perf_counter()
         if budget is not None and budget <= 0:
             blocks, budget = 1, None
-        settings = Settings(cpus=self.limits.cpus, threads=self.threads, blocks=blocks, rounds=rounds, budget=budget)
+        settings = Settings(cpus=self.cpus, threads=self.threads, blocks=blocks, rounds=rounds, budget=budget)
         return measure_unsaved(self.suite, cases, settings, self.observer)
 
     def measure(self, points: list[tuple[str, Params]]) -> list[Row]:

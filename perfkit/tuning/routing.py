@@ -41,11 +41,8 @@ class Plan:
 
 def make_plan(calibration: Calibration | str, op: str, shape: int | tuple[int, ...], *, upload: bool) -> Plan:
     """Choose a backend for a shape, or for a size given as a number. `calibration` may say why there is none."""
-    if isinstance(calibration, str):
-        return Plan(op, None, CPU, calibration, True, (Option(CPU, None, None),))
-    operation = calibration.find(op)
-    if operation is None:
-        reason = f"{op} is not calibrated; {suggest(op, calibration.operations)}"
+    if isinstance(calibration, str) or not (operation := calibration.find(op)):
+        reason = calibration if isinstance(calibration, str) else not_calibrated(calibration, op)
         return Plan(op, None, CPU, reason, True, (Option(CPU, None, None),))
     dimensions = (shape,) if isinstance(shape, int) else shape
     if not dimensions or min(dimensions) <= 1:
@@ -56,6 +53,10 @@ def make_plan(calibration: Calibration | str, op: str, shape: int | tuple[int, .
         )
         return Plan(op, None, operation.reference, reason, True, options)
     return _choose(operation, op, shape if isinstance(shape, int) else operation.size_of(shape), upload)
+
+
+def not_calibrated(calibration: Calibration, op: str) -> str:
+    return f"{op} is not calibrated; {suggest(op, calibration.operations)}"
 
 
 def _choose(operation: Operation, op: str, size: float, upload: bool) -> Plan:

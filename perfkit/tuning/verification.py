@@ -1,11 +1,15 @@
 """Testing the plans on sizes that no fit has seen."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from perfkit._errors import PerfkitError
 from perfkit.judge.paired import judge_paired
 from perfkit.judge.policy import Policy
 from perfkit.results.model import Row, Status
+from perfkit.suite.loading import bundled_suites, load_suite
+from perfkit.suite.model import Case
+from perfkit.tuning.bench import Bench
 from perfkit.tuning.model import Calibration, Operation, Params
 from perfkit.tuning.operations import between
 from perfkit.tuning.routing import make_plan
@@ -17,8 +21,8 @@ OVER_REFERENCE, OVER_FASTEST = 1.10, 1.25
 @dataclass(frozen=True)
 class PlanCheck:
     op: str
-    size: float | None
-    choice: str | None = None
+    size: float
+    choice: str
     over_reference: float | None = None
     fastest: str | None = None
     over_fastest: float | None = None
@@ -26,17 +30,35 @@ class PlanCheck:
     violation: str | None = None
 
 
-def held_out(operation: Operation) -> list[Params]:
-    """Return the parameters halfway between each two measured sizes."""
-    middles = (between(*pair) for pair in itertools.pairwise(operation.params))
-    return [params for params in middles if params not in operation.params]
+def verify_plans(calibration: Calibration, bench: Bench) -> list[PlanCheck]:
+    """Measure each operation halfway between each two calibrated sizes, and check the plan there."""
+    points = [
+        (operation, params)
+        for operation in calibration.operations.values()
+        for pair in itertools.pairwise(operation.params)
+        if (params := between(*pair)) not in operation.params
+    ]
+    checks = []
+    for origin in dict.fromkeys(operation.suite for operation, _ in points):
+        bench = replace(bench, suite=load_suite(bundled_suites().get(origin, origin)), deadline=None)
+        own = [(op, _case(bench, op, params)) for op, params in points if op.suite == origin]
+        rows = bench.run([case for _, case in own], blocks=BLOCKS).rows
+        for operation, case in own:
+            ok = {row.candidate: row for row in rows if row.case == case.name and row.status is Status.OK}
+            if operation.reference in ok:  # otherwise the benchmark does not take this size
+                checks.append(_check(calibration, operation, ok, len(points)))
+    if not checks:
+        raise PerfkitError("no size between the calibrated ones could be measured, so nothing was verified")
+    return checks
 
 
-def judge_point(calibration: Calibration, operation: Operation, rows: list[Row], points: int) -> PlanCheck:
-    """Check the plan against the rows of one case. A violation counts only if the interval supports it."""
-    ok = {row.candidate: row for row in rows if row.status is Status.OK}
-    if operation.reference not in ok:
-        return PlanCheck(operation.name, None)  # the benchmark does not take this size
+def _case(bench: Bench, operation: Operation, params: Params) -> Case:
+    (case,) = bench.cases([(operation.benchmark, params)])
+    return replace(case, entries=tuple(entry for entry in case.entries if entry.candidate.name in operation.curves))
+
+
+def _check(calibration: Calibration, operation: Operation, ok: dict[str, Row], points: int) -> PlanCheck:
+    """Check the plan against the working rows of one case. A violation counts only if the interval supports it."""
     size = ok[operation.reference].work["size"]
     choice = make_plan(calibration, operation.name, round(size), upload=False).backend
     if choice not in ok:

@@ -70,6 +70,8 @@ def test_compare_offers_it_settles_and_says_why_it_cannot(project, monkeypatch, 
         apart.setenv("PERFKIT_PYTHON", environment("../other"))
         write(next(Path("../other").glob("lib/*/site-packages")) / "numpy-0.2.dist-info/METADATA", "Version: 0.2")
         assert "numpy: 0.1 → 0.2" in perfkit("compare", old, old, "--settle").err
+        apart.setenv("PERFKIT_PYTHON", "no-such-python")
+        assert perfkit("compare", old, old).code == 0
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     assert "dubious ownership" in perfkit("compare", "a.json", "b.json", "--settle").err
     assert re.search("`HEAD` cannot be looked up, since .*dubious ownership", perfkit("ab", "HEAD").err)

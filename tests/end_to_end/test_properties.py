@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from perfkit import PerfkitError
 from perfkit.judge.comparison import compare
-from perfkit.report.pages import comparison_page, result_page
+from perfkit.report.pages import page_of
+from perfkit.report.ranking import rank
 from perfkit.results import file
 from perfkit.results.loading import load
 from perfkit.results.merging import Allowances, merge
@@ -146,7 +147,7 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(target, value):
         assert str(error).startswith("damaged.json")
         return
     with contextlib.suppress(PerfkitError):
-        for page in (result_page(loaded, details=True), comparison_page(compare(loaded, loaded))):
+        for page in (page_of(rank(loaded), details=True), page_of(compare(loaded, loaded))):
             assert json.loads(page.render("json")) and page.render("markdown")
 
 

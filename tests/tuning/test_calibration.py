@@ -19,6 +19,7 @@ from perfkit.processes.identity import identify
 from perfkit.results.model import ArrayShape, Bandwidth, Note, Roof, Status
 from perfkit.suite.loading import load_suite
 from perfkit.tuning import store
+from perfkit.tuning.bench import Bench
 from perfkit.tuning.operations import calibrate_operations
 from perfkit.tuning.roofline import copy_cases, find_roofs
 from perfkit.tuning.routing import make_plan
@@ -260,7 +261,7 @@ def test_calibrating_the_machine_finds_its_roofs_and_noise(clock, fake_workers):
         copy = { run = "1", skip = "device == 'cpu'" }
         op = { tags = "operation", params.n = [1, 100], size = "n", run = "spend(0.001 + 1e-4 * n)" }
     """)  # fmt: skip
-    calibrate_machine(1, Observer(), load_suite("small.toml"))
+    calibrate_machine(Bench(load_suite("small.toml"), Observer()))
     found = perfkit("calibrate", "--show", "--format", "json").json
     (roof,) = found["roofs"]
     assert (roof["peaks"], roof["ridges"]) == (pytest.approx({"float32": 1e11}), pytest.approx({"float32": 10}))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from perfkit._quantities import format_bytes, format_change, format_rate, format_seconds, plural
 from perfkit.judge.comparison import Comparison
@@ -49,6 +50,25 @@ class Section:
     leads: bool = False  # it stands before the tables
 
 
+class Change(NamedTuple):
+    """One row of an interval plot."""
+
+    name: str
+    ratio: float
+    judgement: Judgement
+    threshold: float
+    verdict: Cell
+
+
+def changes_of(subject: Ranking | Comparison) -> list[Change]:
+    if isinstance(subject, Ranking):
+        rows = [(r.row, r.judgement, r.threshold, cells.verdict_cell(r.judgement.verdict)) for r in subject.rows]
+    else:
+        threshold = subject.policy.threshold_for
+        rows = [(r.row, r.judgement, threshold(r.row), outcome_cell(r)) for r in subject.worst_first()]
+    return [Change(row.name, one.estimate, one, limit, cell) for row, one, limit, cell in rows if one.estimate]
+
+
 def of_result(ranking: Ranking) -> list[Section]:
     result = ranking.result
     cases: dict[str, list[RankedRow]] = {}
@@ -56,44 +76,35 @@ def of_result(ranking: Ranking) -> list[Section]:
         if ranked.row.status is Status.OK and ranked.row.is_timed:
             cases.setdefault(ranked.row.case, []).append(ranked)
     samples = [_samples(case, [(r.row.candidate, r.row, r.summary) for r in rows]) for case, rows in cases.items()]
-    changes = [(r.row.name, r.judgement, r.threshold, cells.verdict_cell(r.judgement.verdict)) for r in ranking.rows]
     return [
-        _changes("Time against the reference", changes),
+        _changes("Time against the reference", changes_of(ranking)),
         Section("Scaling", _FASTER, _scaling(ranking.rows)),
         _rooflines(result.roofs, ranking.rows),
         _samples_section(samples),
-        Section("Machine", facts=_machine_facts(result.machine)),
+        _machine(result.machine),
         Section("Protocol", facts=_protocol(result)),
     ]
 
 
 def of_comparison(comparison: Comparison, *, details: bool) -> list[Section]:
-    rows = comparison.worst_first()
-    timed = [r for r in rows if r.base_summary.typical and r.new_summary.typical]
-    measured = [(r, r.base, r.new) for r in timed if r.base and r.new]
-    samples = [
-        _samples(new.name, [("base", old, r.base_summary), ("new", new, r.new_summary)]) for r, old, new in measured
-    ]
+    timed = [r for r in comparison.worst_first() if r.base_summary.typical and r.new_summary.typical]
+    arms = {id(r.new): cells.sides_of(r) for r in timed}
     curves = []
-    for name, members in families(new for _, _, new in measured).items():
-        keys, series = {row.key for row in members}, dict[str, list[Point]]()
-        for row, _, new in sorted((m for m in measured if m[2].key in keys), key=lambda m: m[2].work["size"]):
-            for side, summary in (("base", row.base_summary), ("new", row.new_summary)):
-                series.setdefault(f"{new.candidate} {side}", []).append((new.work["size"], summary.typical or 0))
+    for name, members in families(r.new for r in timed if r.new).items():
+        series: dict[str, list[Point]] = {}
+        for row in members:
+            for side, _, summary in arms[id(row)]:
+                series.setdefault(f"{row.candidate} {side}", []).append((row.work["size"], summary.typical or 0))
         curves.append(_curves(name, series, {}))
-    changes = [(r.row.name, r.judgement, comparison.policy.threshold_for(r.row), outcome_cell(r)) for r in rows]
-    if len(changes) > MANY_LINES and not details:
-        changes = [change for change in changes if change[-1].text != Verdict.SAME]
+    changes = changes_of(comparison)
+    if len(comparison.rows) > MANY_LINES and not details:
+        changes = [change for change in changes if change.verdict.text != Verdict.SAME]
     return [
         _changes("Changes", changes),
         Section("Scaling", "Time per call against size.", curves),
         _rooflines(comparison.new.roofs, rank(comparison.new).rows if comparison.new.roofs else []),
-        _samples_section(samples),
-        Section(
-            "Machine",
-            "The new side's. What differs on the base side is listed at the top.",
-            facts=_machine_facts(comparison.new.machine),
-        ),
+        _samples_section(_samples(r.row.name, arms[id(r.new)]) for r in timed),
+        _machine(comparison.new.machine, "The new side's. What differs on the base side is listed at the top."),
         Section("Protocol", facts=_protocol(comparison.new)),
     ]
 
@@ -111,28 +122,26 @@ def of_calibration(calibration: Calibration) -> list[Section]:
         )
         for name, operation in calibration.operations.items()
     ]
-    machine = Section("Machine", facts=_machine_facts(calibration.machine))
-    return [Section("Scaling", _WINS, cards), _rooflines(calibration.roofs, []), machine]
+    return [Section("Scaling", _WINS, cards), _rooflines(calibration.roofs, []), _machine(calibration.machine)]
 
 
-def _changes(title: str, rows: list[tuple[str, Judgement, float, Cell]]) -> Section:
-    """Return the interval plot. Each row is given as its name, judgement, threshold and verdict in words."""
-    judged = [(ratio, *row) for row in rows if (ratio := row[1].estimate)]
-    if not judged:
+def _changes(title: str, changes: list[Change]) -> Section:
+    """Return the interval plot."""
+    if not changes:
         return Section(title)
-    # Wide enough for every estimate. An interval may run off the end, rather than one wild one squeezing the rest.
-    reach = math.exp(min(20, max(max(1.4 * abs(math.log(r)), 2 * math.log1p(t), 0.01) for r, _, _, t, _ in judged)))
+    # The axis holds every estimate. An interval may run off the end, rather than one wild one squeezing the rest.
+    widest = max(max(1.4 * abs(math.log(one.ratio)), 2 * math.log1p(one.threshold), 0.01) for one in changes)
+    reach = math.exp(min(20, widest))
     axis = Axis(1 / reach, reach, format_change)
     strips = [Strip("", plots.interval_axis(axis))]
-    prefix = common_prefix(name.removesuffix("/python") for _, name, *_ in judged)
-    for ratio, name, judgement, threshold, verdict in judged:
+    prefix = common_prefix(change.name.removesuffix("/python") for change in changes)
+    for name, ratio, judgement, threshold, verdict in changes:
         ends = (judgement.ratio_low, judgement.ratio_high) if judgement.ratio_low and judgement.ratio_high else None
         drawing = plots.interval(axis, ratio, ends, threshold, verdict.tone)
-        figure = f"{verdict.text} (time {format_change(ratio)})"
         short = "…" * bool(prefix) + name.removeprefix(prefix).removesuffix("/python")
-        strips.append(Strip(short, drawing, figure, verdict.tone))
+        strips.append(Strip(short, drawing, f"{verdict.text} (time {format_change(ratio)})", verdict.tone))
     explanation = "Left is faster. The line is the verdict's interval; the threshold is shaded."
-    if any(judgement.floor_ratio for _, judgement, _, _ in rows):
+    if any(change.judgement.floor_ratio for change in changes):
         explanation += " Rows that were recorded apart show the change in their floors, the fastest samples."
     return Section(title, explanation, strips=strips, leads=True)
 
@@ -204,7 +213,7 @@ def _rooflines(roofs: list[Roof], rows: list[RankedRow]) -> Section:
     return Section("Roofline", "Rate against FLOP per byte: the measured roofs, and the rows that declare both.", cards)
 
 
-def _machine_facts(machine: dict[str, object]) -> dict[str, str]:
+def _machine(machine: dict[str, object], explanation: str = "") -> Section:
     def spell(value: object) -> str:
         if isinstance(value, dict):
             return ", ".join(f"{key} {item}" for key, item in value.items())
@@ -213,7 +222,7 @@ def _machine_facts(machine: dict[str, object]) -> dict[str, str]:
     facts = {name.replace("_", " "): spell(value) for name, value in machine.items() if value}
     if isinstance(memory := machine.get("memory"), int):
         facts["memory"] = format_bytes(memory)
-    return facts
+    return Section("Machine", explanation, facts=facts)
 
 
 def _protocol(result: Result) -> dict[str, str]:

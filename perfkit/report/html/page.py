@@ -1,7 +1,6 @@
 """A report and its figures as one page that needs no network and no script."""
 
 import re
-from importlib import resources
 
 import jinja2
 from markupsafe import Markup
@@ -16,30 +15,22 @@ _BETWEEN_PARTS = re.compile(r"(?<=[(\[,/])|(?<=::)|(?<=\.)(?=\D)|(?<=[^\W_]_)")
 
 def render(report: Report, sections: list[Section], *, inline: bool = False) -> str:
     """Return the page. An `inline` one is a part of a notebook, with the table and one kind of plot."""
-    files = resources.files(__package__)
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        keep_trailing_newline=True,
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
     )
-    environment.filters["breakable"] = _breakable
+    environment.filters.update(breakable=_breakable, colour=colour)
     sections = [section for section in sections if section.cards or section.strips or section.facts]
     if inline:
         scaling = [section for section in sections if section.title == "Scaling"]
         sections = scaling or [section for section in sections if section.leads]
-    template = environment.from_string((files / "page.html").read_text(encoding="utf-8"))
-    page = template.render(
-        report=report,
-        notes=Footnotes(report.tables, report),
-        next_steps=NEXT_STEPS,
-        sections=sections,
-        inline=inline,
-        notebook_style=Markup((files / "notebook.css").read_text(encoding="utf-8")),
-        style=Markup((files / "style.css").read_text(encoding="utf-8")),
-        colour=colour,
-    )
+    notes, template = Footnotes(report.tables, report), environment.get_template("page.html")
+    page = template.render(report=report, notes=notes, next_steps=NEXT_STEPS, sections=sections, inline=inline)
     return page + "\n"
 
 

@@ -67,6 +67,7 @@ class Series:
     dots: bool = True
     titles: Sequence[str] = ()  # for each point
     numbered: bool = False  # each point has its number beside it, counted from 1
+    band: Sequence[tuple[float, float, float]] = ()  # an area to fill, as the low and the high y at each x
 
 
 @dataclass
@@ -79,10 +80,10 @@ class Canvas:
         self.parts.append(f'<path class="{style}" d="M{start[0]:.1f} {start[1]:.1f}L{end[0]:.1f} {end[1]:.1f}"/>')
 
     def text(self, at: Point, text: str, anchor: str = "middle") -> None:
-        self.parts.append(f'<text x="{at[0]:.1f}" y="{at[1]:.1f}" text-anchor="{anchor}">{_safe(text)}</text>')
+        self.parts.append(f'<text x="{at[0]:.1f}" y="{at[1]:.1f}" text-anchor="{anchor}">{safe(text)}</text>')
 
     def dot(self, place: str, style: str, title: str = "") -> None:
-        ending = f"><title>{_safe(title)}</title></path>" if title else "/>"
+        ending = f"><title>{safe(title)}</title></path>" if title else "/>"
         self.parts.append(f'<path class="big dots {style}" d="M{place}h0"{ending}')
 
     def shade(self, left: float, right: float, top: int, bottom: int) -> None:
@@ -90,11 +91,11 @@ class Canvas:
         self.parts.append(f'<rect class="zone" x="{left:.1f}" y="{top}" {size}/>')
 
     def svg(self) -> str:
-        frame = f'viewBox="0 0 {WIDTH} {self.height}" role="img" aria-label="{_safe(self.description)}"'
+        frame = f'viewBox="0 0 {WIDTH} {self.height}" role="img" aria-label="{safe(self.description)}"'
         return f"<svg {frame}>{''.join(self.parts)}</svg>"
 
 
-def _safe(text: str) -> str:
+def safe(text: str) -> str:
     return escape(printable(text))
 
 
@@ -108,7 +109,7 @@ def _label_ticks(canvas: Canvas, labels: Iterable[tuple[float, str]], y: float) 
     for x, text in labels:
         half = len(text) * _LETTER_WIDTH / 2
         x = min(max(x, half), WIDTH - half)
-        if text not in taken and all(abs(x - other) > half + reach + 4 for other, reach in taken.values()):
+        if text and text not in taken and all(abs(x - other) > half + reach + 4 for other, reach in taken.values()):
             taken[text] = x, half
             canvas.text((x, y), text)
 
@@ -150,6 +151,9 @@ def chart(
             canvas.text((left - 6, previous + 4), y.label(tick), "end")
     _label_ticks(canvas, ((to_x(tick), x.label(tick)) for tick in x.ticks()), height - 6)
     for one in series:
+        if outline := [(px, low) for px, low, _ in one.band] + [(px, high) for px, _, high in reversed(one.band)]:
+            corners = "L".join(f"{to_x(px):.0f} {to_y(py):.0f}" for px, py in outline)
+            canvas.parts.append(f'<path class="area {colour(one.colour)}" d="M{corners}z"/>')
         places = [f"{to_x(px):.0f} {to_y(py):.0f}" for px, py in one.points]
         if one.line:
             canvas.parts.append(f'<path class="curve {colour(one.colour)}" d="M{"L".join(places)}"/>')

@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from perfkit._quantities import format_change, plural
 from perfkit.judge.findings import notes_to_dicts
 from perfkit.judge.verdict import Verdict
 from perfkit.protocol.metrics import TIME
-from perfkit.report.cells import change_cell, row_title, shorten
+from perfkit.report.cells import change_cell, change_fields, row_title, shorten
 from perfkit.report.commands import MOST_COMMANDS, Commands
-from perfkit.report.model import Cell, Column, Line, Report, Table
+from perfkit.report.model import Cell, Cells, Column, Line, Report, Table, numeric
 from perfkit.report.pages import Page
 from perfkit.results.model import Note
 from perfkit.search.bisect import Bisection, RowOutcome
@@ -36,7 +37,8 @@ def bisection_page(bisection: Bisection, commands: Commands) -> Page:
 
 
 def _row(bisection: Bisection, outcome: RowOutcome) -> dict[str, Any]:
-    search, whole = outcome.search, outcome.whole
+    search = outcome.search
+    stretches = search.stretches if search else []
     steps = [
         {
             "commit": step.commit,
@@ -51,19 +53,18 @@ def _row(bisection: Bisection, outcome: RowOutcome) -> dict[str, Any]:
     ]
     ranges = [
         {"from": part.before, "to": part.commit, "commits": part.commits, "reason": part.reason} | part.change.to_dict()
-        for part in (search.stretches if search else ())
+        for part in stretches
     ]
-    notes = [*_notes(outcome), *(_range_note(part) for part in (search.stretches if search else ()))]
     return {
         "case": outcome.name[0],
         "candidate": outcome.name[1],
         "metric": outcome.metric,
         "verdict": outcome.verdict.value,
-        **(whole.to_dict() if whole else dict.fromkeys(["ratio", "ratio_low", "ratio_high"])),
+        **change_fields(outcome.whole),
         "steps": steps,
         "ranges": ranges,
         "untestable": search.untestable if search else [],
-        "notes": notes_to_dicts(notes),
+        "notes": notes_to_dicts([*_notes(outcome), *map(_range_note, stretches)]),
     }
 
 
@@ -86,39 +87,35 @@ def _notes(outcome: RowOutcome) -> list[Note]:
     return notes
 
 
-def _lines(bisection: Bisection, outcome: RowOutcome) -> list[Line]:
+def _cells(change: Cell, commit: Cell | str, subject: Cell | str = "", share: str = "", merge: str = "") -> Cells:
+    return {
+        Column("change"): change,
+        numeric("share"): share,
+        Column("commit"): commit,
+        Column("subject", fold=2): subject,
+        Column("merged by", fold=1): merge[:10],
+    }
+
+
+def _lines(bisection: Bisection, outcome: RowOutcome) -> Iterator[Line]:
     title, search = row_title(outcome.name, outcome.metric), outcome.search
     if not search:
-        cells = [change_cell(outcome.whole, stands_out=False), Cell(), Cell(), Cell(outcome.verdict.value, "faint")]
-        return [Line(title, [*cells, Cell()], _notes(outcome), routine=True)]
-
-    def share(centre: float) -> Cell:
-        return Cell(f"{centre / search.whole.centre:.0%}")
-
-    ends = [change_cell(search.whole), Cell(), Cell("end to end", "faint"), Cell(), Cell()]
-    lines = [Line(title, ends, _notes(outcome))]
+        cells = _cells(change_cell(outcome.whole, stands_out=False), "", Cell(outcome.verdict.value, "faint"))
+        yield Line(title, cells, _notes(outcome), routine=True)
+        return
+    yield Line(title, _cells(change_cell(search.whole), Cell("end to end", "faint")), _notes(outcome))
     for step in search.steps:
-        subject = Cell(shorten(bisection.ancestry.subject(step.commit)))
-        cells = [change_cell(step.change), share(step.change.centre), Cell(step.commit[:10]), subject]
-        lines.append(Line(title, [*cells, Cell((step.merged_by or "")[:10])]))
+        share, subject = step.change.centre / search.whole.centre, shorten(bisection.ancestry.subject(step.commit))
+        cells = _cells(change_cell(step.change), step.commit[:10], subject, f"{share:.0%}", step.merged_by or "")
+        yield Line(title, cells)
     for part in search.stretches:
-        where = Cell(f"{part.before[:10]}..{part.commit[:10]}")
+        share, where = part.change.centre / search.whole.centre, f"{part.before[:10]}..{part.commit[:10]}"
         why = Cell(f"{plural(part.commits, 'commit')}, {_REASONS[part.reason][0]}", "doubt")
-        cells = [change_cell(part.change), share(part.change.centre), where, why, Cell()]
-        lines.append(Line(title, cells, [_range_note(part)]))
-    return lines
+        yield Line(title, _cells(change_cell(part.change), where, why, f"{share:.0%}"), [_range_note(part)])
 
 
 def _report(bisection: Bisection, commands: Commands) -> Report:
     outcomes = sorted(bisection.outcomes, key=lambda one: -one.search.whole.centre if one.search else math.inf)
-    columns = [
-        Column("change"),
-        Column("share", right=True),
-        Column("commit"),
-        Column("subject", fold=2),
-        Column("merged by", fold=1),
-    ]
-    table = Table(columns, [line for outcome in outcomes for line in _lines(bisection, outcome)])
     searches = [(outcome, outcome.search) for outcome in outcomes if outcome.search]
     unfinished = [
         commands.bisect(part.before, part.commit, outcome.name, outcome.metric)
@@ -135,7 +132,7 @@ def _report(bisection: Bisection, commands: Commands) -> Report:
     return Report(
         f"bisect {good[:10]}..{bad[:10]}",
         [f"{plural(len(bisection.line) - 1, 'commit')} by first parents; {bisection.measured} measured"],
-        [table.without_empty_columns()],
+        [Table.of(line for outcome in outcomes for line in _lines(bisection, outcome))],
         ["a commit's change is against its parent, with a confidence interval; shares are of the change in log time"],
         [note.message for note in bisection.notes],
         summary=_summary(bisection),

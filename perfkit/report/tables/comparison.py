@@ -9,8 +9,8 @@ from perfkit.judge.findings import shown_notes
 from perfkit.judge.verdict import CHANGED, Judgement, Verdict
 from perfkit.report import cells, changed_code, commands
 from perfkit.report.headline import headline, metrics_cell, outcome_cell
-from perfkit.report.model import Cell, Column, Line, Report, Table
-from perfkit.report.tables.plans import plans_table
+from perfkit.report.model import Cell, Cells, Column, Line, Report, Table, numeric
+from perfkit.report.tables.details import count_cells, detail_line, plans_table, time_cells
 from perfkit.results.model import Note, Result, Row, Status
 from perfkit.results.summary import Summary
 from perfkit.suite import existing
@@ -25,42 +25,33 @@ _UNAFFECTED = (
 
 
 def comparison_report(comparison: Comparison, *, details: bool = False, offer: str | None = None) -> Report:
-    """`offer` ends the headline."""
+    """Return the report, with the worst rows first. `offer` is a line that ends the headline."""
     rows = [row for row in comparison.worst_first() if not _skipped_on_both_sides(row)]
     rows = [row for row in rows if details or row.verdict is not Verdict.UNAFFECTED]
     rows.sort(key=lambda row: row.verdict is not Verdict.BROKEN and not _is_news(row))
-    names = cells.candidate_cells([row.row for row in rows])
     floors = any(row.judgement.floor_ratio or row.judgement.total_ratio for row in rows)
-    lines = [_line(name, row, floors=floors, details=details) for name, row in zip(names, rows, strict=True)]
+    lines = [_line(row, floors=floors, details=details) for row in rows]
     is_toml = not existing.split(comparison.new.suite.source or "")[0]  # only a TOML suite has the key `random`
     for row, line in zip(rows, lines, strict=True):
         if is_toml and row.outputs_differ and not any("`random" in note.message for note in line.notes):
             line.notes.append(_MAY_VARY)
         line.notes += changed_code.causes(row, details=details)
-    tables = [
-        Table(_columns(floors=floors), lines),
-        *([_statistics(names, rows), plans_table([row.row for row in rows])] if details else []),
-    ]
+    tables, excerpts = [Table.of(lines)], {}
+    if details:
+        sides = [side for row in rows for side in cells.sides_of(row)]
+        statistics = [_statistics_line(name, side, summary) for name, side, summary in sides if summary.typical]
+        tables += [Table.of(statistics), plans_table(row.row for row in rows)]
+        excerpts = {f"{name}: {side.name}": side.traceback for name, side, _ in sides if side.traceback}
     differences = [f"differs: {difference}" for difference in comparison.differences]
-    has_changes = details or any(row.verdict in CHANGED for row in rows)
-    caveats = [note.message for note in comparison.notes if has_changes or note != RECORDED_APART]
-    if not (comparison.base.complete and comparison.new.complete):
-        caveats.append("a run was interrupted, so some rows have few blocks or none")
-    if hidden := [row.row for row in comparison.rows if _skipped_on_both_sides(row)]:
-        for reason, count in Counter(row.notes[0].message if row.notes else "" for row in hidden).items():
-            caveats.append(f"{plural(count, 'row')} skipped on both sides" + f": {reason}" * bool(reason))
-    caveats += [_UNAFFECTED] * any(row.verdict is Verdict.UNAFFECTED for row in comparison.rows)
-    caveats += changed_code.unbenchmarked(comparison, details=details)
-    sides = [(name, side) for row in rows for name, side in (("base", row.base), ("new", row.new)) if side and details]
     machine = cells.describe_machine(comparison.new.machine, [*comparison.base.rows, *comparison.new.rows])
     has_times = any(row.base_summary.p5 or row.new_summary.p5 for row in rows)
     return Report(
         title=_title(comparison, details=details),
-        context=[*differences, *filter(None, [machine, cells.SPREAD_LEGEND * has_times])],
-        tables=[table.without_empty_columns() for table in tables if table.lines],
+        context=[*differences, machine, cells.SPREAD_LEGEND if has_times else ""],
+        tables=tables,
         legend=_legend(rows, details=details),
-        caveats=caveats,
-        excerpts={f"{name}: {side.name}": side.traceback for name, side in sides if side.traceback},
+        caveats=[*_caveats(comparison, details=details), *changed_code.unbenchmarked(comparison, details=details)],
+        excerpts=excerpts,
         summary=[*headline(comparison, details=details), *filter(None, [offer])],
         next_steps=commands.next_steps(comparison, every_row=details),
         command=commands.reproduction(comparison),
@@ -69,18 +60,16 @@ def comparison_report(comparison: Comparison, *, details: bool = False, offer: s
     )
 
 
-def _columns(*, floors: bool) -> list[Column]:
-    return [
-        Column("candidate"),
-        Column("base [p5–p95]", right=True, fold=3, label="base"),
-        Column("new [p5–p95]", right=True, fold=3, label="new"),
-        Column("medians", right=True, fold=1),
-        Column("fastest" if floors else "change", right=True),
-        Column("interval", right=True, fold=1),
-        Column("p5–p95", fold=4),
-        Column("verdict"),
-        Column("also", fold=1, prose=True),
-    ]
+def _caveats(comparison: Comparison, *, details: bool) -> list[str]:
+    verdicts = {row.verdict for row in comparison.rows}
+    has_changes = details or not verdicts.isdisjoint(CHANGED)
+    caveats = [note.message for note in comparison.notes if has_changes or note != RECORDED_APART]
+    if not (comparison.base.complete and comparison.new.complete):
+        caveats.append("a run was interrupted, so some rows have few blocks or none")
+    skipped = (row.row for row in comparison.rows if _skipped_on_both_sides(row))
+    for reason, count in Counter(f": {row.notes[0].message}" if row.notes else "" for row in skipped).items():
+        caveats.append(f"{plural(count, 'row')} skipped on both sides{reason}")
+    return [*caveats, _UNAFFECTED] if Verdict.UNAFFECTED in verdicts else caveats
 
 
 def _legend(rows: list[ComparedRow], *, details: bool) -> list[str]:
@@ -131,7 +120,7 @@ def _is_news(row: ComparedRow) -> bool:
     return worse or bool(row.judgement.objections) or row.fails
 
 
-def _line(candidate: Cell, row: ComparedRow, *, floors: bool, details: bool) -> Line:
+def _line(row: ComparedRow, *, floors: bool, details: bool) -> Line:
     scale, judgement = cells.time_scale(row.base_summary, row.new_summary), row.judgement
     if not row.row.is_timed and (metric := row.metrics.get(row.row.main_metric)):
         judgement = replace(judgement, ratio=metric.ratio, ratio_low=metric.ratio_low, ratio_high=metric.ratio_high)
@@ -142,16 +131,18 @@ def _line(candidate: Cell, row: ComparedRow, *, floors: bool, details: bool) -> 
     outcome, metrics = outcome_cell(row), metrics_cell(row)
     verdict, _, difference = outcome.text.partition(", ")
     also = Cell(", ".join(filter(None, [difference, metrics.text])), "bad" if difference else metrics.tone)
-    figures = [
-        candidate,
-        _side(row.base, base, scale),
-        _side(row.new, new, scale),
-        *(_medians_and_floors(row, judgement) if floors else (Cell(), _change(judgement.ratio))),
-        Cell(cells.change_interval(judgement), is_minor=not details and row.verdict is not Verdict.INCONCLUSIVE),
-        cells.overlap_cell(judgement.overlap if details or not row.paired else None),
-        replace(outcome, text=verdict),
-        also,
-    ]
+    medians, change = _medians_and_floors(row, judgement) if floors else (Cell(), _change(judgement.ratio))
+    is_clear = row.verdict is not Verdict.INCONCLUSIVE
+    figures: Cells = {
+        numeric("base [p5–p95]", fold=3, label="base"): _side(row.base, base, scale),
+        numeric("new [p5–p95]", fold=3, label="new"): _side(row.new, new, scale),
+        numeric("medians", fold=1): medians,
+        numeric("fastest" if floors else "change"): change,
+        numeric("interval", fold=1): Cell(cells.change_interval(judgement), is_minor=is_clear and not details),
+        Column("p5–p95", fold=4): cells.overlap_text(judgement.overlap) if details or not row.paired else "",
+        Column("verdict"): replace(outcome, text=verdict),
+        Column("also", fold=1, prose=True): also,
+    }
     quiet = not also.text and not row.judgement.objections
     return Line(
         row.row.case,
@@ -159,12 +150,12 @@ def _line(candidate: Cell, row: ComparedRow, *, floors: bool, details: bool) -> 
         shown_notes(judgement.notes, details=details),
         routine=quiet and row.verdict in (Verdict.SAME, Verdict.INCONCLUSIVE, Verdict.UNAFFECTED),
         unchanged=quiet and row.verdict is Verdict.SAME,
-        candidate=candidate.text,
+        candidate=row.row.candidate,
     )
 
 
 def _medians_and_floors(row: ComparedRow, judgement: Judgement) -> tuple[Cell, Cell]:
-    """A row that was not judged on its floors says what it was judged on."""
+    """Return the change in the medians, and the change that was judged, with a label unless that is the floors'."""
     if not row.row.is_timed:
         return Cell(), _change(judgement.ratio, "value ")
     if row.paired:
@@ -183,25 +174,8 @@ def _side(row: Row | None, summary: Summary, scale: Scale) -> Cell:
     return cells.figure_cell(row, summary, scale) if row and is_present else Cell("absent", "faint")
 
 
-def _statistics(names: list[Cell], rows: list[ComparedRow]) -> Table:
-    metrics = cells.metric_titles("sides")
-
-    def line(candidate: Cell, name: str, row: Row, summary: Summary) -> Line:
-        times = (summary.min, summary.mean, summary.max)
-        texts = [
-            name,
-            *("" if time is None else format_seconds(time) for time in times),
-            *(cells.metric_cell(row, cells.metric_for(row, names)).text for names in metrics.values()),
-            *(str(count or "") for count in (summary.samples, summary.processes)),
-        ]
-        return Line(row.case, [candidate, *map(Cell, texts)], routine=True, candidate=candidate.text)
-
-    titles = {"min": 0, "mean": 0, "max": 0, **dict.fromkeys(metrics, 2), "samples": 1, "processes": 1}
-    columns = [Column("candidate"), Column("side"), *(Column(t, right=True, fold=fold) for t, fold in titles.items())]
-    lines = [
-        line(candidate, name, side, summary)
-        for candidate, row in zip(names, rows, strict=True)
-        for name, side, summary in (("base", row.base, row.base_summary), ("new", row.new, row.new_summary))
-        if side and summary.typical
-    ]
-    return Table(columns, lines)
+def _statistics_line(side: str, row: Row, summary: Summary) -> Line:
+    filled: Cells = {Column("side"): side, **time_cells(summary, "min", "mean", "max")}
+    for title, names in cells.metric_titles("sides").items():
+        filled[numeric(title, fold=2)] = cells.metric_text(row, cells.metric_for(row, names))
+    return detail_line(row, filled | count_cells(summary, fold=1))

@@ -7,16 +7,18 @@ from typing import Any
 from perfkit._quantities import format_change, plural
 from perfkit.judge.findings import notes_to_dicts
 from perfkit.judge.verdict import has_changed
-from perfkit.report.cells import change_cell, row_title, shorten
+from perfkit.report.cells import change_cell, change_fields, row_title, shorten
 from perfkit.report.commands import MOST_COMMANDS, Commands
 from perfkit.report.html.figures import Card, Section
-from perfkit.report.html.trends import trend_chart
-from perfkit.report.model import Cell, Column, Line, Report, Table
+from perfkit.report.html.plots import Axis, Series, chart
+from perfkit.report.model import Cells, Column, Line, Report, Table
 from perfkit.report.pages import Page
 from perfkit.search.history import History, Jump, Trend
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LONGEST_SPARKLINE = 24
+# Beyond this many revisions, a chart's dots no longer name theirs.
+_MOST_TITLES = 60
 
 
 def history_page(history: History, commands: Commands) -> Page:
@@ -37,12 +39,14 @@ def _subject(history: History, jump: Jump) -> str | None:
     return commit and history.ancestry.subject(commit)
 
 
-def _command(history: History, trend: Trend, before: int, after: int, commands: Commands) -> str | None:
-    old, new = history.commits[before], history.commits[after]
-    known = old and new and old != new and trend.is_judged
-    # asv's files spell a case's parameters in their own way, so the name without them selects it.
-    case = trend.name[0] if history.paired or trend.name[1] else trend.name[0].partition("(")[0]
-    return commands.bisect(old, new, (case, trend.name[1]), trend.metric) if known and old and new else None
+def _command(history: History, trend: Trend, jump: Jump, commands: Commands) -> str | None:
+    old, new = history.commits[jump.before], history.commits[jump.after]
+    if not (old and new and old != new and trend.is_judged):
+        return None
+    case, candidate = trend.name
+    # asv's files spell a case's parameters in their own way, so the name without them selects the case.
+    pattern = case if history.paired or candidate else case.partition("(")[0]
+    return commands.bisect(old, new, (pattern, candidate), trend.metric)
 
 
 def _row(history: History, trend: Trend, commands: Commands) -> dict[str, Any]:
@@ -54,7 +58,7 @@ def _row(history: History, trend: Trend, commands: Commands) -> dict[str, Any]:
             **jump.change.to_dict(),
             "from": history.commits[jump.before],
             "index": jump.after,
-            "command": _command(history, trend, jump.before, jump.after, commands),
+            "command": _command(history, trend, jump, commands),
         }
         for jump in trend.jumps
     ]
@@ -63,7 +67,7 @@ def _row(history: History, trend: Trend, commands: Commands) -> dict[str, Any]:
         "candidate": trend.name[1],
         "metric": trend.metric,
         "machine": trend.machine,
-        **(trend.whole.to_dict() if trend.whole else dict.fromkeys(["ratio", "ratio_low", "ratio_high"])),
+        **change_fields(trend.whole),
         **{f"ratios{end}": [point.get(f"ratio{end}") for point in points] for end in ("", "_low", "_high")},
         "steps": steps,
         "notes": notes_to_dicts(trend.notes),
@@ -89,14 +93,23 @@ def _has_moved(trend: Trend) -> bool:
 
 
 def _lines(history: History, trend: Trend) -> list[Line]:
+    """Return a line with the whole trend and its first step, and one more for each further step."""
     title = row_title(trend.name, trend.metric)
-    steps = [
-        [change_cell(jump.change), Cell(_span(history, jump)), Cell(shorten(_subject(history, jump), 30))]
-        for jump in trend.jumps
-    ] or [[Cell(), Cell(), Cell()]]
-    first = [Cell(_sparkline(history, trend)), change_cell(trend.whole, stands_out=_has_moved(trend)), *steps[0]]
+    whole: Cells = {
+        Column("trend"): _sparkline(history, trend),
+        Column("first to last"): change_cell(trend.whole, stands_out=_has_moved(trend)),
+    }
+    first, *others = [_step_cells(history, jump) for jump in trend.jumps] or [{}]
     routine = not (trend.jumps or _has_moved(trend))
-    return [Line(title, first, trend.notes, routine), *(Line(title, [Cell(), Cell(), *step]) for step in steps[1:])]
+    return [Line(title, whole | first, trend.notes, routine), *(Line(title, step) for step in others)]
+
+
+def _step_cells(history: History, jump: Jump) -> Cells:
+    return {
+        Column("step"): change_cell(jump.change),
+        Column("between", fold=2): _span(history, jump),
+        Column("last commit", fold=1): shorten(_subject(history, jump), 30),
+    }
 
 
 def _span(history: History, jump: Jump) -> str:
@@ -108,20 +121,13 @@ def _worst_first(trends: list[Trend]) -> list[Trend]:
 
 
 def _report(history: History, commands: Commands) -> Report:
-    columns = [
-        Column("trend"),
-        Column("first to last"),
-        Column("step"),
-        Column("between", fold=2),
-        Column("last commit", fold=1),
-    ]
     trends, tables = _worst_first(history.trends), []
     for machine in dict.fromkeys(trend.machine for trend in history.trends):
         lines = [line for trend in trends if trend.machine == machine for line in _lines(history, trend)]
-        tables.append(Table(columns, lines, title=machine).without_empty_columns())
+        tables.append(Table.of(lines, title=machine))
     stepped = [trend for trend in trends if trend.jumps]
     creeping = sum(any(note.code == "creep" for note in trend.notes) for trend in trends)
-    follow = (_command(history, trend, trend.jumps[0].before, trend.jumps[0].after, commands) for trend in stepped)
+    follow = (_command(history, trend, trend.jumps[0], commands) for trend in stepped)
     count = len(history.commits)
     return Report(
         f"history from {history.labels[0]} to {history.labels[-1]}",
@@ -142,13 +148,27 @@ def _charts(history: History, commands: Commands) -> Section:
         steps = [
             f"{format_change(jump.change.ratio)} in {_span(history, jump)}"
             + (f" ({subject})" if (subject := _subject(history, jump)) else "")
-            + (f": {line}" if (line := _command(history, trend, jump.before, jump.after, commands)) else "")
+            + (f": {line}" if (line := _command(history, trend, jump, commands)) else "")
             for jump in trend.jumps
         ]
         title = row_title(trend.name, trend.metric) + (f" on {trend.machine}" if trend.machine else "")
         caption = " · ".join([*steps, *(note.message for note in trend.notes if note.code == "creep")])
-        cards.append(Card(title, [trend_chart(trend, history.labels)], caption=caption))
+        cards.append(Card(title, [_chart(trend, history.labels)], caption=caption))
     band = "a confidence interval" if history.paired else "the spread of each run's samples"
     return Section(
         "Trends", f"Against the first revision. The band is {band}, and steps are shaded.", cards, leads=True
     )
+
+
+def _chart(trend: Trend, labels: list[str]) -> str:
+    points = sorted(trend.points.items())
+    centres = [point.centre for _, point in points]
+    room = max(math.log1p(trend.threshold), (max(centres) - min(centres)) / 8)
+    x = Axis(points[0][0], points[-1][0], lambda index: "" if index % 1 else labels[int(index)], log=False)
+    y = Axis(math.exp(min(centres) - room), math.exp(max(centres) + room), format_change)
+    ends = [(index, point.to_dict()) for index, point in points]
+    band = [(index, low, high) for index, end in ends if (low := end["ratio_low"]) and (high := end["ratio_high"])]
+    titles = [f"{labels[index]}: {format_change(point.ratio)}" for index, point in points]
+    ratios = [(index, point.ratio) for index, point in points]
+    series = Series(ratios, 0, line=True, titles=titles if len(titles) <= _MOST_TITLES else (), band=band)
+    return chart("the change at each revision", x, y, [series], [(jump.before, jump.after) for jump in trend.jumps])

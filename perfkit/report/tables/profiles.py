@@ -6,7 +6,7 @@ from perfkit._quantities import digits, format_change, format_seconds, plural
 from perfkit.judge.findings import notes_to_dicts
 from perfkit.report.html.figures import Card, Section
 from perfkit.report.html.flames import flame_graph
-from perfkit.report.model import Cell, Column, Line, Report, Table
+from perfkit.report.model import Cell, Cells, Column, Line, Report, Table, numeric
 from perfkit.report.pages import Page
 from perfkit.results.model import Note
 from perfkit.search.calls import ROOT, Function
@@ -87,19 +87,15 @@ def _line(entry: dict[str, Any]) -> Line:
     change, is_part = entry["new"] - entry["base"], bool(entry.get("within"))
     calls = (f"{n:.0f}" if n == round(n) else digits(n) for n in (entry["calls_base"], entry["calls_new"]))
     signed = ("+" if change > 0 else "-") + format_seconds(abs(change))
-    cells = [
-        Cell(signed, "faint" if is_part else "bad" if change > 0 else "good"),
-        *(Cell(format_seconds(entry[side]) if entry[side] else "") for side in ("base", "new")),
-        Cell(" → ".join(dict.fromkeys(calls)) if entry["calls_base"] or entry["calls_new"] else ""),
-        Cell("touched" if entry["touched"] and not is_part else "", "doubt"),
-        Cell("" if is_part else _place(entry)),
-    ]
-    return Line(f"└ {entry['name']}" if is_part else _name(entry), cells)
-
-
-def _table(title: str, lines: list[Line]) -> Table:
-    columns = [Column(name, right=True) for name in ("change", "base", "new", "calls")]
-    return Table([*columns, Column("diff"), Column("place", fold=1)], lines, "function", title).without_empty_columns()
+    cells: Cells = {
+        numeric("change"): Cell(signed, "faint" if is_part else "bad" if change > 0 else "good"),
+        **{numeric(side): format_seconds(entry[side]) if entry[side] else "" for side in ("base", "new")},
+        numeric("calls"): " → ".join(dict.fromkeys(calls)) if entry["calls_base"] or entry["calls_new"] else "",
+    }
+    if is_part:
+        return Line(f"└ {entry['name']}", cells)
+    touched = Cell("touched" if entry["touched"] else "", "doubt")
+    return Line(_name(entry), cells | {Column("diff"): touched, Column("place", fold=1): _place(entry)})
 
 
 def _summary(path: list[dict[str, Any]]) -> list[str]:
@@ -129,15 +125,15 @@ def _report(comparison: ProfileComparison) -> Report:
         report.summary, lines = _summary(path), list(map(_line, path))
         if len(lines) > _LONGEST_PATH:
             half = _LONGEST_PATH // 2
-            lines[half : 1 - half] = [Line(f"({len(lines) - 2 * half + 1} more)", [Cell()] * len(lines[0].cells))]
-        report.tables.append(_table("From the culprit down, each function with all that it calls", lines))
+            lines[half : 1 - half] = [Line(f"({len(lines) - 2 * half + 1} more)", {})]
+        report.tables.append(Table.of(lines, "function", "From the culprit down, each function with all that it calls"))
     elif entries:
         report.summary = ["no culprit: time moved between functions, but none carries a change of the whole call"]
     else:
         report.summary = ["no function's time changed beyond the noise and the threshold"]
     shown, on_path = entries[: _SHOWN_BELOW_CULPRIT if path else _SHOWN], [(one["name"], one["file"]) for one in path]
     if any((entry["name"], entry["file"]) not in on_path for entry in shown):
-        report.tables.append(_table("The largest changes in a function's own time", list(map(_line, shown))))
+        report.tables.append(Table.of(map(_line, shown), "function", "The largest changes in a function's own time"))
         if any(entry["within"] for entry in shown):
             report.legend.append("└ is an operator or a native call, and a part of the function above")
     if report.tables and not comparison.is_sampled:

@@ -1,43 +1,26 @@
 """The report of `run` and `show`."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
-from perfkit._quantities import digits, format_percent, format_seconds, plural
+from perfkit._quantities import digits, format_percent, format_rate, format_seconds, plural
 from perfkit.judge.doubts import describe_gpu
 from perfkit.judge.findings import shown_notes
 from perfkit.judge.verdict import Judgement, Verdict
 from perfkit.protocol.metrics import METRICS
 from perfkit.report import cells
-from perfkit.report.model import Cell, Column, Line, Report, Table
+from perfkit.report.model import Cell, Cells, Column, Line, Report, Table, numeric
 from perfkit.report.ranking import RankedRow, Ranking
-from perfkit.report.tables.plans import plans_table
-from perfkit.results.model import Status
+from perfkit.report.tables.details import count_cells, detail_line, plans_table, time_cells
+from perfkit.results.model import Row, Status
 from perfkit.results.summary import Summary
 from perfkit.tuning.roofline import Placement
-
-T = TypeVar("T")
 
 # The metrics that are times stand beside the time, and the others after the rates.
 _TIMES = {title: names for title, names in cells.metric_titles("main").items() if METRICS[names[0]].unit == "seconds"}
 _AMOUNTS = {title: names for title, names in cells.metric_titles("main").items() if title not in _TIMES}
-_TIMINGS = [
-    Column("candidate"),
-    Column("time [p5–p95]", right=True),
-    *(Column(title, right=True, fold=3) for title in _TIMES),
-    Column("throughput", right=True, fold=2),
-    Column("of roof", right=True, fold=1),
-    *(Column(title, right=True, fold=2) for title in _AMOUNTS),
-    Column("thread speed-up", right=True, fold=4),
-    Column("efficiency", right=True, fold=4),
-    Column("time ratio [interval]"),
-    Column("speed-up", right=True, fold=2),
-    Column("% of ref.", right=True, fold=2),
-    Column("p5–p95", fold=5),
-    Column("verdict"),
-]
+_DETAILS = {name: metric for name, metric in METRICS.items() if "details" in metric.titles}
+_RATE_UNITS = {"flops": "FLOP", "bytes": "B", "items": "item"}
 _MAX_COUNTER_COLUMNS = 5
 
 
@@ -46,13 +29,20 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
     shown, omitted = _set_skipped_aside(ranking.rows)
     ok = [ranked for ranked in shown if ranked.row.status is Status.OK]
     timed = [ranked for ranked in ok if ranked.row.is_timed]
+    tables = [_timings(shown, details=details), *_counters([ranked.row for ranked in ok])]
+    if details:
+        tables += [
+            Table.of(map(_statistics_line, timed)),
+            Table.of(_metrics_line(ranked) for ranked in timed if any(map(ranked.row.metric, _DETAILS))),
+            Table.of(_gpu_line(ranked.row) for ranked in ok if ranked.row.on_gpu),
+            plans_table(result.rows),
+        ]
     report = Report(
         title=_title(ranking, details=details),
-        context=list(
-            filter(None, [cells.describe_machine(result.machine, result.rows), cells.SPREAD_LEGEND * bool(timed)])
-        ),
-        tables=[_timings(shown, details=details), *_counters(ok)],
+        context=[cells.describe_machine(result.machine, result.rows), cells.SPREAD_LEGEND if timed else ""],
+        tables=tables,
         caveats=[*omitted, *(note.message for note in result.notes)],
+        excerpts={row.name: row.traceback for row in result.rows if row.traceback and details},
         summary=_headline(ranking),
         details=details,
     )
@@ -73,10 +63,6 @@ def result_report(ranking: Ranking, *, details: bool = False) -> Report:
         report.caveats.append("the run was interrupted, so some rows have few blocks or none")
     if result.settings.smoke:
         report.caveats.append("a smoke run checks that every row works; its times mean little")
-    if details:
-        report.tables += [_statistics(timed), _metrics(ok), _gpus(ok), plans_table(result.rows)]
-        report.excerpts = {row.name: row.traceback for row in result.rows if row.traceback}
-    report.tables = [table.without_empty_columns() for table in report.tables if table.lines]
     return report
 
 
@@ -97,11 +83,9 @@ def _headline(ranking: Ranking) -> list[str]:
         findings = [f"{plural(len(times), 'row')} timed at {span} a call"]
     faults = ", ".join(f"{statuses[status]} {status}" for status in (Status.FAILED, Status.WRONG) if statuses[status])
     counts = ", ".join(f"{statuses[status]} {status}" for status in Status if statuses[status]) or "no timings"
-    return (
-        ["; ".join(filter(None, [faults, *findings[:2]])), *findings[2:], *[counts] * (len(statuses) > 1)]
-        if findings
-        else [counts]
-    )
+    if not findings:
+        return [counts]
+    return ["; ".join(filter(None, [faults, *findings[:2]])), *findings[2:], *[counts] * (len(statuses) > 1)]
 
 
 def _counted(judgements: list[Judgement]) -> str:
@@ -141,55 +125,44 @@ def _set_skipped_aside(rows: list[RankedRow]) -> tuple[list[RankedRow], list[str
     return shown, lines
 
 
-def _lines(rows: list[RankedRow], fill: Callable[[RankedRow], list[Cell]]) -> list[Line]:
-    names = cells.candidate_cells([ranked.row for ranked in rows])
-    return [
-        Line(
-            ranked.row.case,
-            [name, *fill(ranked)],
-            routine=ranked.row.status is Status.OK,
-            candidate=name.text,
-        )
-        for name, ranked in zip(names, rows, strict=True)
-    ]
-
-
 def _timings(rows: list[RankedRow], *, details: bool) -> Table:
     by_case: dict[str, list[RankedRow]] = {}
     for ranked in rows:
         by_case.setdefault(ranked.row.case, []).append(ranked)
-    columns = list(_TIMINGS)
-    if any(ranked.row.status is Status.OK and not ranked.row.is_timed for ranked in rows):
-        columns[1] = Column("time [p5–p95], or value", right=True)
+    has_values = any(ranked.row.status is Status.OK and not ranked.row.is_timed for ranked in rows)
+    time = numeric("time [p5–p95], or value" if has_values else "time [p5–p95]")
 
-    def fill(ranked: RankedRow) -> list[Cell]:
-        row, judgement = ranked.row, ranked.judgement
-        rivals = [other.summary for other in by_case[row.case] if other.row.status is Status.OK]
-        summary = _paired_summary(ranked, by_case[row.case])
-        figure = cells.figure_cell(row, summary, cells.time_scale(*rivals))
-        if row.status is not Status.OK or not row.is_timed:
-            return [figure, *[Cell()] * (len(_TIMINGS) - 2)]
-        is_reference = len(rivals) > 1 and ranked.reference == row.candidate
-        speed = 1.0 if is_reference else judgement.ratio and 1 / judgement.ratio
-        return [
-            figure,
-            *(_main_cell(ranked, names) for names in _TIMES.values()),
-            cells.rate_cell(replace(ranked, summary=summary).throughput),
-            Cell(_of_roof(ranked.placement)),
-            *(_main_cell(ranked, names) for names in _AMOUNTS.values()),
-            _optional(ranked.thread_speedup, lambda times: f"{digits(times)}×"),
-            _optional(ranked.thread_efficiency, lambda share: f"{share:.0%}"),
-            Cell("reference", "faint") if is_reference else Cell(_ratio(judgement)),
-            _optional(speed if "speedup" in row.columns else None, lambda times: f"{digits(times)}×"),
-            _optional(speed if "percent" in row.columns else None, lambda share: f"{digits(100 * share)}%"),
-            cells.overlap_cell(judgement.overlap if details else None),
-            cells.judgement_cell(judgement),
-        ]
+    def line(ranked: RankedRow) -> Line:
+        row, case = ranked.row, by_case[ranked.row.case]
+        rivals = [other.summary for other in case if other.row.status is Status.OK]
+        summary = _paired_summary(ranked, case)
+        filled: Cells = {time: cells.figure_cell(row, summary, cells.time_scale(*rivals))}
+        if row.status is Status.OK and row.is_timed:
+            is_reference = len(rivals) > 1 and ranked.reference == row.candidate
+            filled |= _figures(ranked, summary, is_reference=is_reference, details=details)
+        notes = shown_notes(ranked.judgement.notes, details=details)
+        return Line(row.case, filled, notes, routine=row.status is Status.OK, candidate=row.candidate)
 
-    lines = _lines(rows, fill)
-    for line, ranked in zip(lines, rows, strict=True):
-        line.notes = shown_notes(ranked.judgement.notes, details=details)
-    return Table(columns, lines)
+    return Table.of(map(line, rows))
+
+
+def _figures(ranked: RankedRow, summary: Summary, *, is_reference: bool, details: bool) -> Cells:
+    """Return the cells that follow the time of a row."""
+    asked, judgement, efficiency = ranked.row.columns, ranked.judgement, ranked.thread_efficiency
+    speed = 1.0 if is_reference else judgement.ratio and 1 / judgement.ratio
+    return {
+        **{numeric(title, fold=3): _main_cell(ranked, names) for title, names in _TIMES.items()},
+        numeric("throughput", fold=2): _rate(replace(ranked, summary=summary).throughput),
+        numeric("of roof", fold=1): _of_roof(ranked.placement),
+        **{numeric(title, fold=2): _main_cell(ranked, names) for title, names in _AMOUNTS.items()},
+        numeric("thread speed-up", fold=4): cells.times(ranked.thread_speedup),
+        numeric("efficiency", fold=4): f"{efficiency:.0%}" if efficiency else "",
+        Column("time ratio [interval]"): Cell("reference", "faint") if is_reference else _ratio(judgement),
+        numeric("speed-up", fold=2): cells.times(speed) if "speedup" in asked else "",
+        numeric("% of ref.", fold=2): f"{digits(100 * speed)}%" if speed and "percent" in asked else "",
+        Column("p5–p95", fold=5): cells.overlap_text(judgement.overlap) if details else "",
+        Column("verdict"): cells.judgement_cell(judgement),
+    }
 
 
 def _paired_summary(ranked: RankedRow, case: list[RankedRow]) -> Summary:
@@ -210,10 +183,14 @@ def _main_cell(ranked: RankedRow, names: list[str]) -> Cell:
     # One sample is too rough to tell.
     if metric.stands_out and not (ranked.summary.stdev is not None and seconds and metric.stands_out(figure, seconds)):
         return Cell()
-    cell, change = cells.metric_cell(row, name), ranked.judgement.metrics.get(name)
+    text, change = cells.metric_text(row, name), ranked.judgement.metrics.get(name)
     if metric.single_calls and change and change.verdict:
-        return Cell(f"{cell.text}, {change.verdict}", cells.verdict_cell(change.verdict).tone)
-    return cell
+        return Cell(f"{text}, {change.verdict}", cells.verdict_cell(change.verdict).tone)
+    return Cell(text)
+
+
+def _rate(throughput: dict[str, float]) -> str:
+    return next((format_rate(throughput[kind], unit) for kind, unit in _RATE_UNITS.items() if throughput.get(kind)), "")
 
 
 def _of_roof(placement: Placement) -> str:
@@ -234,72 +211,39 @@ def _ratio(judgement: Judgement) -> str:
     return f"{show(ratio)}× [{'–'.join(ends)}]" if ends else f"{digits(ratio)}×"
 
 
-def _optional(value: T | None, show: Callable[[T], str]) -> Cell:
-    return Cell("" if value is None else show(value))
-
-
-def _counters(rows: list[RankedRow]) -> list[Table]:
+def _counters(rows: list[Row]) -> list[Table]:
     """Return a table for each set of counters, with a column for each counter."""
-    kinds: dict[tuple[str, ...], list[RankedRow]] = {}
-    for ranked in rows:
-        names = list(ranked.row.counters)
-        for start in range(0, len(names), _MAX_COUNTER_COLUMNS):
-            kinds.setdefault(tuple(names[start : start + _MAX_COUNTER_COLUMNS]), []).append(ranked)
-
-    def table(names: tuple[str, ...], counted: list[RankedRow]) -> Table:
-        def fill(ranked: RankedRow) -> list[Cell]:
-            values = (ranked.row.counters[name] for name in names)
-            return [Cell(f"{value:.3g}" if isinstance(value, float) else str(value)) for value in values]
-
-        return Table([Column("candidate"), *(Column(name, right=True) for name in names)], _lines(counted, fill))
-
-    return [table(*kind) for kind in kinds.items()]
+    tables: dict[tuple[Column, ...], list[Line]] = {}
+    for row in rows:
+        texts = [(numeric(name), f"{n:.3g}" if isinstance(n, float) else str(n)) for name, n in row.counters.items()]
+        for start in range(0, len(texts), _MAX_COUNTER_COLUMNS):
+            part: Cells = dict(texts[start : start + _MAX_COUNTER_COLUMNS])
+            tables.setdefault(tuple(part), []).append(detail_line(row, part))
+    return list(map(Table.of, tables.values()))
 
 
-def _gpus(rows: list[RankedRow]) -> Table:
-    metrics = cells.metric_titles("gpu")
-
-    def fill(ranked: RankedRow) -> list[Cell]:
-        row = ranked.row
-        tf32 = _optional(row.runtime.get("tf32"), lambda allowed: "on" if allowed else "off")
-        figures = (cells.metric_cell(row, names[0]) for names in metrics.values())
-        return [Cell(f"{row.timer}, {row.cache}"), tf32, *figures, Cell(describe_gpu(row.gpu_states))]
-
-    columns = [
-        Column("candidate"),
-        Column("timer"),
-        Column("TF32"),
-        *(Column(title, right=True) for title in metrics),
-        Column("GPU"),
-    ]
-    return Table(columns, _lines([ranked for ranked in rows if ranked.row.on_gpu], fill))
+def _statistics_line(ranked: RankedRow) -> Line:
+    times = time_cells(ranked.summary, "mean", "stdev", "min", "max")
+    return detail_line(ranked.row, times | count_cells(ranked.summary))
 
 
-def _statistics(rows: list[RankedRow]) -> Table:
-    def fill(ranked: RankedRow) -> list[Cell]:
-        s = ranked.summary
-        times = [_optional(value, format_seconds) for value in (s.mean, s.stdev, s.min, s.max)]
-        return [*times, _optional(s.samples, str), _optional(s.processes, str)]
+def _metrics_line(ranked: RankedRow) -> Line:
+    row, warm = ranked.row, ranked.summary.median
+    filled: Cells = {}
+    for name, metric in _DETAILS.items():
+        fold, figure = int(metric.is_peak), row.figure(name)
+        filled[numeric(metric.titles["details"], fold=fold)] = cells.metric_text(row, name)
+        if metric.multiple_title:
+            filled[numeric(metric.multiple_title, fold=fold)] = cells.times(figure and warm and figure / warm)
+    return detail_line(row, filled)
 
-    titles = ("mean", "stdev", "min", "max", "samples", "processes")
-    return Table([Column("candidate"), *(Column(title, right=True) for title in titles)], _lines(rows, fill))
 
-
-def _metrics(rows: list[RankedRow]) -> Table:
-    shown = {name: metric for name, metric in METRICS.items() if "details" in metric.titles}
-
-    def fill(ranked: RankedRow) -> list[Cell]:
-        filled = []
-        for name, metric in shown.items():
-            figure, warm = ranked.row.figure(name), ranked.summary.median
-            filled.append(cells.metric_cell(ranked.row, name))
-            filled += [Cell(f"{digits(figure / warm)}×" if figure and warm else "")] * bool(metric.multiple_title)
-        return filled
-
-    columns = [
-        Column(title, right=True, fold=int(metric.is_peak))
-        for metric in shown.values()
-        for title in filter(None, [metric.titles["details"], metric.multiple_title])
-    ]
-    measured = [ranked for ranked in rows if ranked.row.is_timed and any(map(ranked.row.metric, shown))]
-    return Table([Column("candidate"), *columns], _lines(measured, fill))
+def _gpu_line(row: Row) -> Line:
+    tf32 = row.runtime.get("tf32")
+    filled: Cells = {
+        Column("timer"): f"{row.timer}, {row.cache}",
+        Column("TF32"): "" if tf32 is None else "on" if tf32 else "off",
+        **{numeric(title): cells.metric_text(row, names[0]) for title, names in cells.metric_titles("gpu").items()},
+        Column("GPU"): describe_gpu(row.gpu_states),
+    }
+    return detail_line(row, filled)

@@ -6,8 +6,8 @@ from typing import Any
 
 from perfkit._quantities import format_seconds, plural
 from perfkit.processes.noise import Source
-from perfkit.report import cells
-from perfkit.report.model import Cell, Column, Line, Report, Table, Tone
+from perfkit.report.cells import describe_machine
+from perfkit.report.model import Cell, Cells, Column, Line, Report, Table, Tone, numeric
 from perfkit.report.pages import Page
 from perfkit.results.model import Note, Result, Status
 from perfkit.search.profile import HotSpot
@@ -16,44 +16,43 @@ from perfkit.tuning.model import ABSENT, HEALTHY
 
 
 def doctor_page(machine: dict[str, Any], backends: list[Health], sources: list[Source]) -> Page:
-    def backend_line(health: Health) -> Line:
-        word = health.state.partition(":")[0]
-        tone: Tone = "good" if word == HEALTHY else "faint" if word == ABSENT else "bad"
-        details = [Cell(health.version or ""), Cell(" ".join(health.devices)), Cell(" ".join(health.dtypes))]
-        notes = [Note(word, f"{word}: {health.reason}")] if health.reason else []
-        return Line(health.backend, [Cell(word, tone), *details], notes)
-
-    def source_line(source: Source) -> Line:
-        effect = Cell("adds noise", "doubt") if source.noisy else Cell("" if source.noisy is None else "fine")
-        notes = [Note("remedy", source.remedy)] if source.noisy is not False else []
-        return Line(source.name, [Cell(source.state or "unknown"), effect], notes)
-
-    columns = [Column("state"), Column("version"), Column("devices", fold=1), Column("dtypes", fold=1)]
-    report = Report(
-        "doctor",
-        [cells.describe_machine(machine)],
-        [
-            Table(columns, list(map(backend_line, backends)), "backend"),
-            Table([Column("state"), Column("effect")], list(map(source_line, sources)), "source of noise"),
-        ],
-    )
+    tables = [Table.of(map(_backend_line, backends), "backend"), Table.of(map(_noise_line, sources), "source of noise")]
     document = {"machine": machine, "backends": list(map(asdict, backends)), "noise": list(map(asdict, sources))}
-    return Page(lambda: report, lambda: document, rows_key="backends")
+    return Page(lambda: Report("doctor", [describe_machine(machine)], tables), lambda: document, rows_key="backends")
+
+
+def _backend_line(health: Health) -> Line:
+    word = health.state.partition(":")[0]
+    tone: Tone = "good" if word == HEALTHY else "faint" if word == ABSENT else "bad"
+    cells: Cells = {
+        Column("state"): Cell(word, tone),
+        Column("version"): health.version or "",
+        Column("devices", fold=1): " ".join(health.devices),
+        Column("dtypes", fold=1): " ".join(health.dtypes),
+    }
+    return Line(health.backend, cells, [Note(word, f"{word}: {health.reason}")] if health.reason else [])
+
+
+def _noise_line(source: Source) -> Line:
+    effect = Cell("adds noise", "doubt") if source.noisy else Cell("" if source.noisy is None else "fine")
+    notes = [Note("remedy", source.remedy)] if source.noisy is not False else []
+    return Line(source.name, {Column("state"): source.state or "unknown", Column("effect"): effect}, notes)
 
 
 def profile_page(name: str, spots: list[HotSpot]) -> Page:
-    lines = []
+    lines, share = [], numeric("share")
     for spot in spots:
-        times = (format_seconds(spot.own_seconds), format_seconds(spot.total_seconds))
         place = f" ({'/'.join(spot.place.split('/')[-2:])})" if spot.place else ""
-        lines.append(Line(spot.function + place, list(map(Cell, (f"{spot.share:.1%}", *times, str(spot.calls or ""))))))
-        lines += [
-            Line(f"└ {part['name']}", [Cell(f"{part['share']:.1%}", "faint"), Cell(), Cell(), Cell()])
-            for part in spot.operations
-        ]
-    columns = [Column(title, right=True) for title in ("share", "own time", "with callees", "calls")]
+        cells: Cells = {
+            share: f"{spot.share:.1%}",
+            numeric("own time"): format_seconds(spot.own_seconds),
+            numeric("with callees"): format_seconds(spot.total_seconds),
+            numeric("calls"): str(spot.calls or ""),
+        }
+        lines.append(Line(spot.function + place, cells))
+        lines += [Line(f"└ {part['name']}", {share: Cell(f"{part['share']:.1%}", "faint")}) for part in spot.operations]
     legend = ["└ is a part of the own time of the function above; the profiler slows short Python calls most"]
-    report = Report(f"hot spots of {name}", tables=[Table(columns, lines, "function").without_empty_columns()])
+    report = Report(f"hot spots of {name}", tables=[Table.of(lines, "function")])
     report.legend = legend if any(spot.calls for spot in spots) else ["the shares are of the samples that were taken"]
     return Page(lambda: report, lambda: {"row": name, "rows": list(map(asdict, spots))})
 
@@ -76,10 +75,8 @@ def baselines_page(baselines: dict[Path, Result], this_machine: str) -> Page:
     def line(row: dict[str, Any]) -> Line:
         machine = row["fingerprint"] + (" (this one)" if row["this_machine"] else "")
         texts = (machine, row["cpu"], row["date"], (row["commit"] or "")[:10], row["rows"])
-        return Line(row["suite"], [Cell(str(text or "")) for text in texts])
+        return Line(row["suite"], {column: str(text or "") for column, text in zip(columns, texts, strict=True)})
 
-    columns = [Column("machine"), Column("CPU", fold=1), Column("date"), Column("commit"), Column("rows", right=True)]
-    report = Report(
-        plural(len(rows), "baseline"), tables=[Table(columns, list(map(line, rows)), "suite")] if rows else []
-    )
+    columns = [Column("machine"), Column("CPU", fold=1), Column("date"), Column("commit"), numeric("rows")]
+    report = Report(plural(len(rows), "baseline"), tables=[Table.of(map(line, rows), "suite")])
     return Page(lambda: report, lambda: {"rows": rows})
