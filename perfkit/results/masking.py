@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 from urllib.parse import quote, unquote
 
 from perfkit._errors import PerfkitError
-from perfkit.results.secret_names import MASK, find_secrets, is_placeholder, is_secret_variable, looks_random
+from perfkit.results.secret_names import MASK, find_secrets, is_placeholder, is_secret_value, looks_random
 
 T = TypeVar("T")
 
@@ -33,6 +33,7 @@ _URL = re.compile(r"""(?<![\w+])(?P<scheme>[\w+]+://)(?P<credentials>[^\s/"']+)@
 _LONG_WORD = re.compile(rf"{MASK.pattern}|[\w-]{{{_LEAST_LENGTH},}}")
 _CREDENTIALS = "<credentials>"
 _MASKED_VALUE = re.compile(r'("?)<secret:(\w+)>')
+_TAG = re.compile(r" #[0-9a-f]{4,64}\Z")
 # The keys of a result or a report whose values name a row, or a part of one.
 _NAMING_KEYS = ("case", "candidate", "benchmark", "params", "arms", "reference")
 
@@ -51,7 +52,7 @@ def learn(text: str = "") -> None:
 def learn_variables(variables: Mapping[str, str]) -> None:
     for name, value in variables.items():
         label = re.sub(r"\W", "_", name)
-        if is_secret_variable(name, value):
+        if is_secret_value(name.upper(), value):
             _secrets[value] = label
         elif len(value) >= _LEAST_LENGTH and value not in _variables:
             _learn_from(value)
@@ -90,20 +91,26 @@ def mask_message(text: str) -> str:
 
 def mask_name(name: T) -> T:
     """Mask a row's name or parameters. A short tag keeps apart those that differ only in what is masked."""
-    return cast(T, _map_strings(name, _tagged, _tagged))
-
-
-def _tagged(name: str) -> str:
-    if (masked := mask(name)) == name:
-        return name
-    digest = hashlib.sha256(ascii(name).encode()).hexdigest()
-    options = (f"{masked} #{digest[:length]}" for length in (4, 8, 64))
-    return next(option for option in options if _originals.setdefault(option, name) == name)
+    return cast(T, _map_strings(name, _mask_string, key=""))
 
 
 def mask_document(document: Any) -> Any:
     """Mask every string in JSON data."""
-    return _map_strings(document, functools.cache(mask), functools.cache(_tagged))
+    return _map_strings(document, functools.cache(_mask_string))
+
+
+def _mask_string(text: str, key: str | None) -> str:
+    """Mask one string of JSON data. A string that names a row has a `key`, and gets a tag if it is masked."""
+    if key and is_secret_value(key, text) and not MASK.search(text):
+        label = _secrets.get(text) or re.sub(r"\W", "_", key.upper())
+        masked = f"<secret:{label}>"
+    else:
+        masked = mask(text)
+    if key is None or masked == text:
+        return masked
+    digest = hashlib.sha256(ascii(text).encode()).hexdigest()
+    options = (f"{masked} #{digest[:length]}" for length in (4, 8, 64))
+    return next(option for option in options if _originals.setdefault(option, text) == text)
 
 
 def is_masked(text: str) -> bool:
@@ -130,10 +137,11 @@ def restore(masked: Any) -> Any:
             return url[0]
         return f"{url['scheme']}{urls[url['host']]['credentials']}@{url['host']}"
 
-    def unmask(text: str) -> str:
-        return _MASKED_VALUE.sub(value, _URL.sub(credentials, text))
+    def unmask(text: str, _key: str | None) -> str:
+        untagged = _TAG.sub("", text) if MASK.search(text) else text
+        return _MASKED_VALUE.sub(value, _URL.sub(credentials, untagged))
 
-    restored = _map_strings(masked, unmask, unmask)
+    restored = _map_strings(masked, unmask)
     if lacking:
         raise PerfkitError(
             "the result was stored without its secrets, and the environment lacks them", f"set {' and '.join(lacking)}"
@@ -172,6 +180,11 @@ def _mask_by_name(text: str) -> tuple[str, dict[str, str]]:
     labels: dict[str, str] = {}
     parts, position = [], 0
     for name, value, start in find_secrets(text):
+        if start < position:  # it lies inside the last one
+            continue
+        # Without quotes, a value seems to end at a space or an `&`, but a secret that is known may go on.
+        known = (spelling for secret in list(_secrets) for spelling in _spellings(secret))
+        value = max([value, *(spelling for spelling in known if text.startswith(spelling, start))], key=len)
         name = name if name in _secrets.values() else name.upper().replace("-", "_")
         taken = sum(other == name or other.rpartition("_")[0] == name for other in labels.values())
         label = labels.setdefault(value, f"{name}_{taken + 1}" if taken else name)
@@ -183,7 +196,7 @@ def _mask_by_name(text: str) -> tuple[str, dict[str, str]]:
 def _mask_values(text: str, labels: Mapping[str, str], is_skipped: Callable[[str], object]) -> str:
     found = {
         spelling: label
-        for value, label in labels.items()
+        for value, label in list(labels.items())  # another thread may be learning
         for spelling in _spellings(value)
         if spelling in text and not is_skipped(spelling)
     }
@@ -199,21 +212,24 @@ def _spellings(value: str) -> set[str]:
     """Return the forms in which a message may quote `value`. Logs are written a line at a time, so each line counts."""
     encoded = value.encode(errors="replace")
     escaped = repr(value)[1:-1], repr(encoded)[2:-1], json.dumps(value)[1:-1], quote(encoded, safe=""), unquote(value)
-    return {spelling.strip() for spelling in (value, *escaped, " ".join(value.split()), *value.splitlines())}
+    unescaped = re.sub(r"\\(.)", r"\1", value)  # the value may have been learnt from a quoted string
+    spellings = value, *escaped, unescaped, " ".join(value.split()), *value.splitlines()
+    return {spelling.strip() for spelling in spellings}
 
 
-def _map_strings(data: Any, change: Callable[[str], str], change_name: Callable[[str], str]) -> Any:
+def _map_strings(data: Any, change: Callable[[str, str | None], str], key: str | None = None) -> Any:
+    """Call `change` on each string. Within the parts that name a row, it also gets the key above the string."""
     if isinstance(data, str):
-        return change(data) if type(data) is str else data  # not an enum
+        return change(data, key) if type(data) is str else data  # not an enum
     if isinstance(data, dict):
         # A key that is a plain word belongs to the format.
-        keys = (change_name(key) if isinstance(key, str) and not key.isidentifier() else key for key in data)
+        names = (change(name, "") if isinstance(name, str) and not name.isidentifier() else name for name in data)
         return {
-            key: _map_strings(value, change_name if key in _NAMING_KEYS else change, change_name)
-            for key, value in zip(keys, data.values(), strict=True)
+            name: _map_strings(value, change, str(name) if key is not None or name in _NAMING_KEYS else None)
+            for name, value in zip(names, data.values(), strict=True)
         }
-    if isinstance(data, list | tuple) and data and not isinstance(data[0], float):  # samples are many
-        return type(data)(_map_strings(item, change, change_name) for item in data)
+    if isinstance(data, list | tuple) and set(map(type, data)) - {float}:  # samples are many
+        return type(data)(_map_strings(item, change, key) for item in data)
     return data
 
 

@@ -1,4 +1,4 @@
-"""Finding the secrets in a text by the names that stand before them, in any syntax.
+"""Finding the secrets in a text by the names that stand before them, in any syntax, or else by their own form.
 
 Some names, such as `password`, always mean a secret. Others, such as `token` or `sort_key`, are ordinary words in a
 program too, so their values count only if they look random.
@@ -46,6 +46,17 @@ _QUOTED = re.compile(
 _BARE = re.compile(_SCHEME + r"""(?P<value>[^\s"'&;|]*[^\s"'&;|,)\]}\\])""")
 _NEXT_ITEM = re.compile(r"\s*,\s*")
 
+# These secrets need no name, because their form or their place tells. Each pattern stands beside the mask's label.
+_FORMS = [
+    ("TOKEN", r"\b(?P<value>gh[pousr]_\w{36,}|github_pat_\w{60,}|glpat-[\w-]{20,}|hf_[A-Za-z]{34}\b|pypi-AgE[\w-]+)"),
+    ("TOKEN", r"\b(?P<value>sk-[\w-]{40,}|[rs]k_live_\w{24,}|xox[a-z]-[\w-]{24,}|AIza[\w-]{35}|eyJ[\w-]+\.eyJ[\w.-]+)"),
+    ("PRIVATE_KEY", r"(?s)(?P<value>-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----)"),
+    ("WEBHOOK", r"(hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]{16,})"),
+    ("PASSWORD", r"""(?s)\bcurl\b.{0,500}?[\s"'](-u|--user)[\s"',\\]+[^\s"':]+:(?P<value>[^\s"'\\]+)"""),
+    ("PASSWORD", r"""(auth ?= ?|Auth)\([^(),]+, *\\*["'](?P<value>[^"'\\]+)"""),
+]
+_SHORTEST_FORM = 12  # every cell of a report is masked, and most are shorter
+
 
 class Secret(NamedTuple):
     name: str
@@ -62,13 +73,23 @@ def is_placeholder(value: str) -> bool:
     return bool(_NOT_A_SECRET.fullmatch(value))
 
 
-def is_secret_variable(name: str, value: str) -> bool:
-    """Return whether the name of an environment variable says that its value is a secret."""
-    return _is_secret(name.upper(), value, is_assigned=True)
+def is_secret_value(name: str, value: str) -> bool:
+    """Return whether the name of a variable or a parameter says that its value is a secret."""
+    return bool(_WORTH_A_LOOK.search(name)) and _is_secret(name, value, is_assigned=True)
 
 
-def find_secrets(text: str) -> Iterator[Secret]:
-    """Yield the secrets of `text` in their order. No two of them overlap."""
+def find_secrets(text: str) -> list[Secret]:
+    """Return the secrets of `text` in their order. Where two begin at one place, the longer one comes first."""
+    by_form = (
+        Secret(label, found["value"], found.start("value"))
+        for label, pattern in (_FORMS if len(text) >= _SHORTEST_FORM else ())
+        for found in re.finditer(pattern, text)
+        if not is_placeholder(found["value"])
+    )
+    return sorted([*_named_secrets(text), *by_form], key=lambda secret: (secret.start, -len(secret.value)))
+
+
+def _named_secrets(text: str) -> Iterator[Secret]:
     position = 0 if _WORTH_A_LOOK.search(text) else len(text)
     while named := _NAME.search(text, position):
         position = named.end()

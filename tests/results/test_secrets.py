@@ -64,6 +64,11 @@ def fresh_memory(monkeypatch):
         ('Client(api_key="abc", clientSecret=b"def")', 'Client(api_key="<secret:API_KEY>", clientSecret=b"<secret:CLIENTSECRET>")'),
         ('params.openai_key = ["sk-4f9a1c77", "sk-5a0b2d88"]', 'params.openai_key = ["<secret:OPENAI_KEY>", "<secret:OPENAI_KEY_2>"]'),
         ('add_header("X-Auth-Token", "4f9a1c77e2")', 'add_header("X-Auth-Token", "<secret:X_AUTH_TOKEN>")'),
+        (f'login("hf_{"aB" * 17}"); f("ghp_{"a1" * 18}")', 'login("<secret:TOKEN>"); f("<secret:TOKEN_2>")'),
+        ("load('-----BEGIN EC PRIVATE KEY-----\nMHcC\n-----END EC PRIVATE KEY-----')", "load('<secret:PRIVATE_KEY>')"),
+        ('post("https://hooks.slack.com/services/T01/B02/x7Kq2mZp9LwB")', 'post("https://hooks.slack.com/services/<secret:WEBHOOK>")'),
+        ('["curl", "-s", "-u", "me:abc"]; get(auth=("me", "def"))', '["curl", "-s", "-u", "me:<secret:PASSWORD>"]; get(auth=("me", "<secret:PASSWORD_2>"))'),
+        ("hf_bert_base_uncased_seq128; docker run -u 1000:1000; curl -u me:$PW", None),
         ('login(user, password=typed)\nlex(token="number", sort_key="created_at")\ncolumns = ["password", "username"]', None),
         ("invalid password: please try again; the token expired", None),
         ('f(API_KEY=os.environ["X"], EOS_TOKEN=2)\nUSE_AUTH = "true"', None),
@@ -158,6 +163,27 @@ def test_a_message_loses_every_long_variable_but_for_paths_and_harmless_ones(mes
     masking.learn_variables({"NOTIFY": "https://chat.invalid/hooks/T01/x7Kq2mZp9LwB", "GREETING": "open sesame"})
     masking.learn_variables({"DATA": "/data/sets/large", "LANG": "en_GB.UTF-8", "SHORT": "seven"})
     assert masking.mask_message(message) == masking.mask_message(masked or message) == (masked or message)
+
+
+@pytest.mark.parametrize("secret", ["walrus", "correct h0rse&battery", 'quo"ted-4711'])
+def test_a_secret_that_is_given_as_a_parameter_is_masked_and_replayed(secret, monkeypatch):
+    monkeypatch.setenv("EXPECTED_LENGTH", str(len(secret)))
+    check = "import os; assert len(password) == int(os.environ['EXPECTED_LENGTH'])"
+    suite = f'[benchmarks.a]\nparams.password = ["-"]\nsetup = "{check}"\nrun = "pass"'
+    outcome = measure(suite, "--smoke", "--param", f"password={secret}")
+    assert secret[-5:] not in outcome.out + outcome.err + Path("result.json").read_text()
+    monkeypatch.setenv("PASSWORD", secret)
+    perfkit("replay", "result.json", "-o", "again.json")
+    (first,), (again,) = load("result.json").rows, load("again.json").rows
+    assert (again.status, again.key) == ("ok", first.key)
+
+
+def test_the_variables_in_a_result_of_asv_are_masked():
+    for token in ("s3cr3t-old", "s3cr3t-new"):
+        facts = {"env_vars": {"API_TOKEN": token, "DB_PASSWORD": "hunter"}, "env_name": f"py3.12-API_TOKEN{token}"}
+        write(f"{token[-3:]}.json", json.dumps({"commit_hash": "c", "version": 1, "results": {"b.time_a": 1}} | facts))
+    shown = perfkit("compare", "old.json", "new.json").out + perfkit("show", "old.json", "--format", "json").out
+    assert ["API_TOKEN" in shown, "s3cr3t" in shown, "hunter" in shown] == [True, False, False]
 
 
 def test_masked_names_stay_apart_however_many_there_are():

@@ -5,6 +5,7 @@ import math
 import re
 from typing import Any
 
+from perfkit.results import masking
 from perfkit.results.model import Reading, Result, Row, Status
 from perfkit.results.readers import common
 from perfkit.results.readers.common import Malformed
@@ -62,7 +63,9 @@ def _machine(document: dict[str, Any]) -> dict[str, Any]:
     )
     libraries = facts | (document.get("requirements") or {})
     machine["libraries"] = {name: str(version or "any") for name, version in libraries.items() if version is not None}
-    machine["environment"] = {name: str(value) for name, value in (document.get("env_vars") or {}).items()}
+    variables = {name: str(value) for name, value in (document.get("env_vars") or {}).items()}
+    masking.learn_variables(variables)  # asv stores the values of its matrix as they are, also in `env_name`
+    machine["environment"] = masking.mask_name(variables)
     return machine
 
 

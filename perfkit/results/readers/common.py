@@ -12,6 +12,10 @@ from perfkit.results.summary import Summary, summarise
 SHORTEST, LONGEST = 1e-18, 1e12
 MAX_ROWS = 200_000
 _LAST_MILLISECOND = 1e14
+_SECONDS_IN = {
+    "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9,
+    "second": 1.0, "millisecond": 1e-3, "microsecond": 1e-6, "nanosecond": 1e-9,
+}  # fmt: skip
 _TOO_FAST = Note("too-fast", "too fast for its tool to measure: the file has times of zero")
 
 
@@ -77,6 +81,12 @@ def _seconds(value: Any, unit: float, place: str) -> float:
     if type(value) not in (int, float) or not 0 <= value * unit < LONGEST:
         raise Malformed(place, f"{value!r:.40} is not a time")
     return float(value * unit) if value * unit >= SHORTEST else 0.0
+
+
+def in_seconds(time: Any, unit: Any, row: Row) -> Any:
+    if unit not in _SECONDS_IN:
+        raise Malformed(row.name, f"the time unit {unit!r:.20} is not known")
+    return time * _SECONDS_IN[unit]
 
 
 def leave_out(result: Result, name: str, measures: str) -> None:

@@ -5,9 +5,7 @@ from typing import Any
 
 from perfkit.results.model import Result, Row, Status
 from perfkit.results.readers import common
-from perfkit.results.readers.common import Malformed
 
-_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 _FIGURES = {"mean": "mean", "median": "median", "stddev": "stdev", "min": "min", "max": "max"}
 
 Entry = dict[str, Any]
@@ -53,16 +51,9 @@ def _row(name: str, group: list[tuple[str | None, Entry]]) -> Row:
             return common.ended(row, Status.FAILED, entry.get("error_message", "it reported an error"))
         if entry.get("skipped"):
             return common.ended(row, Status.SKIPPED, entry.get("skip_message", "it was skipped"))
-    if repetitions := [_seconds(entry) for aggregate, entry in group if aggregate is None]:
+    timed = [(kind, entry) for kind, entry in group if kind in (None, *_FIGURES)]
+    times = [(kind, common.in_seconds(entry["real_time"], entry.get("time_unit", "ns"), row)) for kind, entry in timed]
+    if repetitions := [time for kind, time in times if kind is None]:
         return common.with_samples(row, [repetitions])
-    figures: dict[str, Any] = {
-        _FIGURES[aggregate]: _seconds(entry) for aggregate, entry in group if aggregate in _FIGURES
-    }
+    figures = {_FIGURES[kind]: time for kind, time in times if kind}
     return common.with_figures(row, samples=group[0][1].get("repetitions") or None, **figures)
-
-
-def _seconds(entry: Entry) -> Any:
-    unit = entry.get("time_unit", "ns")
-    if unit not in _SECONDS_IN:
-        raise Malformed(entry["name"], f"the time unit {unit!r:.20} is not known")
-    return entry["real_time"] * _SECONDS_IN[unit]

@@ -6,7 +6,6 @@ from perfkit.results.model import Result, Row, Status
 from perfkit.results.readers import common
 from perfkit.results.readers.common import Malformed
 
-_SECONDS_IN = {"second": 1.0, "millisecond": 1e-3, "microsecond": 1e-6, "nanosecond": 1e-9}
 _FIGURES = {"median": "median", "mean": "mean", "stdev": "stddev", "min": "min", "max": "max"}
 
 
@@ -27,7 +26,8 @@ def _row(entry: dict[str, Any]) -> Row:
     row = common.named(f"{name}[{listed}]" if listed else name)
     if "measurements" in entry:
         codes = [measurement.get("exit_code", 0) for measurement in entry["measurements"]]
-        times = [_seconds(measurement["time_wall_clock"], row) for measurement in entry["measurements"]]
+        walls = [measurement["time_wall_clock"] for measurement in entry["measurements"]]
+        times = [common.in_seconds(wall["value"], wall["unit"], row) for wall in walls]
     else:
         codes, times = entry.get("exit_codes") or [], entry.get("times") or []
     if not all(code is None or type(code) is int for code in codes):
@@ -39,9 +39,3 @@ def _row(entry: dict[str, Any]) -> Row:
         figures: dict[str, Any] = {name: entry.get(key) for name, key in _FIGURES.items()}
         return common.with_figures(row, processes=None, **figures)
     return common.with_samples(row, [[time] for time in times])
-
-
-def _seconds(quantity: dict[str, Any], row: Row) -> Any:
-    if quantity["unit"] not in _SECONDS_IN:
-        raise Malformed(row.name, f"the time unit {quantity['unit']!r:.20} is not known")
-    return quantity["value"] * _SECONDS_IN[quantity["unit"]]
