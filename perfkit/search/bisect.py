@@ -10,6 +10,7 @@ from perfkit._quantities import format_change, plural
 from perfkit.engine.progress import Observer
 from perfkit.engine.state import DEFAULT_TIMEOUT
 from perfkit.engine.two_sides import NamedSides
+from perfkit.judge.findings import Kind, finding_of
 from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import CHANGED, Verdict
 from perfkit.protocol.metrics import TIME
@@ -28,7 +29,6 @@ _PATIENCE = 10
 # A split is checked by all that follows, so it gets this share of the blocks that the verdict on the ends took.
 _BLOCKS_SHARE, _FEWEST_BLOCKS = 0.5, 4
 _GROWTH = 2.25  # of the blocks, each time that a measurement leaves doubt
-_KEPT_NOTES = ("outputs-differ", "unsettled", "lazy-result", "work-outlives-call", "first-call-only")
 
 
 @dataclass
@@ -41,7 +41,7 @@ class RowOutcome:
     whole: Interval | None = None
     search: Search | None = None  # if the ends differ
     notes: list[Note] = field(default_factory=list)
-    problems: dict[str, str] = field(default_factory=dict)  # why each untestable commit is
+    problems: dict[str, str] = field(default_factory=dict)  # why each of these commits could not be tested
     blocks: int = _FEWEST_BLOCKS  # for a split
     needs_soak: bool = False  # it waits, or has rare costs
 
@@ -122,7 +122,7 @@ def _judge_ends(
     outcome.metric = next(iter(differing or changes))
     outcome.verdict, outcome.whole = verdicts[outcome.metric], changes[outcome.metric]
     is_unclear = outcome.verdict is Verdict.INCONCLUSIVE  # then any note may be the reason
-    outcome.notes = [note for note in row.judgement.notes if is_unclear or note.code in _KEPT_NOTES]
+    outcome.notes = [note for note in row.judgement.notes if is_unclear or finding_of(note).kind is not Kind.REMARK]
     for name in differing[1:]:
         if row.is_news(name):
             message = f"{name} changed by {format_change(changes[name].ratio)} too; --metric {name} follows that"

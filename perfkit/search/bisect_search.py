@@ -12,6 +12,7 @@ from typing import Literal, Protocol
 
 from perfkit.judge.intervals import Interval
 from perfkit.judge.verdict import has_changed
+from perfkit.search.trends import creep
 
 # A measurement that leaves doubt is repeated with more effort, up to this level.
 MOST_EFFORT = 2
@@ -34,6 +35,8 @@ class Graph(Protocol):
 
 @dataclass(frozen=True)
 class Step:
+    """A commit that was confirmed to differ from its parent, `before`."""
+
     before: str
     commit: str
     change: Interval
@@ -58,12 +61,14 @@ class Lead:
     line: list[str]
     change: Interval
     effort: int = 0
-    merge: Step | None = None  # that brought this range in
+    merge: Step | None = None  # the merge that brought this range in
     is_guess: bool = False  # `change` is the merge's, and this branch has not been measured yet
     origin: "Lead | None" = None  # the range whose change this half seemed to hold
 
 
 class Search:
+    """The search for one row. The caller measures `commits_for` one of the `leads`, and then calls `learn`."""
+
     def __init__(
         self, graph: Graph, line: list[str], whole: Interval, threshold: float, suspects: Suspects = lambda _: ()
     ) -> None:
@@ -89,8 +94,7 @@ class Search:
     def remainder(self) -> float:
         """The part of the whole change that was not placed, or 0 if the intervals or its size make it nothing."""
         parts = [part.change for part in self.steps] + [part.change for part in self.stretches]
-        rest = self.whole.centre - sum(part.centre for part in parts)
-        return rest if abs(rest) > max(self.least, math.hypot(self.whole.margin, *(p.margin for p in parts))) else 0
+        return creep(self.whole, parts, math.expm1(self.least)) or 0
 
     def commits_for(self, lead: Lead) -> tuple[str, ...]:
         """Return the commits to measure in the same rounds: a lead's ends, and the commit that splits it."""
@@ -128,12 +132,14 @@ class Search:
         return None
 
     def _matters(self, change: Interval) -> bool:
+        """Return whether a change is certain, and large enough to look for."""
         return has_changed(change, math.expm1(self.least))
 
     def _is_flat(self, change: Interval, lead: Lead) -> bool:
         return change.size < self.least and change.largest < max(self.least, lead.change.size / 2)
 
     def _try_harder(self, lead: Lead) -> bool:
+        """Have a lead measured again with more blocks. Return False if it has had the most already."""
         if lead.effort < MOST_EFFORT:
             self.leads.append(replace(lead, effort=lead.effort + 1))
         return lead.effort < MOST_EFFORT

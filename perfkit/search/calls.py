@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from perfkit.protocol.messages import Sample
 from perfkit.protocol.profiles import FunctionTime
-from perfkit.search.profile_differences import K, Level, levels
+from perfkit.search.profile_differences import Level, levels
 from perfkit.search.profiling import is_harness
 from perfkit.sides.side import Side
 
@@ -60,14 +60,14 @@ class SideProfile:
             named = [(name(entry), entry) for entry in sample.profile]
             self.lines |= {function: entry.line for function, entry in named}
             self.own_files |= {function.file for function, entry in named if _is_users(entry.file)}
-            own.append(summed([(function, entry.seconds, entry.calls) for function, entry in named]))
-            whole = {ROOT: (sum(entry.seconds for _, entry in named), 1.0)}
-            cumulative.append(summed([(function, one.total_seconds, one.calls) for function, one in named]) | whole)
+            own.append([(function, entry.seconds, entry.calls) for function, entry in named])
+            inclusive = [(function, one.total_seconds, one.calls) for function, one in named if function != ROOT]
+            cumulative.append([*inclusive, (ROOT, sum(entry.seconds for _, entry in named), 1.0)])
             calls = [(caller, named[index][0], time) for caller, entry in named for index, time, _, _ in entry.callees]
             # In a program that the row started, the outermost functions have no caller.
             inner = {callee for _, callee, _ in calls}
             calls += [(ROOT, one, entry.total_seconds) for one, entry in named if one not in inner and one != ROOT]
-            edges.append(summed([((caller, callee), time, 0) for caller, callee, time in calls]))
+            edges.append([((caller, callee), time, 0.0) for caller, callee, time in calls])
         self.blocks.append(levels(own))
         self.cumulative.append(levels(cumulative))
         self.edges.append(levels(edges))
@@ -97,11 +97,3 @@ def _is_users(file: str) -> bool:
     is_system = ".so" in path.suffixes or (file.startswith(("/usr/", "/lib")) and path.suffix != ".py")
     is_installed = _LIBRARY_FOLDERS.match(path.as_posix()) or _is_console_script(path)
     return not (file.startswith(("<", "~", "[")) or is_system or is_installed or is_harness(file))
-
-
-def summed(parts: list[tuple[K, float, float]]) -> dict[K, tuple[float, float]]:
-    sums: dict[K, tuple[float, float]] = {}
-    for key, seconds, calls in parts:
-        before = sums.get(key, (0.0, 0.0))
-        sums[key] = before[0] + seconds, before[1] + calls
-    return sums

@@ -33,8 +33,15 @@ _KEPT_TREES = 16
 _BUILD_PATIENCE, _LEAST_BUILD_LIMIT = 10, 300
 
 
+def require_two_blocks(settings: Settings) -> None:
+    if settings.smoke or settings.blocks == 1:
+        raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
+
+
 @dataclass
 class Measurement:
+    """The results of some commits that took turns."""
+
     results: dict[str, Result]  # by commit
     unusable: dict[str, str]  # why a commit has no result
     _pairs: dict[tuple[str, str], dict[RowName, ComparedRow]] = field(default_factory=dict)
@@ -64,8 +71,7 @@ class Commits:
     """Keeps the trees that were used last, so that the cases and the measurements share their builds."""
 
     def __init__(self, suite: Suite, recipe: Recipe, settings: Settings, observer: Observer) -> None:
-        if settings.smoke or settings.blocks == 1:
-            raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
+        require_two_blocks(settings)
         self._suite, self._recipe, self._observer = suite, recipe, observer
         self.cases = [] if suite.is_discovered else cases_for(suite, settings)
         self.settings, self.policy = settings, Policy(settings.threshold)
@@ -73,10 +79,10 @@ class Commits:
         self.unusable: dict[str, str] = {}
         self.interrupted, self._loaded_own_code = False, bool(suite.named_files)
         self._endings: list[Note] = []
-        self._blank = blank_result(suite, settings, new_recording(settings))
         self._trees: dict[str, tuple[Side, contextlib.ExitStack]] = {}
         self._open_trees = contextlib.ExitStack()
         self._build_times = BuildTimes()
+        self._ends: Sequence[str] = ()
         self._requirements: list[Requirements] = []  # of the ends
         self._began = time.monotonic()
         self.suspects = Suspects(working_root(suite))
@@ -96,6 +102,7 @@ class Commits:
     @contextlib.contextmanager
     def open(self, ends: Sequence[str]) -> Iterator[list[RowName]]:
         """Yield the selected rows. An interrupt then only ends the block, so that what is known is reported."""
+        self._ends = ends
         # The workspace turns signals into interrupts between the measurements too.
         with Workspace() as workspace, self._open_trees:
             with contextlib.suppress(PerfkitError):  # making that end's side fails too, and says why
@@ -127,7 +134,8 @@ class Commits:
     ) -> Measurement:
         """Measure rows at some commits in turns, in at most a `share` of the remaining budget.
 
-        Without `blocks`, this goes on until each commit has a verdict against the first.
+        Without `blocks`, this goes on until each commit has a verdict against the first. The first measurement
+        must include both ends of the history.
         """
         cases = self._only(names)
         staged = {commit: one for commit in commits if (one := self._staged(commit))}
@@ -141,15 +149,8 @@ class Commits:
         recording = new_recording(settings)
         sides = {}
         for commit, one in staged.items():
-            result = Result(
-                method=self._blank.method,
-                machine=dict(self._blank.machine),
-                settings=settings,
-                recordings=[recording],
-                side=commit[:10],
-                label=commit[:10],
-                no_build=self._recipe.no_build,
-            )
+            result = replace(blank_result(self._suite, settings, recording), no_build=self._recipe.no_build)
+            result.side = result.label = commit[:10]
             sides[commit] = replace(one, result=result, stops_the_run=False)
         if sides:
             with Workspace() as workspace:
@@ -159,7 +160,7 @@ class Commits:
                     workspace.require_room(failed.notes[0].message)
             for arm, footprint in footprints_of(runs).items() if not self.measured else ():
                 self.suspects.learn((arm.description.case, arm.description.candidate), arm.entry.program, footprint)
-        self._require_that_changes_ran([side for side in sides.values() if not side.problem], cases)
+        self._require_that_changes_ran({commit: side for commit, side in sides.items() if not side.problem}, cases)
         for side in sides.values():
             proof.note_what_rows_lacked(side)
         lacking = (note for side in sides.values() for row in side.result.rows for note in row.notes)
@@ -169,11 +170,13 @@ class Commits:
         unusable = self.unusable | {commit: side.problem for commit, side in sides.items() if side.problem}
         return Measurement({commit: side.result for commit, side in sides.items() if not side.problem}, unusable)
 
-    def _require_that_changes_ran(self, sides: list[Side], cases: list[Case]) -> None:
+    def _require_that_changes_ran(self, sides: dict[str, Side], cases: list[Case]) -> None:
         """Require proof that the ends ran their own code. A later commit that lacks it is only left out."""
         if not self.measured and len(sides) > 1:
-            proof.require_that_the_change_ran(sides[0], sides[-1], cases)
-        for one, other in itertools.permutations(sides, 2):
+            # If an end cannot be tested, a commit from between the ends stands in for it.
+            order = sorted(sides, key=lambda commit: (commit != self._ends[0], commit == self._ends[-1]))
+            proof.require_that_the_change_ran(sides[order[0]], sides[order[-1]], cases)
+        for one, other in itertools.permutations(sides.values(), 2):
             try:
                 proof.refuse_fallback(one, other)
             except PerfkitError as error:

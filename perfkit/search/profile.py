@@ -1,6 +1,8 @@
 """`profile`: the hot spots of one row."""
 
+import functools
 import marshal
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,23 +10,31 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from perfkit._errors import PerfkitError
 from perfkit._files import reserved_output
 from perfkit.engine.one_side import only_side
 from perfkit.engine.progress import Observer
-from perfkit.engine.recording import blank_result, cases_for, new_recording
+from perfkit.engine.recording import blank_result, new_recording
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.profiles import FunctionTime, Profile
 from perfkit.results.privacy import Scrubber
-from perfkit.search.profiling import LEAST_OPERATION, find_py_spy, note_missing_symbols, profile_row, without_harness
+from perfkit.search.profiling import (
+    LEAST_OPERATION,
+    find_py_spy,
+    is_harness,
+    note_missing_symbols,
+    only_case,
+    profile_row,
+)
 from perfkit.settings import Settings
-from perfkit.suite.model import Case, Suite
+from perfkit.suite.model import Suite
 
 # So many functions fit on a screen, and a second gives even the last of them many calls.
 _SHOWN, _MAIN = 25, 3
 _SECONDS = 1.0
 # Operations are timed for this share of the profile's time, and shown if they have this share of the whole.
 _STEPPING, _LEAST_SHARE = 0.05, 0.01
+# Built-in functions that call each other could otherwise be followed in a circle.
+_PLUMBING_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -38,18 +48,10 @@ class HotSpot:
     operations: list[dict[str, str | float]] = field(default_factory=list)  # the name and share of parts of that
 
 
-def only_case(suite: Suite, settings: Settings) -> Case:
-    cases = cases_for(suite, settings)
-    if len(cases) > 1:
-        raise PerfkitError(f"{len(cases)} cases are selected", f"choose one, such as -k '{cases[0].name}'")
-    if not cases:
-        raise PerfkitError("this shard has no case")
-    return cases[0]
-
-
 def find_hot_spots(
     suite: Suite, settings: Settings, observer: Observer, output: Path, *, overwrite: bool, native: bool = False
 ) -> tuple[str, list[HotSpot]]:
+    """Profile the selected row, save the profile as `output`, and return the row's name and its costliest functions."""
     case, seconds = only_case(suite, settings), settings.budget or _SECONDS
     py_spy = find_py_spy() if native else None
     once = replace(settings, blocks=1, rounds=1, budget=None)
@@ -58,7 +60,7 @@ def find_hot_spots(
         request = Profile(seconds, lists_built_ins=True, py_spy=py_spy)
         (arm,) = profile_row(suite, case, sides, once, workspace, observer, request)
         [[sample]], case = arm.profiles, replace(case, entries=(arm.entry,))
-        functions, row_calls = without_harness(sample.profile), sample.profiled_calls
+        functions, row_calls = _without_harness(sample.profile), sample.profiled_calls
         output.write_bytes(_to_pstats(functions, row_calls))
         shown = sorted(functions.values(), key=lambda function: -function.seconds)[:_SHOWN]
         stepped: Sequence[FunctionTime] = ()
@@ -80,6 +82,27 @@ def find_hot_spots(
         times = function.seconds * row_calls, function.total_seconds * row_calls
         spots.append(HotSpot(function.short_name, place, round(function.calls * row_calls), *times, share, operations))
     return arm.description.name, spots
+
+
+def _without_harness(profile: Sequence[FunctionTime]) -> dict[int, FunctionTime]:
+    """Return the functions by their indices, without perfkit's own and the plumbing that only those call."""
+    callers = defaultdict(list)
+    for index, function in enumerate(profile):
+        for callee, *_ in function.callees:
+            callers[callee].append(index)
+
+    @functools.cache
+    def is_ours(index: int, depth: int = 0) -> bool:
+        file = profile[index].file
+        if file != "~" and os.path.basename(file) != "contextlib.py":
+            return is_harness(file)
+        # A built-in function that the timed loop calls is the benchmark itself.
+        above = [profile[caller] for caller in callers[index]]
+        if file == "~" and any(one.file == "<call>" or one.short_name == "_call_for_test" for one in above):
+            return False
+        return depth < _PLUMBING_DEPTH and all(is_ours(caller, depth + 1) for caller in callers[index])
+
+    return {index: function for index, function in enumerate(profile) if not is_ours(index)}
 
 
 def _operations(

@@ -16,11 +16,11 @@ from perfkit.judge.policy import Policy
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol.profiles import Profile
 from perfkit.results.model import Note, Row
-from perfkit.search.calls import ROOT, Function, SideProfile, namer, summed
+from perfkit.search.calls import ROOT, Function, SideProfile, namer
+from perfkit.search.commits import require_two_blocks
 from perfkit.search.culprit import choose_culprit, path_of_change, reachable
-from perfkit.search.profile import only_case
 from perfkit.search.profile_differences import Difference, Level, always_differ, differences, levels, total_of, totals
-from perfkit.search.profiling import LEAST_OPERATION, find_py_spy, note_missing_symbols, profile_row
+from perfkit.search.profiling import LEAST_OPERATION, find_py_spy, note_missing_symbols, only_case, profile_row
 from perfkit.settings import Settings
 from perfkit.sides import proof
 from perfkit.sides.affected.outlines import is_edited
@@ -132,8 +132,7 @@ def compare_profiles(
     suite: Suite, named_sides: NamedSides, settings: Settings, observer: Observer, *, native: bool = False
 ) -> ProfileComparison:
     """Profile both sides in turns, and return what changed. After an interrupt, the blocks until then are judged."""
-    if settings.smoke or settings.blocks == 1:
-        raise PerfkitError("one block gives no interval", "leave out --smoke, and give --blocks 2 or more")
+    require_two_blocks(settings)
     if not suite.is_discovered:
         only_case(suite, settings)  # a mistake is reported before any build
     turn = Profile(_SAMPLED_SECONDS, py_spy=find_py_spy()) if native else Profile(_TURN_SECONDS)
@@ -184,7 +183,7 @@ def _find_operations(
     def by_operation(arm: ArmState) -> dict[tuple[Function, str], Level]:
         name, samples = namer(arm.side), arm.profiles[0]
         rounds = [[((name(one), one.operation or ""), one.seconds, one.calls) for one in s.profile] for s in samples]
-        return levels(list(map(summed, rounds)))
+        return levels(rounds)
 
     base, new = map(by_operation, arms)
     for change in changed:

@@ -1,6 +1,7 @@
 """Which parts of a row's time differ between two sides that were profiled in turns."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Generic, TypeVar
@@ -42,13 +43,15 @@ class Difference(Generic[K]):
         return self.new - self.base
 
 
-def levels(rounds: Sequence[Mapping[K, tuple[float, float]]]) -> dict[K, Level]:
-    """Return a block's figures for each function, given the seconds and calls of each round."""
-    found = {}
-    for key in {key for one in rounds for key in one}:
-        seconds, calls = zip(*(one.get(key, (0.0, 0.0)) for one in rounds), strict=True)
-        found[key] = Level(median(seconds), fmean(seconds), fmean(calls))
-    return found
+def levels(rounds: Sequence[Iterable[tuple[K, float, float]]]) -> dict[K, Level]:
+    """Return a block's figures for each key. A round has keys with their seconds and calls; repeats add up."""
+    seconds: dict[K, list[float]] = defaultdict(lambda: [0.0] * len(rounds))
+    calls: dict[K, float] = defaultdict(float)
+    for number, entries in enumerate(rounds):
+        for key, time, count in entries:
+            seconds[key][number] += time
+            calls[key] += count
+    return {key: Level(median(times), fmean(times), calls[key] / len(rounds)) for key, times in seconds.items()}
 
 
 def total_of(block: Mapping[K, Level]) -> float:

@@ -1,21 +1,20 @@
 """Profiling one row's timed statements, in workers like those that time it."""
 
-import functools
 import os
 import shutil
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from perfkit._errors import PerfkitError
 from perfkit._quantities import listed
 from perfkit.engine.engine import Purpose, measure
 from perfkit.engine.progress import Observer
+from perfkit.engine.recording import cases_for
 from perfkit.engine.state import ArmState, CaseState
 from perfkit.processes.workspace import Workspace
 from perfkit.protocol import PERFKIT_FOLDERS
-from perfkit.protocol.profiles import FunctionTime, Profile
+from perfkit.protocol.profiles import Profile
 from perfkit.results.model import Note, Status
 from perfkit.settings import Settings
 from perfkit.sides.side import Side
@@ -23,8 +22,15 @@ from perfkit.suite.model import Case, Suite
 
 # An operation that takes less cannot be told from the cost of stepping through its function.
 LEAST_OPERATION = 2e-6
-# Built-in functions that call each other could otherwise be followed in a circle.
-_PLUMBING_DEPTH = 4
+
+
+def only_case(suite: Suite, settings: Settings) -> Case:
+    cases = cases_for(suite, settings)
+    if len(cases) > 1:
+        raise PerfkitError(f"{len(cases)} cases are selected", f"choose one, such as -k '{cases[0].name}'")
+    if not cases:
+        raise PerfkitError("this shard has no case")
+    return cases[0]
 
 
 def profile_row(
@@ -74,24 +80,3 @@ def note_missing_symbols(functions: Iterable[tuple[str, str]]) -> list[Note]:
 
 def is_harness(file: str) -> bool:
     return file.startswith(PERFKIT_FOLDERS) or file == "<call>" or os.path.basename(file) == "cProfile.py"
-
-
-def without_harness(profile: Sequence[FunctionTime]) -> dict[int, FunctionTime]:
-    """Return the functions by their indices, without perfkit's own and the plumbing that only those call."""
-    callers = defaultdict(list)
-    for index, function in enumerate(profile):
-        for callee, *_ in function.callees:
-            callers[callee].append(index)
-
-    @functools.cache
-    def is_ours(index: int, depth: int = 0) -> bool:
-        file = profile[index].file
-        if file != "~" and os.path.basename(file) != "contextlib.py":
-            return is_harness(file)
-        # A built-in function that the timed loop calls is the benchmark itself.
-        above = [profile[caller] for caller in callers[index]]
-        if file == "~" and any(one.file == "<call>" or one.short_name == "_call_for_test" for one in above):
-            return False
-        return depth < _PLUMBING_DEPTH and all(is_ours(caller, depth + 1) for caller in callers[index])
-
-    return {index: function for index, function in enumerate(profile) if not is_ours(index)}

@@ -187,6 +187,13 @@ def test_memory_and_the_first_call_are_followed_when_the_time_is_the_same():
     }  # fmt: skip
 
 
+def test_a_finding_that_casts_doubt_on_the_ends_is_shown_beside_the_commit():
+    good = start()
+    slower = commit("slower", a="A = 0.02")
+    row = bisect(good, "-k", "alpha", "--audit").rows["alpha"]
+    assert (found(row), "not-audited" in codes(row)) == ([(slower, 2)], True)
+
+
 def test_a_spent_budget_is_said_and_an_interrupt_gives_the_command_that_goes_on():
     good = start()
     commit("waits", b="import threading; threading.Event().wait()")

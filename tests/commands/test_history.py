@@ -7,6 +7,7 @@ import random
 import pytest
 
 from perfkit.search.trends import between_ends, creep, find_steps
+from perfkit.sides import proof
 
 from helpers.cli import codes, git, perfkit, said, write
 from helpers.histories import QUICK, commit, found, snapshot, start
@@ -49,6 +50,13 @@ def test_revisions_in_turns_show_creep_and_a_step_and_pass_over_a_broken_one(fak
     assert (alpha["steps"], "+9.4% came little by little" in said(alpha)) == ([], True)
     assert (found(beta), codes(beta)) == ([(commits[5], 1.3)], ["untestable"])
     assert beta["steps"][0]["command"] == f"perfkit bisect {commits[4][:10]} {commits[5][:10]} -k beta --soak 0s"
+
+
+def test_it_is_the_two_ends_that_must_prove_that_their_change_ran(fake_workers, monkeypatch):
+    first, _, last, proved = start(), commit("middle"), commit("last"), []
+    monkeypatch.setattr(proof, "require_that_the_change_ran", lambda *given: proved.extend(given[:2]))
+    assert perfkit("history", f"{first}..", "-k", "alpha", *QUICK).code == 0
+    assert [side.result.label for side in proved] == [first[:10], last[:10]]
 
 
 def test_tags_are_thinned_and_a_case_starts_where_it_first_runs():
