@@ -22,7 +22,7 @@ from perfkit.sides import projects
 from perfkit.sides.affected.changed_code import BUILD_SCRIPTS, ChangedCode, spans_of
 from perfkit.sides.affected.versions import Version
 from perfkit.sides.side import Side
-from perfkit.suite.existing import is_test_file
+from perfkit.suite.helpers import is_test_file
 from perfkit.suite.model import Case
 from perfkit.suite.ordinary_tests import run_once, trace_tests
 

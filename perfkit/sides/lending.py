@@ -14,7 +14,7 @@ from perfkit.results.model import Note
 from perfkit.sides import contents, git, projects, trees
 from perfkit.sides.contents import Contents
 from perfkit.sides.installation import Installation
-from perfkit.suite.existing import may_be_under_test
+from perfkit.suite.helpers import may_be_under_test
 from perfkit.suite.loading import bundled_suites
 from perfkit.suite.model import Suite
 

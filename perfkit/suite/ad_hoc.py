@@ -16,10 +16,10 @@ import tomli_w
 from perfkit._errors import PerfkitError
 from perfkit.protocol.specs import INPUT_OBJECTS_FILE, PROVIDED_NAMES
 from perfkit.results.masking import mask_name
-from perfkit.suite.loading import read_suite
 from perfkit.suite.model import Suite
 from perfkit.suite.reach import Reach, names_read
 from perfkit.suite.source import Key, Source
+from perfkit.suite.toml_suite import read_suite
 
 NAME = "timeit"
 # The keys whose snippets may read the caller's variables, in the order in which they run. The second group is given
@@ -34,7 +34,7 @@ Code = str | Callable[..., Any]
 
 @dataclass(frozen=True)
 class Question:
-    """Which of these candidates is quicker?"""
+    """The arguments of a `timeit` call: the candidates, and what they are given."""
 
     candidates: Sequence[Code] | Mapping[str, Code]
     keys: dict[str, Any] = field(default_factory=dict)  # those of a benchmark in a suite
@@ -54,7 +54,7 @@ class Payload(NamedTuple):
 
 
 class _Unwritten(Source):
-    """Nobody has seen this text, so a message gives the place in the statement and not in the text."""
+    """The text that perfkit wrote for a call. The user has not seen it, so a message gives no line of it."""
 
     _places: dict[Key, tuple[int, bool]] = {}  # noqa: RUF012
 
@@ -63,7 +63,7 @@ class _Unwritten(Source):
 
 
 def suite_for(question: Question, folder: Path) -> tuple[Suite, dict[str, Payload]]:
-    """Return the suite, and the payloads that its workers need. Each has a path in `folder`, by which they know it."""
+    """Return the suite, and the payloads that its workers need, each under the path in `folder` that names it."""
     keys = {key: _plain(value) for key, value in question.keys.items() if value is not None}
     grids = keys.get("params", [])
     params = [

@@ -5,11 +5,18 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ValidationError
 
 from perfkit._errors import PerfkitError
+from perfkit._files import read_text
+from perfkit.results import masking
 from perfkit.suite.model import AsvProject, Environment
+from perfkit.suite.schema import Names, matching
 
+CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+_MAX_BYTES = 1 << 20
 _SECTIONS = ("env", "env_nobuild")
 
 # A command like this only calls the project's backend. perfkit does that itself, and can then keep the build folder.
@@ -23,31 +30,64 @@ _PLAIN_INSTALL = re.compile(
 )
 
 
-def project_of(file: Path, config: dict[str, Any]) -> AsvProject:
-    stated = (config.get(key, []) for key in ("build_command", "install_command"))
-    commands, installs = ([value] if isinstance(value, str) else value for value in stated)
-    matrix = config.get("matrix", {})
-    subfolder = config.get("repo_subdir", "")
-    for key, is_valid in {
-        "build_command": isinstance(commands, list) and all(isinstance(command, str) for command in commands),
-        "install_command": isinstance(installs, list) and all(isinstance(command, str) for command in installs),
-        "repo_subdir": isinstance(subfolder, str)
-        and not os.path.isabs(subfolder)
-        and ".." not in Path(subfolder).parts,
-        "matrix": isinstance(matrix, dict) and isinstance(matrix.get("req", {}), dict),
-    }.items():
-        if not is_valid:
-            raise PerfkitError(f"{os.path.relpath(file)}: `{key}` cannot be {config[key]!r:.60}")
-    packages = matrix.get("req", {}) if matrix.keys() & {"req", "env", "env_nobuild"} else matrix
-    is_for_pip = config.get("environment_type") in ("virtualenv", "uv")  # conda has other names
+def _is_inside(folder: str) -> bool:
+    return not os.path.isabs(folder) and ".." not in Path(folder).parts
+
+
+class AsvConfig(BaseModel, strict=True):
+    """The keys of asv's configuration that perfkit uses."""
+
+    project: str = ""
+    repo: str = "."
+    repo_subdir: Annotated[str, matching(_is_inside, "a folder inside the repository")] = ""
+    benchmark_dir: str = "benchmarks"
+    default_benchmark_timeout: float | None = None
+    build_command: Names = []
+    install_command: Names = []
+    environment_type: Any = None
+    pythons: Any = None
+    matrix: Annotated[dict[str, Any], matching(lambda matrix: isinstance(matrix.get("req", {}), dict), "a matrix")] = {}
+    exclude: Any = None
+    include: Any = None
+
+
+def read_config(file: Path) -> AsvConfig:
+    import json5
+
+    name = os.path.relpath(file)
+    try:
+        keys = json5.loads(read_text(file, _MAX_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise PerfkitError(f"{name}: not valid as asv's configuration: {error}") from None
+    if not isinstance(keys, dict) or keys.keys() & {"rows", "results", "benchmarks"}:
+        raise PerfkitError(f"{name}: is not a suite", "`perfkit show` reads results")
+    try:
+        return AsvConfig.model_validate({key: value for key, value in keys.items() if value is not None})
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise PerfkitError(f"{name}: `{key}` cannot be {keys[key]!r:.60}") from None
+
+
+def config_for(folder: Path) -> Path | None:
+    """Return the configuration in this folder, or the one above it whose benchmarks these are."""
+    for file in (parent / name for parent in (folder, *folder.parents[:2]) for name in CONFIG_NAMES):
+        if file.is_file() and folder in (file.parent, (file.parent / read_config(file).benchmark_dir).resolve()):
+            return file
+    return None
+
+
+def project_of(file: Path, config: AsvConfig) -> AsvProject:
+    matrix, commands, installs = config.matrix, config.build_command, config.install_command
+    packages = matrix.get("req", {}) if matrix.keys() & {"req", *_SECTIONS} else matrix
+    is_for_pip = config.environment_type in ("virtualenv", "uv")  # conda has other names
     wanted = (name for name, versions in packages.items() if versions not in (None, [None]))
-    repository = file.parent / os.path.expanduser(str(config.get("repo", ".")))
-    for_builds, versioned = _variables(matrix, "env"), {"Python": config.get("pythons"), **packages}
+    repository = file.parent / os.path.expanduser(config.repo)
+    for_builds, versioned = _variables(matrix, "env"), {"Python": config.pythons, **packages}
     return AsvProject(
-        name=str(config.get("project", "")),
+        name=config.project,
         config_folder=file.parent,
         repository=repository if os.path.isdir(repository) else None,
-        subfolders=(Path(subfolder),) if subfolder else (),
+        subfolders=(Path(config.repo_subdir),) if config.repo_subdir else (),
         build_commands=() if all(map(_PLAIN.fullmatch, commands)) else tuple(commands),
         install_commands=() if all(map(_PLAIN_INSTALL.fullmatch, installs)) else tuple(installs),
         requirements=tuple(name.removeprefix("pip+") for name in wanted if is_for_pip or name.startswith("pip+")),
@@ -57,17 +97,23 @@ def project_of(file: Path, config: dict[str, Any]) -> AsvProject:
     )
 
 
-def environments_of(config: dict[str, Any]) -> list[Environment]:
+def environments_of(config: AsvConfig) -> list[Environment]:
     """Return each combination of variables that asv would run, going by `matrix`, `exclude` and `include`."""
-    variables = _variables(config.get("matrix"), *_SECTIONS)
+    variables = _variables(config.matrix, *_SECTIONS)
     combinations = [dict(zip(variables, values, strict=True)) for values in itertools.product(*variables.values())]
+    rules = (_variables(rule, *_SECTIONS) for rule in _rules(config.include))
+    included = [{name: values[0] for name, values in rule.items()} for rule in rules]
+    for combination in combinations + included:  # an excluded value may still reach the build
+        masking.learn_variables(_as_environment(combination))
     # A rule that also names a Python or a package excludes an environment that perfkit does not make anyway.
-    exclusions = [rule for rule in _rules(config, "exclude") if rule.keys() <= {*_SECTIONS, "sys_platform"}]
-    combinations = [one for one in combinations if not any(_fits(one, rule) for rule in exclusions)] or combinations[:1]
-    for rule in _rules(config, "include"):
-        combinations.append({name: values[0] for name, values in _variables(rule, *_SECTIONS).items()})
-    named = [{name: str(value) for name, value in one.items() if value is not None} for one in combinations]
+    exclusions = [rule for rule in _rules(config.exclude) if rule.keys() <= {*_SECTIONS, "sys_platform"}]
+    kept = [one for one in combinations if not any(_fits(one, rule) for rule in exclusions)] or combinations[:1]
+    named = list(map(_as_environment, kept + included))
     return [one for place, one in enumerate(named) if one not in named[:place]]
+
+
+def _as_environment(combination: dict[str, object]) -> Environment:
+    return {name: str(value) for name, value in combination.items() if value is not None}
 
 
 def _variables(table: object, *keys: str) -> dict[str, list[object]]:
@@ -77,14 +123,10 @@ def _variables(table: object, *keys: str) -> dict[str, list[object]]:
     return {name: values if isinstance(values, list) else [values] for name, values in listed.items() if values != []}
 
 
-def _rules(config: dict[str, Any], key: str) -> list[dict[str, Any]]:
+def _rules(rules: object) -> list[dict[str, Any]]:
     """Return the rules that are about variables and apply to this platform."""
-    rules = config[key] if isinstance(config.get(key), list) else []
-    return [
-        rule
-        for rule in rules
-        if _variables(rule, *_SECTIONS) and _matches(rule.get("sys_platform", ".*"), sys.platform)
-    ]
+    about_variables = [rule for rule in rules if _variables(rule, *_SECTIONS)] if isinstance(rules, list) else []
+    return [rule for rule in about_variables if _matches(rule.get("sys_platform", ".*"), sys.platform)]
 
 
 def _fits(combination: dict[str, object], rule: dict[str, Any]) -> bool:

@@ -6,6 +6,7 @@ import re
 import shlex
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import tomli_w
@@ -14,14 +15,16 @@ from perfkit._errors import PerfkitError
 from perfkit.protocol.specs import COMMAND_SUITE
 from perfkit.results import masking
 from perfkit.settings import COMMAND_PREFIX
-from perfkit.suite.existing import project_top
+from perfkit.suite.helpers import project_top
+from perfkit.suite.model import Suite
 from perfkit.suite.source import Key, Source
+from perfkit.suite.toml_suite import read_suite
 
 _LONGEST_NAME = 80
 
 
 class _Typed(Source):
-    """Nobody has seen this text, so a message names no key of it."""
+    """The text that perfkit wrote for a command. The user has not seen it, so a message names none of its keys."""
 
     def _as_written(self, key: Key) -> Key:
         return (COMMAND_SUITE,)
@@ -41,8 +44,8 @@ def origin_of(words: Sequence[str]) -> str:
     return COMMAND_PREFIX + shlex.join(portable(word, not index) for index, word in enumerate(words))
 
 
-def parse(origin: str, folder: Path) -> tuple[Source, tuple[str, ...]]:
-    """Return the text of a command's suite, and the files that it names. A word with spaces may be a shell's line."""
+def load(origin: str, folder: Path) -> Suite:
+    """Return the suite of a command. A single word with spaces in it may be a line for the shell."""
     try:
         words = shlex.split(masking.restore(origin.removeprefix(COMMAND_PREFIX)))
     except ValueError as error:
@@ -59,4 +62,5 @@ def parse(origin: str, folder: Path) -> tuple[Source, tuple[str, ...]]:
     named = [word.rpartition("=")[2] for word in (line.split() if is_line else words)]
     named += [f"{module}.py" for option, module in itertools.pairwise(named) if option == "-m"]
     files = tuple(name for name in named if not os.path.isabs(name) and os.path.isfile(folder / name))
-    return _Typed(COMMAND_SUITE, tomli_w.dumps({"name": name, "benchmarks": {name: benchmark}})), files
+    source = _Typed(COMMAND_SUITE, tomli_w.dumps({"name": name, "benchmarks": {name: benchmark}}))
+    return replace(read_suite(source, folder.resolve(), origin), named_files=files)

@@ -32,13 +32,11 @@ _TIMEOUT = 300.0
 def load(origin: str, solutions: Sequence[str]) -> Suite:
     target = Path(origin.removeprefix(PREFIX))
     tasks, given = _files(target), [Path(solution) for solution in solutions]
-    if target.is_dir() or any(path.is_dir() for path in given):
-        offered = [(file, path.is_file() and target.is_file()) for path in given for file in _files(path)]
-        matched = {task: [file for file, named in offered if named or _solves(file, task, tasks)] for task in tasks}
-        if given and not any(matched.values()):
-            raise PerfkitError("no solution matches a task", _HOW_TO_NAME)
-    else:
-        matched = {target: [file for path in given for file in _files(path)]}
+    # A file that is named together with a single task solves that task. Any other file goes by its name.
+    offered = [(file, path.is_file() and target.is_file()) for path in given for file in _files(path)]
+    matched = {task: [file for file, named in offered if named or _solves(file, task, tasks)] for task in tasks}
+    if given and not any(matched.values()):
+        raise PerfkitError("no solution matches a task", _HOW_TO_NAME)
     device = "cuda" if list_gpus() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") else "cpu"
     benchmarks = tuple(_benchmark(task, files, device, is_wanted=not given) for task, files in matched.items())
     text = PREFIX + "\n".join(map(public_path, [target, *given]))

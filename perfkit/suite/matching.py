@@ -5,12 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-from perfkit._quantities import spell
 from perfkit.protocol.specs import Discovered, Found, Snippet, Snippets
-from perfkit.suite.model import Case, Entry, Lineup, definition_hash
+from perfkit.suite.model import Case, Entry, Lineup, definition_hash, lies_in
 
 Listed = tuple[Case, Entry]
 
@@ -25,8 +23,7 @@ class _Matches:
 
     def hides(self, entry: Entry) -> bool:
         spec = entry.program.spec
-        folders = (module.removesuffix("__init__.py") for module in self.closed_modules)
-        return isinstance(spec, Discovered) and any(map(Path(spec.found.module).is_relative_to, folders))
+        return isinstance(spec, Discovered) and lies_in(spec.found.module, self.closed_modules)
 
 
 def with_lineups(
@@ -67,8 +64,7 @@ def _rows(cases: list[Case]) -> list[Listed]:
 
 
 def _name(case: Case, entry: Entry) -> Hashable:
-    params = sorted((name, spell(value)) for name, value in case.params.items())
-    return case.benchmark.name, entry.candidate.name, *params
+    return case.key, entry.candidate.name
 
 
 def _values(case: Case, entry: Entry) -> Hashable:

@@ -116,6 +116,9 @@ class Suite:
             self._collected[patterns] = self.collect(self.places or [self.place], patterns, timeout)
         return self._collected[patterns]
 
+    def forget_listing(self) -> None:
+        self._collected.clear()
+
 
 @dataclass(frozen=True)
 class BaseSuites:
@@ -144,15 +147,26 @@ class Case:
     lineups: dict[str, Lineup] = field(default_factory=dict)  # by candidate, when two sides are compared
 
     @property
+    def key(self) -> tuple[object, ...]:
+        """A key that is the same for the same parameters in any order."""
+        return self.benchmark.name, *sorted((name, spell(value)) for name, value in self.params.items())
+
+    @property
     def name(self) -> str:
         listed = ",".join(f"{name}={spell(value)}" for name, value in self.params.items())
         return mask_name(f"{self.benchmark.name}[{listed}]" if listed else self.benchmark.name)
+
+
+def lies_in(module: str, others: Iterable[str]) -> bool:
+    """Return whether a module's file is one of the `others`, or lies in the package of one of them."""
+    return any(Path(module).is_relative_to(other.removesuffix("__init__.py")) for other in others)
 
 
 _SET_BY_PERFKIT = ("PYTHONHASHSEED", "ASV_PROJECT", "ASV_CONF_DIR")
 
 
 def portable_hash(entry: Entry) -> str | None:
+    """Return a definition hash that is the same under every Python, if the row is an asv or pytest benchmark."""
     spec = entry.program.spec
     if not (isinstance(spec, Discovered) and spec.found.portable_version):
         return None

@@ -55,8 +55,8 @@ def _as_command(value: Any) -> Any:
     return list(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _matching(test: Callable[[str], bool], requirement: str) -> AfterValidator:
-    def check(value: str) -> str:
+def matching(test: Callable[[Any], bool], requirement: str) -> AfterValidator:
+    def check(value: Any) -> Any:
         if not test(value):
             raise ValueError(f"{value!r} is not {requirement}")
         return value
@@ -73,7 +73,7 @@ def _is_module(name: str) -> bool:
 
 
 Names = Annotated[list[str], BeforeValidator(_as_list)]
-Modules = Annotated[list[Annotated[str, _matching(_is_module, "a module's name")]], BeforeValidator(_as_list)]
+Modules = Annotated[list[Annotated[str, matching(_is_module, "a module's name")]], BeforeValidator(_as_list)]
 Expression = Annotated[str, BeforeValidator(_as_expression)]
 PerCandidate = Annotated[dict[str, str], BeforeValidator(_as_table)]
 Tolerances = Annotated[dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]], BeforeValidator(_as_table)]
@@ -164,7 +164,7 @@ class WrittenTable(_SharedKeys):
 
 
 class BenchmarkTable(_SharedKeys):
-    """With the defaults applied, and one number of threads."""
+    """A benchmark's keys with the defaults applied, and with one number of threads."""
 
     threads: int | None = None  # None leaves the code the threads that it would have outside perfkit
 
@@ -172,7 +172,7 @@ class BenchmarkTable(_SharedKeys):
 class CandidateTable(Table):
     backend: BackendName | None = None
     """`numpy` (the default), `torch`, `cupy` or `jax`."""
-    device: Annotated[str, _matching(_is_device, "a device that can be timed: cpu, cuda or cuda:N")] | None = None
+    device: Annotated[str, matching(_is_device, "a device that can be timed: cpu, cuda or cuda:N")] | None = None
     """`cpu`, `cuda` or `cuda:N`."""
     extends: str | None = None
     """A candidate whose keys and snippets this one inherits. Both set-ups run, the parent's first."""

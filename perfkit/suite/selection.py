@@ -1,19 +1,23 @@
 """From a suite and the selection flags to the cases to measure."""
 
 import itertools
+import json
 import math
 import tomllib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any
 
 from perfkit._errors import PerfkitError, suggest
 from perfkit._quantities import spell
+from perfkit.processes import interrupts
 from perfkit.protocol.specs import Snippet
+from perfkit.results import masking
 from perfkit.settings import Selection, matching_names
-from perfkit.suite.benchmarks import CONDITION_NAMES
 from perfkit.suite.matching import with_lineups
 from perfkit.suite.model import Benchmark, Case, Entry, Suite
+from perfkit.suite.toml_suite import CONDITION_NAMES
 
 MAX_CASES = 20_000
 _MAX_FAILURES = 3
@@ -23,6 +27,8 @@ Grid = dict[str, list[Any]]
 
 def select(suite: Suite, selection: Selection, timeout: float | None = None, threads: int | None = None) -> list[Case]:
     """Return the selected cases. `threads` replaces a list of counts, and the cases' names say so."""
+    masking.learn(json.dumps(selection.params, ensure_ascii=False))
+    _list_sides_at_once(suite, selection.patterns, timeout)
     benchmarks = suite.benchmarks_for(selection.patterns, timeout)
     _require_known("--candidate", selection.candidates, (e.candidate.name for b in benchmarks for e in b.entries))
     if {*selection.tags} - {tag for benchmark in benchmarks for tag in benchmark.table.tags}:
@@ -46,6 +52,25 @@ def select(suite: Suite, selection: Selection, timeout: float | None = None, thr
     return matching
 
 
+def _list_sides_at_once(suite: Suite, patterns: tuple[str, ...], timeout: float | None) -> None:
+    """Have the sides of an asv or pytest suite import it at the same time. Each side's suite keeps its listing."""
+    if not (suite.is_discovered and (base := suite.base)):
+        return
+    sides = [suite, base.shared, *([base.own] if base.own and base.own is not base.shared else [])]
+    threads = ThreadPoolExecutor()
+    try:
+        listings = [threads.submit(side.benchmarks_for, patterns, timeout) for side in sides]
+        wait(listings)
+    finally:
+        with interrupts.shielded(), interrupts.stopping_other_threads():
+            threads.shutdown()
+    # The sides may have got in each other's way, as over a port. So a side with a failure of its own is listed again.
+    failed = [set() if one.exception() else {b.name for b in one.result() if b.is_failed_module} for one in listings]
+    for side, modules in zip(sides, failed, strict=True):
+        if modules - set.intersection(*failed):
+            side.forget_listing()
+
+
 def _all_cases(suite: Suite, selection: Selection, timeout: float | None, threads: int | None) -> list[Case]:
     tagged = [one for one in suite.benchmarks_for(selection.patterns, timeout) if _has_tag(one, selection)]
     grids = [_overridden(_grids(benchmark, selection), selection.params) for benchmark in tagged]
@@ -63,7 +88,7 @@ def _all_cases(suite: Suite, selection: Selection, timeout: float | None, thread
 def _cases_of_base(
     suite: Suite | None, selection: Selection, timeout: float | None, threads: int | None
 ) -> list[Case] | None:
-    """Return None if they cannot be listed. The rows of the base side then give the reason."""
+    """Return the base side's cases, or None if they cannot be listed. Its rows then give the reason."""
     try:
         return _all_cases(suite, selection, timeout, threads) if suite else None
     except PerfkitError:
@@ -153,11 +178,7 @@ def _with_variables(entry: Entry, variables: dict[str, Any]) -> Entry:
 def _refuse_twins(suite: Suite, cases: list[Case]) -> None:
     seen: set[object] = set()
     for case in cases:
-        unordered = (
-            case.benchmark.name,
-            *sorted((name, spell(value)) for name, value in case.params.items()),
-        )
-        names = {unordered, case.name, *(f"{case.name}/{entry.candidate.name}" for entry in case.entries)}
+        names = {case.key, case.name, *(f"{case.name}/{entry.candidate.name}" for entry in case.entries)}
         if names & seen:
             raise suite.source.error(("benchmarks", case.benchmark.name), f"the case {case.name} appears twice")
         seen |= names
@@ -170,7 +191,7 @@ def _blame_failed_modules(benchmarks: Iterable[Benchmark]) -> None:
 
 
 def _matching(cases: list[Case], patterns: tuple[str, ...]) -> list[Case]:
-    """A pattern that is part of no name may be part of a title, or name something in a module that failed."""
+    """Return the cases that -k selects. A pattern that fits no name may fit a title, or a module that failed."""
     names, wanted = [case.name for case in cases], set[str]()
     for pattern in patterns:
         others = [

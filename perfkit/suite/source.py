@@ -92,6 +92,10 @@ class Source:
             raise self.error(key, f"cannot be compiled: {error}") from None
         return snippet
 
+    def check_name(self, key: Key, name: str) -> None:
+        if not name or name != name.strip() or not name.isprintable():
+            raise self.error(key, f"{name!r} cannot be a name", "use printable text with no space at either end")
+
     def check_variable(self, key: Key, name: str, reserved: tuple[str, ...]) -> None:
         if not name.isidentifier() or keyword.iskeyword(name):
             raise self.error((*key, name), "becomes a variable, so it must be a Python name")

@@ -7,8 +7,8 @@ from perfkit.engine.one_side import measure_unsaved
 from perfkit.engine.progress import Observer
 from perfkit.results.model import Result, Row, Status
 from perfkit.settings import Selection, Settings
-from perfkit.suite.loading import parse_suite
 from perfkit.suite.selection import select
+from perfkit.suite.toml_suite import parse_suite
 from perfkit.tuning.model import ABSENT, HEALTHY
 
 _SUITE = '''

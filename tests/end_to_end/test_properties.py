@@ -19,9 +19,9 @@ from perfkit.results.loading import load
 from perfkit.results.merging import Allowances, merge
 from perfkit.results.model import Note, Recording, Status
 from perfkit.settings import Selection, Settings
-from perfkit.suite.loading import parse_suite
 from perfkit.suite.schema import BenchmarkTable
 from perfkit.suite.selection import select
+from perfkit.suite.toml_suite import parse_suite
 
 from helpers.cli import REPOSITORY
 from helpers.files import as_toml, pyperf_file, pytest_benchmark_file

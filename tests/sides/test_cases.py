@@ -1,10 +1,13 @@
 """Each side lists its own cases, so `added`, `removed`, `broken` and `fixed` are facts."""
 
+import signal
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
-from helpers.cli import FAKE_CLOCK, codes, commit_all, git, perfkit, write
+from helpers.cli import FAKE_CLOCK, codes, commit_all, fork_perfkit, git, perfkit, write
 
 pytestmark = pytest.mark.usefixtures("no_pytest_plugins")
 
@@ -85,6 +88,24 @@ def test_the_base_runs_its_own_asv_module_and_deleted_benchmarks_are_removed():
         "b.time_typo": ("broken", None),
         "c.time_gone": ("removed", None),
     }
+
+
+def test_the_sides_are_listed_at_the_same_time_and_an_interrupt_ends_both():
+    arrived = write("../arrived/.keep", "").parent.resolve()
+    write("benchmarks/__init__.py", "")
+    write("benchmarks/slow.py", f"""
+        import os, time
+        open(os.path.join({str(arrived)!r}, str(os.getpid())), "w").close()
+        time.sleep(300)
+        def time_nothing(): pass
+    """)  # fmt: skip
+    commit_all()
+    process, deadline = fork_perfkit("ab", "main", "--suite", "asv:benchmarks"), time.monotonic() + 60
+    while len(importers := list(arrived.glob("[0-9]*"))) < 2 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    assert (process.returncode, [psutil.pid_exists(int(one.name)) for one in importers]) == (130, [False, False])
 
 
 def test_pytest_cases_are_matched_by_their_values():

@@ -9,7 +9,7 @@ from perfkit.sides.affected.changed_code import BUILD_SCRIPTS, edited_functions
 from perfkit.sides.affected.outlines import Part
 from perfkit.sides.affected.versions import Commit, Version
 from perfkit.suite.drafts import Definition, Function
-from perfkit.suite.existing import is_test_file
+from perfkit.suite.helpers import is_test_file
 
 _MAIN_BRANCHES = ("main", "master", "origin/HEAD", "origin/main", "origin/master")
 
