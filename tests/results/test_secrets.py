@@ -96,7 +96,7 @@ def test_a_suites_secrets_reach_its_rows_and_nothing_else(monkeypatch):
     assert 'TOKENIZERS_PARALLELISM = \\"false' in stored
     shown = [perfkit("show", "result.json", "--details", "--format", form).out for form in ("table", "html", "csv")]
     everything = "".join([stored, outcome.out, outcome.err, *shown, perfkit("run", "--list").out])
-    assert [secret for secret in ("4711", "pa55", "j0b") if secret in everything] == []
+    assert [secret for secret in ("4711-x", 'tok"en', "pa55", "j0b") if secret in everything] == []
 
     interrupted = load("result.json")
     interrupted.complete = False
