@@ -135,6 +135,12 @@ class Group(TyperGroup):
             rest, ctx.meta[_COMMAND] = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
         return name, command, rest
 
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError as error:  # Typer would silently exit 1, which means a failed gate.
+            raise PerfkitError(f"a pipe to another process broke: {error}") from error
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _plain_switches(super().get_params(ctx))
 

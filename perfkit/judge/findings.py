@@ -152,7 +152,7 @@ FINDINGS = {
     "generated-files": _remark("Files that git ignores were copied from the working tree."),
     "borrowed-data": _remark("Every side read the working tree's copy of data that git ignores."),
     "benchmark-edited": _remark("The benchmark was edited, and both sides ran the working tree's version."),
-    "import-path": _remark("The project was imported from a folder that was not named."),
+    "import-path": _remark("A module could not be imported, although the tree has it in a folder that was not named."),
     "own-dependencies": _remark("A side got its own version of a package, apart from the user's environment."),
     "not-built": _remark("A project in pure Python could not be built, and ran from its sources."),
     "not-compiled": _remark("A source that is the same on both sides did not compile, and the build went on."),

@@ -71,7 +71,8 @@ def test_identical_sides_show_nothing_and_a_failing_side_is_named():
     assert "need --against" in perfkit("profile", "--at", "HEAD").err
 
 
-def test_a_plain_profile_names_the_operators_that_cprofile_cannot_see():
+def test_a_plain_profile_names_the_operators_that_cprofile_cannot_see(monkeypatch):
+    monkeypatch.setattr("perfkit.search.profile._LEAST_SHARE", 0)  # the function's own share is on the real clock
     write("clock.py", NATIVE_CLOCK)
     write("perfkit.toml", SUITE)
     write("lib.py", "from clock import now\ndef top(x=now):\n    x += 3.0\n    x -= -1.0\n    x.put(0, x + 2)")

@@ -107,6 +107,7 @@ class SharedInterpreters:
             relevant = {name: value for name, value in lasting.items() if _READ_BY_LIBRARIES.fullmatch(name)}
             without_path = {name: value for name, value in lasting.items() if name != "PYTHONPATH"}
             parent = self._server(["import", library], without_path, None, key=relevant)
+            parent = parent if parent.is_ready else None  # the library may not be installed
         key = lasting | {"CPUs": frozenset(os.sched_getaffinity(0))}
         return self._server(["run", script, json.dumps(settings)], lasting, parent, key=key)
 
