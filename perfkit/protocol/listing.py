@@ -13,7 +13,12 @@ class Importing(Message):
     module: str
 
 
-class ListBenchmarks(Request[list[Found] | Importing]):
+class Listed(Message):
+    found: Sequence[Found]
+    environment: dict[str, str]  # an import's error may quote a variable that the import set, as from a .env file
+
+
+class ListBenchmarks(Request[Listed | Importing]):
     """Before its reply, the worker sends an `Importing` for each module that it is about to import."""
 
     doing = "looking for the benchmarks"

@@ -15,7 +15,7 @@ from perfkit.processes.workspace import Workspace
 from perfkit.protocol.listing import Importing, ListBenchmarks
 from perfkit.protocol.messages import Open
 from perfkit.protocol.specs import Discovered, Found, Place, Program
-from perfkit.results.masking import mask_message
+from perfkit.results.masking import learn_variables, mask_message
 from perfkit.suite.model import Benchmark, Candidate, Entry, Environment, lies_in
 from perfkit.suite.schema import BenchmarkTable
 
@@ -103,7 +103,8 @@ class Discovery:
                             interrupts.check()
                             importing = reply
                             reply = worker.await_reply("the import")
-                        return [*reply, *fatal.values()]
+                        learn_variables(reply.environment)
+                        return [*reply.found, *fatal.values()]
                 except RowEnded as reason:
                     last_words = (reason.traceback or "").splitlines()[-1:] if reason.code == "crash" else []
                     cause = ": ".join([str(reason), *last_words])

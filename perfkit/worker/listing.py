@@ -1,8 +1,9 @@
 """Listing the benchmarks that a project already has."""
 
+import os
 from collections.abc import Sequence
 
-from ..protocol.listing import Importing, ListBenchmarks
+from ..protocol.listing import Importing, ListBenchmarks, Listed
 from ..protocol.specs import Found
 from . import tracebacks
 from .session import Session, answers
@@ -27,7 +28,7 @@ class Listing:
 
 
 @answers(ListBenchmarks)
-def _list_benchmarks(session: Session, request: ListBenchmarks) -> list[Found]:
+def _list_benchmarks(session: Session, request: ListBenchmarks) -> Listed:
     listing = Listing(session, request.left_out)
     module_of(session.job.program.kind).discover(request.target, listing)
-    return listing.found
+    return Listed(listing.found, dict(os.environ))

@@ -241,3 +241,12 @@ def test_generated_secrets_in_generated_places_reach_no_file_and_no_output(monke
         [outcome.out, outcome.err, shown.out, *map(Path.read_text, [summary, *Path("../out").iterdir()])]
     )
     assert [secret for secret in secrets if secret[:9] in everything] == []
+
+
+def test_a_variable_that_a_failing_import_set_is_masked_in_the_listing():
+    write("benchmarks/__init__.py", "")
+    loads = "import os\nos.environ['HOOK'] = 'tcejorp-eht-fo-gnihtemos'[::-1]"
+    write("benchmarks/bench.py", f"{loads}\nraise OSError('cannot reach ' + os.environ['HOOK'])")
+    outcome = perfkit("run", "asv:benchmarks", "--list")
+    said = outcome.out + outcome.err
+    assert ("cannot reach" in said, "something-of-the-project" in said) == (True, False)
