@@ -220,7 +220,8 @@ def _long_samples(
         longest = max(max(seen.calls.cost, seen.traits.sample_seconds) for seen in observations)
         design = len(williams.design(len(observations)))
         rounds = settings.rounds or _affordable(_ROUNDS_FOR_SPIKES, soak * share, longest, design)
-    counts = [one.calls * share / rounds if one else 1 for one in soaks]
+    # Each sample spans a wait that came only once, which could otherwise fall into the untimed calls of every block.
+    counts = [one.calls * (2 if waits and one.spikes == 1 else share) / rounds if one else 1 for one in soaks]
     # Nothing becomes ready during the other arm's turn if the calls wait only for programs that they start.
     needs_lead_in = waits and not all(seen.calls.runs_programs for seen in observations)
     return replace(

@@ -36,6 +36,8 @@ from perfkit.suite.model import Suite, definition_hash
 _REPEATED_READINGS = 2
 # A call that took longer than these seconds is taken to be slow in itself.
 _LONGEST_STALL = 0.25
+# A longer soak has met a rarer cost if its calls take this many times as long on average.
+_RARER_COST = 1.25
 
 
 class Trials:
@@ -73,6 +75,8 @@ class Trials:
             run.update(watched=soak_for(run.case.benchmark.table, run.settings) if is_soaked else run.state.watched)
             run.make_plan()
             record_findings(run)
+        if not run.plan.together:  # the files that its fixtures wrote would be counted against the next cases too
+            self._pool.end_templates()
 
     def watch(self, run: CaseRun, seconds: float, indices: Sequence[int]) -> None:
         """Soak some arms for longer. If that shows anything new, the whole case has its trial again with that soak."""
@@ -84,6 +88,7 @@ class Trials:
         # A benchmark need not bear more calls than it is timed with, so an arm that fails here shows nothing.
         watched = [(run.arms[index], again.arms[index]) for index in set(indices) if again.arms[index].live]
         has_other_plan = bool(again.live and again.plan.totals and not run.plan.totals)
+        has_other_plan |= any(_has_met_rarer_cost(arm, now) for arm, now in watched)
         if not has_other_plan and all(_unseen_work(now) <= _unseen_work(arm) for arm, now in watched):
             for arm, now in watched:
                 figure = {name: one for name, one in now.state.description.metrics.items() if name == "watched"}
@@ -95,7 +100,7 @@ class Trials:
             arm.update(notes=())
             arm.observe(is_reached=True)
         self.hold(run)
-        if run.plan.totals != had_totals:  # the short samples say nothing of the totals
+        if run.plan.totals or had_totals:  # the shorter samples say nothing of the totals
             run.update(blocks=(), effort=replace(run.state.effort, visits=0))
             for arm in run.arms:
                 arm.update(processes=())
@@ -289,6 +294,13 @@ class Trials:
 
 def _unseen_work(arm: Arm) -> set[str]:
     return {note.code for note in arm.state.notes if kind_of(note) is Kind.UNSEEN_WORK}
+
+
+def _has_met_rarer_cost(arm: Arm, watched: Arm) -> bool:
+    short, long = arm.seen.calls.soak, watched.seen.calls.soak
+    return bool(
+        short and long and long.spikes and long.seconds / long.calls > _RARER_COST * short.seconds / short.calls
+    )
 
 
 def _preload_key(run: CaseRun, arm: Arm) -> object:

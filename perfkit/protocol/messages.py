@@ -214,7 +214,7 @@ class Checked(Message):
     description: Description = Description()
     adopted: Device | None = None  # one that the row turned out to use by itself
     figures: Figures | None = None  # all that there is to know of a benchmark that measures no time
-    is_self_contained: bool = False  # so far it has only computed, on one thread, and written no shared file
+    is_self_contained: bool = False  # so far it has only computed, on one thread, and written no file
 
 
 class Check(Request[Checked]):
@@ -228,7 +228,7 @@ class Soak(Message):
     seconds: float
     calls: int
     waits: bool = False
-    spikes: int = 0  # how many rare costs there were, if together they matter
+    spikes: int = 0  # how many large rare costs there were, if together they matter
     slows_down: bool = False
     leaves_tasks: bool = False  # the calls keep starting tasks or processes that they do not wait for
     threads_go_on: bool = False  # other threads were still working after the last call

@@ -43,6 +43,7 @@ class Session:
     backend: Backend
     environment: imports.EnvironmentWatch
     first_call: FirstCall  # of a trial
+    written_before_set_up: int  # in bytes
 
     def __init__(self, channel: Channel, sampler: Sampler, import_bytes: dict[str, int]) -> None:
         self.channel, self.sampler = channel, sampler
@@ -188,7 +189,7 @@ def _set_up(session: Session, request: SetUp) -> object:
     """Set the row up, and serve requests until a TearDown. What this then returns or raises answers the TearDown."""
     start = clock.now()
     session.backend, workload = open_backend(session.job.program, session.job.threads), session.workload
-    workload.planned = request
+    workload.planned, session.written_before_set_up = request, probes.bytes_written()
 
     def serve() -> None:
         session.adopt_devices()  # so that what the set-up queued is not timed

@@ -1,6 +1,7 @@
 """What is not timed may run in all arms at once, as long as they cannot disturb each other."""
 
 import os
+import sqlite3
 from pathlib import Path
 
 from helpers.cli import FAKE_CLOCK, codes, measure, perfkit, write
@@ -47,6 +48,31 @@ def test_arms_that_write_a_shared_file_never_run_at_once(two_cpus):
     suite = f"""[benchmarks]\nwrites.run = {{a = "open({path!r}, 'w').close()", b = "1"}}\ncomputes.run = {{a = "1", b = "1"}}"""
     rows = measure(suite, "--blocks", 1, "--rounds", 2, "--format", "json").json["rows"]
     assert [row["plan"]["overlaps"] for row in rows] == [False, False, True, True]
+
+
+def test_arms_whose_native_code_writes_never_run_at_once(two_cpus):
+    setup = "import ctypes; libc = ctypes.CDLL(None); libc.write(libc.creat(b'native', 0o600), b'x', 1)"
+    suite = f'[benchmarks.writes]\nsetup = "{setup}"\nrun = {{a = "1", b = "1"}}'
+    rows = measure(suite, "--blocks", 1, "--rounds", 2, "--format", "json").json["rows"]
+    assert [(row["status"], row["plan"]["overlaps"]) for row in rows] == [("ok", False)] * 2
+
+
+def test_only_the_cases_that_write_one_database_are_kept_apart():
+    sides("", "")
+    sqlite3.connect(kept := str(Path("kept.db").absolute())).execute("create table t(a)").connection.close()
+    write("test_db.py", f"""
+        import pytest, sqlite3
+        @pytest.fixture(scope="module")
+        def filled():
+            db = sqlite3.connect({str(Path("filled.db").absolute())!r})
+            return db.executescript("create table if not exists t(a); insert into t values (1)")
+        def test_writes(benchmark, filled): benchmark(int)
+        def test_reads(benchmark):
+            sqlite3.connect({kept!r}).execute("select * from t")
+            benchmark(int)
+    """)  # fmt: skip
+    outcome = perfkit("ab", "base", "new", "--suite", "test_db.py", "--blocks", 1, "--rounds", 2, "--format", "json")
+    assert ["one-at-a-time" in codes(row) for row in outcome.json["rows"]] == [True, False]
 
 
 def test_candidates_that_need_the_same_lock_are_tried_again_alone(two_cpus):

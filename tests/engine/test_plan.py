@@ -85,6 +85,11 @@ def test_blocks_lengthen_for_noise_between_rounds_but_not_for_processes_with_spe
     assert [rounds_for(planned, [(base, new)], Policy()) for new in (base, by_round, by_process)] == [16, 52, 16]
 
 
+def test_each_sample_spans_a_wait_that_came_only_once_in_the_soak():
+    rare, usual = (plan([observed(soak=Soak(0.2, 8000, waits=True, spikes=count))]) for count in (1, 2))
+    assert (rare.loops, usual.loops) == ((8000,), (4000,))
+
+
 def test_calls_that_wait_only_for_their_own_programs_need_no_lead_in():
     waiting = Soak(0.2, 1, waits=True)
     program, other = observed(0.4, soak=waiting, runs_programs=True), observed(0.4, soak=waiting)

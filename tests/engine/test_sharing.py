@@ -76,12 +76,13 @@ def test_fixtures_are_set_up_once_a_sweep_unless_a_fork_could_not_share_them():
     assert logged() == counts | {f"{name}-ends": count for name, count in counts.items()}
 
 
-def test_a_row_that_seems_faster_is_watched_for_a_rare_cost(monkeypatch):
+@pytest.mark.parametrize("frequent_cost", ["", " + (calls % 10 == 0) * 3e-3"], ids=["plain", "already on totals"])
+def test_a_row_that_seems_faster_is_watched_for_a_rare_cost(monkeypatch, frequent_cost):
     monkeypatch.setattr("perfkit.engine.plan.DEFAULT_SOAK", 0.02)
     sides("from clock import spend\ncalls = 0\n")
     work = "def put():\n    global calls\n    calls += 1\n    spend({})"
     for side, cost in (("base", "1e-3"), ("new", "5e-4 + (calls % 200 == 0)")):
-        write(f"{side}/lib.py", Path(side, "lib.py").read_text() + work.format(cost))
+        write(f"{side}/lib.py", Path(side, "lib.py").read_text() + work.format(cost + frequent_cost))
     write("perfkit.toml", '[benchmarks.a]\nsetup = "import lib"\nrun = "lib.put()"')
     outcome = perfkit("ab", "base", "new", "--format", "json")
     row = outcome.rows["a"]

@@ -56,6 +56,12 @@ def anonymous_memory() -> int:
     return _status_bytes("self", "RssAnon:") or 0
 
 
+def bytes_written() -> int:
+    """Return a count that rises whenever this process writes to a file, even from native code."""
+    figure = _read("self/io").partition("\nwchar:")[2].split(maxsplit=1)
+    return int(figure[0]) if figure else 0
+
+
 def prctl(option: int, value: int) -> None:
     if libc:
         libc.prctl(option, ctypes.c_ulong(value), 0, 0, 0)

@@ -85,7 +85,7 @@ def _watch(session: Session, request: Observe, opening_call: Callable[[], int]) 
         waiting, spikes = min(waiting, _waiting(again, session)), min(spikes, _spiking(again))
         slowing = slowing and _rise(batches[: len(batches) // 4], again) > _STEADY_RISE**3
     typical = median_low(batch.wall for batch in batches) / loops if batches else opening.wall
-    count = len(_spikes_in(batches)) if spikes > _MATTERS else 0
+    count = _effective_count(_spikes_in(batches)) if spikes > _MATTERS else 0
     signs = (False, 0, False) if is_fenced else (waiting > _MATTERS, count, slowing)
     return Soak(sum(batch.wall for batch in watched), 1 + loops * len(batches), *signs), loops, typical
 
@@ -115,6 +115,11 @@ def _spikes_in(batches: Sequence[_Batch]) -> list[float]:
     times = [clock.own_time(batch.seconds, batch.cpu, batch.waits) for batch in batches]
     typical = median_low(times or [0])
     return [seconds - typical for seconds in times if seconds > _SPIKE * typical]
+
+
+def _effective_count(spikes: Sequence[float]) -> int:
+    """Return how many equal costs these amount to. One long cost among many short ones counts as about one."""
+    return round(sum(spikes) ** 2 / sum(seconds**2 for seconds in spikes))
 
 
 def _spiking(batches: Sequence[_Batch]) -> float:

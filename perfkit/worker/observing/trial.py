@@ -56,6 +56,7 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
     elsewhere = probes.other_threads_seconds()
     result = session.result(first.make())
     is_threaded = probes.other_threads_seconds() - elsewhere > _BUSY * first.seconds + 2 * clock.cpu_step()
+    has_written = probes.bytes_written() > session.written_before_set_up or session.tracer.shared_files(session.job)[1]
     verified = workload.verify(result)
     if request.rules and not verified:
         with checking("the output was not compared", workload.notes):
@@ -69,7 +70,7 @@ def _check(session: Session, request: messages.Check) -> messages.Checked:
             'moved there, give its candidate `device = "cuda"`'
         )
     has_helpers = is_threaded or session.is_fenced or threading.active_count() > 1 or probes.descendants()
-    is_self_contained = not (has_helpers or session.tracer.doubts or session.tracer.shared_files(session.job)[1])
+    is_self_contained = not (has_helpers or has_written or session.tracer.doubts)
     description = workload.describe(result)
     return messages.Checked(first.seconds, differs, first.lazy_result, description, adopted, None, is_self_contained)
 

@@ -36,6 +36,7 @@ class Tracer:
         self._data: set[str] = set()  # the files that were read, other than by importing them
         self._written: set[str] = set()
         self._temporary: set[str] = set()  # the written files whose names no other process has
+        self._databases: dict[str, object] = {}  # the state of each of SQLite's files when it was first opened
         self._libraries: set[str] = set()  # those that ctypes tried to load
         self._modules: dict[str, dict[int, CodeType]] = {}  # by file, and then by identity
         self._late: set[str] = set()  # the files that a library imported, or that ran since the calls began
@@ -128,7 +129,10 @@ class Tracer:
     def _connect(self, database: object) -> None:
         if isinstance(database, str) and database.startswith("file:"):
             database = urllib.parse.unquote(urllib.parse.urlsplit(database).path)
-        self._data.update(absolute(database))
+        self._use(database, self._data)
+        self._databases |= {
+            path: _state_of_database(path) for path in absolute(database) if path not in self._databases
+        }
 
     def begin_calls(self) -> None:
         """Count every import from now on as part of the measured work."""
@@ -148,7 +152,9 @@ class Tracer:
             # tempfile makes its files by opening their folder.
             return not (path.startswith(private) or _KEYED.search(path) or os.path.isdir(path))
 
-        return list(filter(is_shared, set(self._read))), list(filter(is_shared, self._written - self._temporary))
+        databases = {path for path, state in dict(self._databases).items() if _state_of_database(path) != state}
+        written = (self._written | databases) - self._temporary
+        return list(filter(is_shared, set(self._read))), list(filter(is_shared, written))
 
     def loaded(self, place: Place) -> Loaded:
         """Return what came from this side's tree, and which of the project's modules came from anywhere else."""
@@ -214,6 +220,14 @@ class Tracer:
                 yield from self._ran(code, f"{prefix}{code.co_name}.")
             elif (code.co_filename, code.co_firstlineno, code.co_name) in self._started or self._has_run(code):
                 yield prefix + code.co_name
+
+
+def _state_of_database(path: str) -> object:
+    """Return something that changes when SQLite writes to a database or to its log, which raises no audit event."""
+    try:
+        return os.stat(path).st_mtime_ns, os.path.getsize(f"{path}-wal") if os.path.exists(f"{path}-wal") else 0
+    except (OSError, ValueError):
+        return None
 
 
 def _reader_of_call_counts() -> Callable[[CodeType], bool] | None:
