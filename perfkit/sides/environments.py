@@ -37,6 +37,7 @@ class Environment:
     sites: Sequence[Path] = ()  # of installed packages, each of which replaces the user's package of its name
     hidden: list[Package] = field(default_factory=list)  # more of the user's packages to keep out of reach
     homes: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # where each of the project's modules may lie
+    variables: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)  # the user's value and its own
 
     @property
     def programs(self) -> Path:
@@ -82,6 +83,7 @@ class Environment:
             "searched": _prefixes([*self.base.folders, *self.checkouts, *self.folders]),
             "homes": {name: _prefixes(own) for name, own in homes.items() if name not in sys.stdlib_module_names},
             "hidden_metadata": {str(package.info) for package in hidden},
+            "variables": dict(self.variables),
             "unused_mark": str(self.prefix / UNUSED_MARK),
         }
         (self.prefix / UNUSED_MARK).mkdir(exist_ok=True)

@@ -13,11 +13,11 @@ _SUBMODULE_MODE = "160000"
 _SHOWN_LINES = 8
 _SETTINGS = ("core.splitIndex=false", "core.sparseCheckout=false", "checkout.workers=0")  # a worker for each core
 # Git sets these for its hooks. They would lead a command in a submodule or a copy to the hook's repository.
-_LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
 
 def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _LOCATING}
+    return {name: value for name, value in os.environ.items() if name not in LOCATING}
 
 
 def private_environment(folder: Path) -> dict[str, str]:

@@ -79,6 +79,14 @@ class Installation:
             modules = users[name].modules if name in users else {name.replace("-", "_")}
             problem = f"{self.revision.label} asks for a version of {name} that could not be installed"
             self._do_without(modules, problem, reason)
+        # An index's build of a package may differ in speed from conda's, so it cannot stand in for that.
+        for name in asked.from_conda.keys() & users.keys() - contested.keys() - own:
+            if any(other.from_conda.get(name) not in (None, asked.from_conda[name]) for other in compared):
+                message = (
+                    f"the sides' conda files ask for different versions of {name}, and both sides ran with yours; "
+                    "make an environment for each side, and compare those with `perfkit ab`"
+                )
+                self.absent_modules |= {module.partition(".")[0]: message for module in users[name].modules}
 
     def learn_computed_requirements(self) -> None:
         """Add the requirements that only a build could tell, such as those that setup.py computes."""

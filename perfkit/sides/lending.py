@@ -4,7 +4,7 @@ import filecmp
 import os
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -107,6 +107,24 @@ class IgnoredFiles:
             self._copier.copy_data({name: self._root / name for name in wanted}, self._root, tree, _is_data)
             done |= pending
             links += [*pending, *(n for name in wanted if (tree / name).is_dir() for n in walk(tree, name))]
+
+    def lend_packages(self, copy: Installation, on_path: Iterable[Path]) -> list[Path]:
+        """Copy the ignored folders on the import path that `pip install --target` has filled, and return those.
+
+        Any other ignored folder may have been made from the working tree's code.
+        """
+        sites = []
+        for folder in (one for one in on_path if any(map(one.is_relative_to, self.names))):
+            name = folder.as_posix()
+            if any((self._root / folder).glob("*.dist-info/RECORD")):
+                self._copier.copy_data({name: self._root / folder}, self._root, copy.tree)
+                sites.append(copy.tree / folder)
+            elif copy.revision.kind == "git" and not (self._copier.is_shared(name) or self._is_build_folder(name)):
+                copy.installer.tools.say(
+                    f"warning: git ignores {name}, which is on the import path, so {copy.revision.label} does not get "
+                    f"your modules there; add `--share {shlex.quote(name)}` unless they are made from your code"
+                )
+        return sites
 
     @property
     def reasons(self) -> dict[str, str]:

@@ -31,15 +31,26 @@ def modules_named_by(suite: Suite) -> set[str]:
 class ProjectFinder:
     """Finds the projects that a suite uses in the tree of a side, and the folders that they are imported from."""
 
-    def __init__(self, suite: Suite, checkouts: Collection[Path], installed: Mapping[str, Package]) -> None:
-        """`checkouts` are the user's folders that the sides stand in for, and `installed` are the user's packages."""
-        self._suite, self._checkouts, self._installed = suite, checkouts, installed
+    def __init__(
+        self, suite: Suite, checkouts: Collection[Path], installed: Mapping[str, Package], on_path: Collection[Path]
+    ) -> None:
+        """`checkouts` are the user's folders that the sides stand in for, and `installed` are the user's packages.
+
+        `on_path` are the folders that the user has put on the import path, from the top of the tree.
+        """
+        self._checkouts, self._installed = checkouts, installed
         self.suite_folder = None if suite.origin in bundled_suites() else within(suite.folder, checkouts)
         self.current_folder = within(Path.cwd().resolve(), checkouts) or Path()
         starts = (self.suite_folder or self.current_folder, self.current_folder)
         above = (folder for start in starts for folder in (start, *start.parents))
         # The main project is in the first of these folders that has one.
         self.folders = list(dict.fromkeys([*suite.project.subfolders, *above]))
+        self._named = modules_named_by(suite)
+        named_files = (within(Path(os.path.normpath(suite.folder / name)), checkouts) for name in suite.named_files)
+        self._scripts = [path for path in named_files if path and path.suffix == ".py"]
+        # Code with no packaging may keep its requirements in its own folder, or in one above that.
+        with_code = (*on_path, *(path.parent for path in self._scripts), *map(Path, sorted(self._named)))
+        self._code_folders = [folder for start in with_code for folder in (start, *start.parents)]
 
     def installed_copies(self, projects: Collection[Project]) -> dict[Package, Path | None]:
         """Return the user's packages that are these projects or come from a checkout, each with its folder if known."""
@@ -76,10 +87,13 @@ class ProjectFinder:
             for pattern in Project(tree, folder).setting("tool.uv.workspace.members") or ()
         ]
         members = {Path(os.path.normpath(path)) for pattern in patterns for path in glob.glob(pattern, root_dir=tree)}
-        named = modules_named_by(self._suite) if len(found) > len(chosen) else set()
+        named = self._named
+        unpackaged = [Project(tree, one) for one in self._code_folders if one not in found and (tree / one).is_dir()]
         while True:
-            places = dict.fromkeys([*(Project(tree, folder) for folder in self.folders), *chosen])
+            places = dict.fromkeys([*(Project(tree, folder) for folder in self.folders), *chosen, *unpackaged])
             asked = Requirements(list(places), original, markers)
+            for script in self._scripts:
+                asked.add_script(tree / script)
             urls = {ask.url for name in asked.names for ask in asked.asks_for(name)}
             names = {project.name for project in chosen} - {""}
             others: dict[object, Project] = {}  # of two with one name, the first counts

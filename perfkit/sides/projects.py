@@ -3,6 +3,7 @@
 import ast
 import configparser
 import contextlib
+import json
 import re
 import tomllib
 import warnings
@@ -184,13 +185,18 @@ def projects_in(tree: Path, files: Iterable[str]) -> list[Project]:
 
 
 def text_of(path: Path) -> str:
-    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    """Return a file's text, or none if it is missing. PowerShell writes `pip freeze > requirements.txt` as UTF-16."""
+    return path.read_text(json.detect_encoding(path.read_bytes()), errors="replace") if path.is_file() else ""
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Return no settings for a file that is missing or malformed. A build will say what is wrong with it."""
+    return parse_toml(text_of(path))
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Return no settings for a malformed text. A build will say what is wrong with it."""
     with contextlib.suppress(tomllib.TOMLDecodeError):
-        return tomllib.loads(text_of(path))
+        return tomllib.loads(text)
     return {}
 
 

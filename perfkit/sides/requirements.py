@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,10 +17,24 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from perfkit.sides.projects import Project, lines_of, text_of
+from perfkit.sides.projects import Project, lines_of, parse_toml, text_of
 
 _LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "pylock.*.toml")
-_REQUIREMENTS_FILES = ("*requirements*.txt", "requirements/*.txt", "constraints*.txt")
+_REQUIREMENTS_FILES = ("*requirements*.txt", "requirements/*.txt", "*constraints*.txt", "requirements*.lock")
+_CONDA_FILES = ("environment*.y*ml", "conda*.y*ml", "conda*.lock", "pixi.lock")
+# The settings in pyproject.toml that hold one more list of requirements, and those that hold named lists.
+_MORE_LISTS = (
+    "tool.uv.dev-dependencies",
+    "tool.uv.constraint-dependencies",
+    "tool.uv.override-dependencies",
+    "tool.poetry.dev-dependencies",
+    "tool.hatch.envs.default.dependencies",
+)
+_MORE_GROUPS = ("dependency-groups", "tool.pdm.dev-dependencies")
+# The name of a package in the path of its archive, and in a line that gives only the URL of its repository.
+_ARCHIVE = re.compile(r"(?:^|/)(\w[\w.-]*?)-\d[^/\s]*\.(?:whl|tar\.gz|zip|conda|tar\.bz2)\b")
+_REPOSITORY = re.compile(r"\w+\+\w+://[^/]+/(?:[^@#]*/)?([\w.-]+?)(?:\.git)?(?:[@#]|$)")
+_SCRIPT_METADATA = re.compile(r"(?ms)^# /// script$(.*?)^# ///$")
 # Lists with such names pin versions for another job than running the project, often on purpose very old ones.
 _OTHER_PURPOSE = re.compile(r"(^|[^a-z])(docs?|rtd|lint(ing)?|typing|mypy|build|min(imum|imal)?|old(est)?|lowest)\b")
 
@@ -75,6 +89,7 @@ class Requirements:
         self.stated: dict[str, list[Ask]] = defaultdict(list)
         self.required: set[str] = set()  # the names without which the project does not run
         self.optional: set[str] = set()  # those in extras, dependency groups and further requirements files
+        self.from_conda: dict[str, set[str]] = defaultdict(set)  # what conda's files say of each package
         self._sources: dict[str, dict[str, Any]] = {}
         for place in places:
             self._read_sources(place)
@@ -82,9 +97,17 @@ class Requirements:
                 self.locked = dict(self._read_lock(place, _parse_lock(text_of(file)))) | self.locked
         for place in places:
             self._read_metadata(place)
+            self._read_pipenv_lock(place)
+            self._read_conda_files(place)
             for file in (file for pattern in _REQUIREMENTS_FILES for file in sorted(place.path.glob(pattern))):
                 if not _OTHER_PURPOSE.search(file.stem.replace("_", "-")):
-                    self._read_file(file, is_required=file.name == "requirements.txt", seen=set())
+                    self._read_file(place, file, is_required=file.name == "requirements.txt", seen=set())
+
+    def add_script(self, script: Path) -> None:
+        """Add the requirements that a script states in its own comments."""
+        if block := _SCRIPT_METADATA.search(text_of(script)):
+            metadata = parse_toml(re.sub(r"(?m)^# ?", "", block[1]))
+            self.add(lines_of(metadata.get("dependencies")), is_required=True)
 
     def add(self, lines: Iterable[str], *, is_required: bool, index: str | None = None) -> None:
         for ask in filter(None, (parse(line, self._markers) for line in lines)):
@@ -107,27 +130,54 @@ class Requirements:
     def _read_metadata(self, place: Project) -> None:
         self.add(_as_lines(place.declared("dependencies", "install_requires")), is_required=True)
         groups = dict(place.declared("optional-dependencies", "extras_require") or {})
-        groups |= place.setting("dependency-groups") or {}
+        groups |= {name: group for key in _MORE_GROUPS for name, group in (place.setting(key) or {}).items()}
         groups |= {
             name: table.get("dependencies") for name, table in (place.setting("tool.poetry.group") or {}).items()
         }
-        groups["uv's dev"] = place.setting("tool.uv.dev-dependencies")
+        groups |= {key: place.setting(key) for key in _MORE_LISTS}
         for name, group in groups.items():
             if not _OTHER_PURPOSE.search(name.replace("_", "-")):
                 self.add(_as_lines(group), is_required=False)
 
-    def _read_file(self, file: Path, *, is_required: bool, seen: set[Path]) -> None:
+    def _read_pipenv_lock(self, place: Project) -> None:
+        with contextlib.suppress(json.JSONDecodeError):
+            document = json.loads(text_of(place.path / "Pipfile.lock"))
+            for name, package in (document.get("develop", {}) | document.get("default", {})).items():
+                if _holds(package.get("markers"), self._markers):
+                    located = self._locate(place, package | {"rev": package.get("ref")})
+                    ask = Ask(canonicalize_name(name), "" if located["url"] else package.get("version", ""), **located)
+                    self.locked.setdefault(ask.name, ask)
+
+    def _read_conda_files(self, place: Project) -> None:
+        """Read the archives that a lock file names, or else the items of an environment's list."""
+        for file in (file for pattern in _CONDA_FILES for file in place.path.glob(pattern)):
+            text = "" if _OTHER_PURPOSE.search(file.stem.replace("_", "-")) else "\n".join(lines_of(text_of(file)))
+            for entry in list(_ARCHIVE.finditer(text)) or re.finditer(r"(?m)^- +(?:[\w-]+::)?([\w.-]+).*", text):
+                name = re.sub("^py(?=torch)|-base$", "", canonicalize_name(entry[1]))  # as the package calls itself
+                self.from_conda[name].add(entry[0])
+
+    def _read_file(self, place: Project, file: Path, *, is_required: bool, seen: set[Path]) -> None:
         index, seen = None, seen | {file.resolve()}
         for line in lines_of(text_of(file).replace("\\\n", " ")):
             if included := re.match(r"(?:-[rc]|--requirement|--constraint)[ =]*(\S+)", line):
                 if (other := file.parent / included[1]).resolve() not in seen:
-                    self._read_file(other, is_required=is_required and "-r" in line[:3], seen=seen)
+                    self._read_file(place, other, is_required=is_required and "-r" in line[:3], seen=seen)
             elif given := re.match(r"(?:-i|--(?:extra-)?index-url)[ =]*(\S+)", line):
                 index = _unless_default(os.path.expandvars(given[1]))
-            elif linked := re.match(r"(?:(?:-e|--editable)[ =]*)?([\w+]+://\S+[#&]egg=([\w.-]+)\S*)( +;.*|)", line):
-                self.add([f"{linked[2]} @ {linked[1]}{linked[3]}"], is_required=is_required)
             else:
-                self.add([re.split(r"\s--", line)[0]], is_required=is_required, index=index)
+                self.add([self._named(place, re.split(r"\s--", line)[0])], is_required=is_required, index=index)
+
+    def _named(self, place: Project, line: str) -> str:
+        """Return a line that gives only a URL or an archive's path as `name @ URL`, and any other line as it is."""
+        if not (linked := re.fullmatch(r"(?:(?:-e|--editable)[ =]*)?([\w+]+://\S+|[^\s@]+)( +;.*|)", line)):
+            return line
+        url, marker = linked.groups()
+        if not (name := re.search(r"[#&]egg=([\w.-]+)", url) or _REPOSITORY.match(url) or _ARCHIVE.search(url)):
+            return line
+        if "://" in url:
+            return f"{name[1]} @ {url}{marker}"
+        self._sources[canonicalize_name(name[1])] = self._locate(place, {"path": url})
+        return name[1] + marker
 
     def _read_sources(self, place: Project) -> None:
         indexes = {table.get("name"): table.get("url") for table in place.setting("tool.uv.index") or ()}
@@ -165,9 +215,7 @@ class Requirements:
 @functools.lru_cache(maxsize=4)
 def _parse_lock(text: str) -> dict[str, Any]:
     """Parse a lock file without its lists of wheels and hashes, which are megabytes long and take seconds."""
-    with contextlib.suppress(tomllib.TOMLDecodeError):
-        return tomllib.loads(re.sub(r"(?m)^ +\{ ?(url|file) = .*},?\n|^sdist = .*\n", "", text))
-    return {}
+    return parse_toml(re.sub(r"(?m)^ +\{ ?(url|file) = .*},?\n|^sdist = .*\n", "", text))
 
 
 def _source_in_lock(package: dict[str, Any]) -> dict[str, Any]:

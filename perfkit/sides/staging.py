@@ -12,7 +12,7 @@ from perfkit.processes.workspace import Workspace
 from perfkit.protocol.specs import Place
 from perfkit.results.model import Note
 from perfkit.settings import Recipe
-from perfkit.sides import contents, git, lending, trees
+from perfkit.sides import contents, git, lending, trees, ways_back
 from perfkit.sides.building.builder import LEFT_OVER, install_projects
 from perfkit.sides.dependencies import Installer
 from perfkit.sides.environments import Environment, folders_in_checkouts
@@ -62,7 +62,9 @@ class Stager:
         self._checkouts = [root, *(revision.path for revision in revisions if revision.kind == "dir")]
         self._tools = Tools("", workspace, say, times or BuildTimes(), Cache(workspace.folder, say))
         self._installer = Installer(examine(project_python()), root, self._tools)
-        self._finder = ProjectFinder(suite, self._checkouts, self._installer.installed)
+        on_path = folders_in_checkouts(self._installer.python, self._checkouts).values()
+        self._on_path = [*map(Path, recipe.import_paths), *on_path]
+        self._finder = ProjectFinder(suite, self._checkouts, self._installer.installed, self._on_path)
         self._copier = trees.Copier(self._checkouts, say, [trees.shared_path(name, root) for name in recipe.shared])
         # Names of one length make the sides' paths take the same memory. The last tree is for `_base_suites`.
         self._trees = [workspace.folder / f"{number:03}" for number in range(len(revisions) + 1)]
@@ -114,6 +116,7 @@ class Stager:
 
     def _install(self, copy: Installation) -> None:
         self._tools.label = copy.revision.label
+        ways_back.refuse_absolute_paths(self._suite, copy)
         all_projects = [project for one in self._copies.values() for project in one.projects]
         copy.environment.hidden = list(self._finder.installed_copies(all_projects))
         copy.provide_dependencies(self._suite, self._compared, is_isolated=self._recipe.isolated)
@@ -134,12 +137,15 @@ class Stager:
         borrows = revision.kind != "dir"
         if borrows:
             ignored.lend_to(copy, in_place)
+            copy.environment.sites = [*copy.environment.sites, *ignored.lend_packages(copy, self._on_path)]
         absent_files = self._copier.mark_left_out(revision.path, tree) | (ignored.reasons if borrows else {})
         self._copier.link_shared(revision.path, tree)
         if not own and revision.kind != "working tree":
             self._own_suites[tree] = self._own_suite(tree)
         helpers, replaced = lending.lend_helpers(own or self._suite, tree, self._finder.suite_folder)
         lending.lend_named_files(self._suite, self._root, copy)
+        originals = {one.revision.path for one in self._copies.values()}
+        copy.environment.variables = ways_back.redirected_variables(originals, tree, ignored.names)
         return Side(
             self._place_of(copy, helpers),
             compiled=compiled,
@@ -154,7 +160,7 @@ class Stager:
         tree, environment, finder = copy.tree, copy.environment, self._finder
         apart = list(filter(Path.is_dir, [*(tree / folder for folder in self._recipe.import_paths), tree / BUILT]))
         folders = [*copy.built_folders, *finder.import_folders(tree, copy.projects)]
-        folders += folders_in_checkouts(environment.base, self._checkouts).values()
+        folders += [one for one in self._on_path if tree / one not in environment.sites]
         environment.folders = list(filter(Path.is_dir, dict.fromkeys([*apart, *(tree / one for one in folders)])))
         environment.sites = [*filter(Path.is_dir, [tree / BUILT]), *environment.sites]
         here = tree / finder.suite_folder if finder.suite_folder else None

@@ -18,6 +18,10 @@ def enter(side: "dict[str, Any]") -> None:
         return
     sys.__dict__["_perfkit_side"] = side["prefix"]
     _hide_replaced_packages(side)
+    for name, (users, own) in side["variables"].items():
+        if os.environ.get(name) == users:  # otherwise the code under test has set it
+            os.environ.pop(name, None)
+            os.environ.update({name: own} if own else {})
     is_forked = sys.prefix != side["prefix"]
     sys.path[:0] = side["folders"]
     first = next((at for at, folder in enumerate(sys.path) if folder.endswith("-packages")), len(sys.path))

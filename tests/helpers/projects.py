@@ -35,10 +35,10 @@ def ab(*arguments):
 
 
 @contextlib.contextmanager
-def sides_of(*names, say=print, **recipe):
+def sides_of(*names, say=print, suite=None, **recipe):
     """Make sides, and measure nothing."""
     with Workspace() as workspace:
-        yield stage(load_suite(None), list(map(resolve, names)), Recipe(**recipe), workspace, say)
+        yield stage(load_suite(suite), list(map(resolve, names)), Recipe(**recipe), workspace, say)
 
 
 def two_sides(base, new, benchmarks, *flags):

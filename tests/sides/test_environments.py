@@ -1,11 +1,14 @@
 """Dependencies and releases, installed by the real uv from a folder of wheels."""
 
+import os
 import shutil
 import subprocess
 import zipfile
 from pathlib import Path
 
 import pytest
+
+from perfkit.suite.command import origin_of
 
 from helpers.cli import codes, commit_all, perfkit, said, write
 from helpers.projects import SUITE, ab, environment, project, sides_of, use_small_backend
@@ -69,6 +72,54 @@ def test_only_what_differs_is_installed_and_a_row_that_needs_what_is_not_to_be_h
     outcome = ab("main", "--gate")
     assert (outcome.code, outcome.rows["work"]["verdict"]) == (2, "inconclusive")
     assert ["requirements-differ" in codes(outcome.rows[name]) for name in ("work", "other")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("requirements.txt", "engine=={n}\r\n", "utf-16"),
+        ("requirements.txt", "../index/engine-{n}-py3-none-any.whl", "utf-8"),
+        ("app/requirements.txt", "engine=={n}", "utf-8"),
+        ("app/report.py", '# /// script\n# dependencies = [\n#   "engine=={n}",\n# ]\n# ///\n', "utf-8"),
+    ],
+)
+def test_a_script_gets_the_versions_that_are_stated_beside_it_or_in_it(release, name, text, encoding):
+    release("engine", "1", ""), release("engine", "2", "")
+    write("app/report.py", "import engine")
+    Path(name).write_text(text.format(n=1), encoding)
+    commit_all()
+    Path(name).write_text(text.format(n=2), encoding)
+    with sides_of("main", None, suite=origin_of(["python", "app/report.py"])) as made:
+        assert [side.dependencies["engine"].split()[0] for side in made.sides] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("environment.yml", "dependencies:\n  - conda-forge::packaging={n}\n  - pytest=8  # {n}"),
+        ("pixi.lock", "- conda: https://own.example/packaging-{n}-pyhd8_0.conda\n  depends:\n  - pytest >={n}"),
+    ],
+)
+def test_a_package_that_conda_would_change_cannot_be_judged(name, text):
+    write(name, text.format(n=1))
+    project()
+    write(name, text.format(n=2))
+    with sides_of("main", None) as made:
+        assert [list(side.absent_modules) for side in made.sides] == [["packaging"]] * 2
+
+
+def test_an_ignored_folder_of_packages_on_the_import_path_is_lent_behind_a_sides_own_versions(release, monkeypatch):
+    release("engine", "2", "COST = 0.030")
+    write("requirements.txt", "engine==1")
+    project(code="from engine import COST\nimport other")
+    write(".gitignore", ".deps\n.generated"), write("requirements.txt", "engine==2"), write(".generated/made.py", "")
+    write(".deps/engine/__init__.py", "COST = 0.010"), write(".deps/other.py", "")
+    write(".deps/engine-1.dist-info/METADATA", "Name: engine\nVersion: 1")
+    write(".deps/engine-1.dist-info/RECORD", "engine/__init__.py,,")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(os.path.abspath, (".deps", ".generated"))))
+    outcome = ab("main")
+    assert outcome.rows["work"]["ratio"] == pytest.approx(3)
+    assert "--share .generated" in outcome.err
 
 
 def test_a_requirement_that_only_the_build_can_tell_counts(release):

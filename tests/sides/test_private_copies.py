@@ -1,5 +1,6 @@
 """No path in a side's copy leads to a file of the user's, and the cache touches only what it made."""
 
+import contextlib
 import os
 import shlex
 from pathlib import Path
@@ -12,6 +13,7 @@ from perfkit.processes.workspace import Workspace
 from perfkit.settings import Recipe
 from perfkit.sides.revisions import resolve
 from perfkit.sides.staging import stage
+from perfkit.suite.command import origin_of
 from perfkit.suite.loading import load_suite
 
 from helpers.cli import commit_all, git, said, write
@@ -110,3 +112,37 @@ def test_an_entry_that_is_being_made_survives_the_work_on_another():
             pass
         assert folder.is_dir()
     assert not folder.exists()
+
+
+def test_neither_a_variable_nor_git_leads_from_a_side_to_the_checkout(monkeypatch):
+    write("cost.txt", "0.010")
+    code = """import os, subprocess
+assert subprocess.run(["git", "rev-parse", "--git-dir"]).returncode
+assert os.path.exists(os.environ["LARGE_DATA"] + "/big.so")
+COST = float(open(os.environ["COST_FILE"]).read()) + float(open(os.environ["TOP"] + "/cost.txt").read())
+"""
+    write("data/.gitkeep", "")
+    project(code=code)
+    write("cost.txt", "0.030"), write("data/big.so", ""), write(".tmp/.gitignore", "*")
+    for name, path in {"COST_FILE": "cost.txt", "TOP": ".", "LARGE_DATA": "data", "GIT_DIR": ".git"}.items():
+        monkeypatch.setenv(name, str(Path(path).resolve()))
+    monkeypatch.setattr("tempfile.tempdir", str(Path(".tmp").resolve()))
+    assert ab("main").rows["work"]["ratio"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    ("line", "refused"),
+    [
+        ("python {top}/report.py > /dev/null", "report.py"),
+        ("cd {top} && python report.py", "report.py"),
+        ("tool --settings={top}/settings", "settings/size.txt"),
+        ("env PYTHONPATH={top} tool {top}/data.csv", None),
+    ],
+)
+def test_an_absolute_path_to_a_file_that_differs_is_refused(line, refused):
+    write("report.py", "1"), write("settings/size.txt", "1"), write("data.csv", "1")
+    commit_all()
+    write("report.py", "2"), write("settings/size.txt", "2")
+    refusal = pytest.raises(PerfkitError, match=f"use your {refused} and") if refused else contextlib.nullcontext()
+    with refusal, sides_of("main", None, suite=origin_of([line.format(top=Path.cwd().resolve())])):
+        pass

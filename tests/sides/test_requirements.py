@@ -44,6 +44,13 @@ def asks(files):
         ({"pyproject.toml": 'project.dependencies = ["dep"]', "uv.lock": LOCK}, "dep=={n}"),
         ({"pdm.lock": LOCK.replace("{n}", "1") + 'git = "https://own.example"\nrevision = "a{n}"'}, "dep @ git+https://own.example@a{n}"),
         ({"requirements.txt": "-e git+https://own.example@v{n}#egg=dep"}, "dep @ git+https://own.example@v{n}#egg=dep"),
+        ({"requirements.txt": "git+ssh://git@own.example/team/dep.git@v{n}"}, "dep @ git+ssh://git@own.example/team/dep.git@v{n}"),
+        ({"requirements.txt": "https://own.example/my_dep-{n}-py3-none-any.whl"}, "my-dep @ https://own.example/my_dep-{n}-py3-none-any.whl"),
+        ({"requirements.txt": "\ufeffdep=={n}"}, "dep=={n}"),
+        ({"requirements-dev.lock": "-e file:.\ndep=={n}"}, "dep=={n}"),
+        ({"Pipfile.lock": '{"_meta": {}, "default": {"Dep": {"index": "pypi", "version": "=={n}"}}}'}, "dep=={n}"),
+        ({"pyproject.toml": 'tool.uv.override-dependencies = ["dep=={n}"]'}, "dep=={n}"),
+        ({"pyproject.toml": 'tool.pdm.dev-dependencies.test = ["dep=={n}"]'}, "dep=={n}"),
         # The lock file is out of date.
         ({"pyproject.toml": 'project.dependencies = ["dep=={n}"]', "uv.lock": LOCK.replace("{n}", "1")}, "dep=={n}"),
         ({"pyproject.toml": 'project.dependencies = ["dep"]\ntool.uv.sources.dep = { git = "https://own.example", tag = "v{n}" }'}, "dep @ git+https://own.example@v{n}"),
