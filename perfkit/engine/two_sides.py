@@ -9,7 +9,8 @@ from perfkit.processes.workspace import Workspace
 from perfkit.results.model import Result
 from perfkit.results.privacy import Scrubber
 from perfkit.settings import Recipe, Settings
-from perfkit.sides import git, revisions
+from perfkit.sides import revisions
+from perfkit.sides.checkout import differs_from_commit
 from perfkit.sides.side import Side
 from perfkit.sides.staging import stage
 from perfkit.suite.model import Suite
@@ -40,7 +41,7 @@ def stage_sides(
     sides, scrub = [], Scrubber()
     for result, revision, side in zip(results, chosen, staged.sides, strict=True):
         result.label, result.commit = scrub(revision.label), revision.commit
-        result.dirty = git.is_dirty(revision.path) if revision.kind == "working tree" else None
+        result.dirty = differs_from_commit(revision.path, suite) if revision.kind == "working tree" else None
         result.notes += [replace(note, message=side.scrub(note.message)) for note in staged.notes]
         result.build, result.import_paths = recipe.build and scrub(recipe.build), list(recipe.import_paths)
         result.no_build, result.isolated, result.shared = recipe.no_build, recipe.isolated, list(recipe.shared)

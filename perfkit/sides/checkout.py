@@ -14,6 +14,7 @@ from perfkit.protocol.specs import Place
 from perfkit.results.model import Result
 from perfkit.sides import contents, git, projects, trees
 from perfkit.sides.side import Side
+from perfkit.suite.model import Suite
 
 # Of the files that git does not track only these count, since a run also leaves results and logs there.
 _SOURCE = re.compile(r"\.(pyx?|pxd|so|pyd|[ch](pp|c|xx)?|cuh?|f(90)?|rs)$")
@@ -93,6 +94,14 @@ def record_code(result: Result, folder: Path, say: Callable[[str], None]) -> Non
             say(f"warning: the result will name no commit, since {refusal}")
         edited = contents.of_files(folder, filter(_SOURCE.search, _importable_files(folder)))
     result.edits = contents.digest(edited)[:16] if edited else None
+
+
+def differs_from_commit(root: Path, suite: Suite) -> bool | None:
+    """Return whether the working tree has edits, or untracked code that is no helper, or None if git cannot tell."""
+    if (is_dirty := git.is_dirty(root)) is not False:
+        return is_dirty
+    helpers = {suite.folder / name for name in suite.helpers}
+    return any(_SOURCE.search(name) and root / name not in helpers for name in contents.untracked(root))
 
 
 def _uncommitted(root: Path) -> contents.Contents:

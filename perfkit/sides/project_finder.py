@@ -92,8 +92,8 @@ class ProjectFinder:
         while True:
             places = dict.fromkeys([*(Project(tree, folder) for folder in self.folders), *chosen, *unpackaged])
             asked = Requirements(list(places), original, markers)
-            for script in self._scripts:
-                asked.add_script(tree / script)
+            for script in self._scripts:  # a tree that lacks a script will be given the user's
+                asked.add_script((tree if (tree / script).exists() else original) / script)
             urls = {ask.url for name in asked.names for ask in asked.asks_for(name)}
             names = {project.name for project in chosen} - {""}
             others: dict[object, Project] = {}  # of two with one name, the first counts

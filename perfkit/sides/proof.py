@@ -3,6 +3,7 @@
 import filecmp
 import itertools
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -172,8 +173,11 @@ def note_what_rows_lacked(side: Side) -> None:
             path = Path(side.place.root or "", name)
             was_made = path.is_file() or (path.is_dir() and any(path.iterdir()))
             is_sought = path.stem in modules or any(Path(file).is_relative_to(name) for file in usage.files)
-            if (is_sought or re.search(rf"\b{re.escape(path.name)}\b", failure)) and not was_made:
+            if (is_sought or re.search(rf"(?<!\w){re.escape(path.name)}\b", failure)) and not was_made:
                 row.add_note("data-left-out", reason)
+        for name in _missed_ignored_files(side, failure):
+            reason = f"git ignores {name}, and the suite does not name it; add `--share {shlex.quote(name)}`"
+            row.add_note("data-left-out", f"{reason} if every side may read your copy")
         if usage.helpers:
             message = (
                 f"the sides differ in {listed(sorted(usage.helpers))}, which is taken for a part of the benchmark, so "
@@ -181,6 +185,13 @@ def note_what_rows_lacked(side: Side) -> None:
             )
             # A row that runs no other code of the project can only be there to measure these helpers.
             row.add_note("benchmark-edited" if usage.has_own_module else "change-not-run", message)
+
+
+def _missed_ignored_files(side: Side, failure: str) -> list[str]:
+    """Return the user's ignored files and folders that the side lacks, and that a row failed to open."""
+    paths = "/".join(re.findall(r"No such file or directory: '([^']+)'", failure))
+    missed = (name for name in side.borrowed_files - side.absent_files.keys() if f"/{name}/" in f"/{paths}/")
+    return sorted(name for name in missed if not Path(side.place.root or "", name).exists())
 
 
 def _note_what_the_build_left_out(suite: Suite, side: Side) -> None:

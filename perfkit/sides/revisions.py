@@ -100,7 +100,8 @@ def resolve(text: str | None, suite: Suite | None = None, root: Path | None = No
     (revision,) = found.values()
     if revision.kind == "python":
         examine(str(revision.path), revision.label)
-    return revision
+    # Suggested commands repeat the label, so it keeps a prefix that tells it from a branch.
+    return replace(revision, label=text) if "git" not in kinds and git.commit_of(root, name) else revision
 
 
 def _as(kind: Kind, name: str, root: Path) -> Revision | None:

@@ -382,3 +382,11 @@ def test_large_trees_report_progress_and_have_submodules_and_hidden_edits(monkey
             assert ((base / name).read_text(), (new / name).read_text()) == ("old", "new")
         assert ((base / "gone.py").exists(), (new / "gone.py").exists()) == (True, False)
     assert "copying main: 3 of 8 files" in messages
+
+
+def test_suggested_commands_keep_untracked_code_and_a_prefix_that_is_needed():
+    project(code="try:\n    from .new import COST\nexcept ImportError:\n    COST = 0.010")
+    write("main/lib.py", "COST = 0.010"), write("lib/new.py", "COST = 0.030")
+    ab("dir:main")
+    report = perfkit("compare", "../out/base.json", "../out/new.json", "--format", "markdown").out
+    assert "perfkit ab dir:main --blocks 2" in report

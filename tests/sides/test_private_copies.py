@@ -146,3 +146,10 @@ def test_an_absolute_path_to_a_file_that_differs_is_refused(line, refused):
     refusal = pytest.raises(PerfkitError, match=f"use your {refused} and") if refused else contextlib.nullcontext()
     with refusal, sides_of("main", None, suite=origin_of([line.format(top=Path.cwd().resolve())])):
         pass
+
+
+def test_a_row_that_fails_for_want_of_an_ignored_file_names_a_flag_that_works():
+    project(code="COST = float(open('.env').read())")
+    write(".gitignore", ".env"), write(".env", "0.010")
+    assert "`--share .env`" in said(ab("main").rows["work"])
+    assert ab("main", "--share", ".env").rows["work"]["ratio"] == pytest.approx(1)
