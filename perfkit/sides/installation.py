@@ -86,6 +86,7 @@ class Installation:
                     f"the sides' conda files ask for different versions of {name}, and both sides ran with yours; "
                     "make an environment for each side, and compare those with `perfkit ab`"
                 )
+                self.dependencies[name] = f"not installed for {self.revision.label}"
                 self.absent_modules |= {module.partition(".")[0]: message for module in users[name].modules}
 
     def learn_computed_requirements(self) -> None:

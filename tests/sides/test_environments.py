@@ -106,6 +106,7 @@ def test_a_package_that_conda_would_change_cannot_be_judged(name, text):
     write(name, text.format(n=2))
     with sides_of("main", None) as made:
         assert [list(side.absent_modules) for side in made.sides] == [["packaging"]] * 2
+        assert made.sides[0].dependencies != made.sides[1].dependencies  # so that --affected and tests: see a change
 
 
 def test_an_ignored_folder_of_packages_on_the_import_path_is_lent_behind_a_sides_own_versions(release, monkeypatch):
