@@ -52,7 +52,8 @@ _FORMS = [
     ("TOKEN", r"\b(?P<value>sk-[\w-]{40,}|[rs]k_live_\w{24,}|xox[a-z]-[\w-]{24,}|AIza[\w-]{35}|eyJ[\w-]+\.eyJ[\w.-]+)"),
     ("PRIVATE_KEY", r"(?s)(?P<value>-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----)"),
     ("WEBHOOK", r"(hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]{16,})"),
-    ("PASSWORD", r"""(?s)\bcurl\b.{0,500}?[\s"'](-u|--user)[\s"',\\]+[^\s"':]+:(?P<value>[^\s"'\\]+)"""),
+    # Many programs take `-u NAME:PASSWORD`, as curl does. In Docker, a group's number follows the colon.
+    ("PASSWORD", r"""[\s"'](-u|--user|--auth)[\s"',\\=]+[^\s"':]+:(?!\d{1,5}\b|//)(?P<value>[^\s"'\\]+)"""),
     ("PASSWORD", r"""(auth ?= ?|Auth)\([^(),]+, *\\*["'](?P<value>[^"'\\]+)"""),
 ]
 _SHORTEST_FORM = 12  # every cell of a report is masked, and most are shorter

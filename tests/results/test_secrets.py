@@ -68,6 +68,7 @@ def fresh_memory(monkeypatch):
         ("load('-----BEGIN EC PRIVATE KEY-----\nMHcC\n-----END EC PRIVATE KEY-----')", "load('<secret:PRIVATE_KEY>')"),
         ('post("https://hooks.slack.com/services/T01/B02/x7Kq2mZp9LwB")', 'post("https://hooks.slack.com/services/<secret:WEBHOOK>")'),
         ('["curl", "-s", "-u", "me:abc"]; get(auth=("me", "def"))', '["curl", "-s", "-u", "me:<secret:PASSWORD>"]; get(auth=("me", "<secret:PASSWORD_2>"))'),
+        ("python fetch.py -u bob:hunter && python -u a.py", "python fetch.py -u bob:<secret:PASSWORD> && python -u a.py"),
         ("hf_bert_base_uncased_seq128; docker run -u 1000:1000; curl -u me:$PW", None),
         ('login(user, password=typed)\nlex(token="number", sort_key="created_at")\ncolumns = ["password", "username"]', None),
         ("invalid password: please try again; the token expired", None),

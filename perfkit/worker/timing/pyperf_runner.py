@@ -40,6 +40,7 @@ class Sampler:
             platform.architecture = lambda *_, **__: (bits, "")
             metadata = collector.collect_metadata()
             platform.architecture = architecture
+            metadata.pop("uptime", None)  # pyperf refuses the value that it gets if the caller has mocked `time.time`
             vars(collector)["collect_metadata"] = lambda process=True: dict(metadata)
             importlib.import_module("pyperf._inprocess_manager")  # which each fork would import for itself
         # Done before any fork too, which leaves each fork few gaps to fill.
