@@ -44,8 +44,13 @@ class ArmTrials:
     reaches: Reaches | None
     is_for_profile: bool
 
-    def hold(self, arm: Arm, *, once: bool, is_checked: bool = True) -> Pausing[messages.Software]:
-        """Try an arm in a new process. If repeating fails and its own tool would not repeat it, call it once."""
+    def hold(
+        self, arm: Arm, *, once: bool, is_checked: bool = True, beside: Iterable[bool] = ()
+    ) -> Pausing[messages.Software]:
+        """Try an arm in a new process. If repeating fails and its own tool would not repeat it, call it once.
+
+        `beside` is the paused trial of another arm. It is ended if this one is slow, which may be waiting for its lock.
+        """
         run, style = arm.run, messages.CallStyle()
         # Once an arm needs a set-up for each call, the others need not find out whether they do.
         is_reuse_ruled_out = any(other.seen.call_style.reuses_set_up is False for other in run.live)
@@ -55,6 +60,7 @@ class ArmTrials:
                 kernel_caches.emptied(run.folder.parent, arm.side.result.side, arm.entry.program),
                 contextlib.closing(run.open(self.pool, arm)) as worker,
             ):
+                worker.while_waiting = lambda: run_to_end(beside)
                 style, seconds = worker.ask(set_up)
                 seen = Observation(call_style=style, set_up_seconds=seconds)
                 first, seen = self._call_first(arm, worker, seen, is_checked)
@@ -72,7 +78,7 @@ class ArmTrials:
         except RowEnded as reason:
             could_call_once = is_checked and style.may_call_once and not style.calls_once
             if could_call_once and reason.code in ("exception", "wrong-result"):
-                return (yield from self.hold(arm, once=True))
+                return (yield from self.hold(arm, once=True, beside=beside))
             raise
 
     def _call_first(

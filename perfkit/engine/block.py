@@ -205,7 +205,7 @@ class _Block:
             start = time.perf_counter()
             worker.ask(messages.FirstCall())
             beyond_later_calls = time.perf_counter() - start - arm.seen.calls.cost
-            arm.observe(set_up_seconds=max(0.0, arm.seen.set_up_seconds + beyond_later_calls))
+            arm.observe(set_up_seconds=arm.seen.set_up_seconds + max(0.0, beyond_later_calls))
         worker.timeout = self._run.timeout
         if self._audit:
             self._audit.begin(arm, worker)

@@ -182,7 +182,7 @@ class Trials:
         with contextlib.ExitStack() as unfinished:
             soaking: Iterable[bool] = ()
             for arm in arms:
-                steps = unfinished.enter_context(contextlib.closing(self._try_with_preloads(run, arm)))
+                steps = unfinished.enter_context(contextlib.closing(self._try_with_preloads(run, arm, soaking)))
                 if may_overlap := next(steps, False):
                     next(steps, None)
                 run_to_end(soaking)
@@ -274,13 +274,13 @@ class Trials:
         named = first_libraries(program.spec.setup) if program.kind == "snippets" else []
         return replace(launch, preload=self._preloads.get(_preload_key(run, arm), in_order([*launch.preload, *named])))
 
-    def _try_with_preloads(self, run: CaseRun, arm: Arm) -> Pausing[None]:
+    def _try_with_preloads(self, run: CaseRun, arm: Arm, beside: Iterable[bool]) -> Pausing[None]:
         """Try an arm with slow libraries imported before the fork, unless its set-up changes the environment."""
         plain, key = arm.state.launch, _preload_key(run, arm)
         try:
             for launch in dict.fromkeys([self._expected_launch(run, arm), plain]):
                 arm.update(launch=launch)
-                software = yield from self._arm_trials.hold(arm, once=run.plan.calls_once)
+                software = yield from self._arm_trials.hold(arm, once=run.plan.calls_once, beside=beside)
                 if software.preloadable is not None:
                     self._preloads[key] = in_order([*launch.preload, *software.preloadable])
                     if self._preloads[key] != launch.preload:  # its set-up did imports that it is spared from now on

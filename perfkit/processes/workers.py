@@ -54,6 +54,7 @@ class Worker:
         self.pid, self.channel = pid, Channel(connection)
         self.timeout = 0.0
         self.may_freeze = True
+        self.while_waiting: Callable[[], None] = lambda: None  # called now and then if a reply is slow to come
         self.shared_seconds = 0.0  # what its template took to import and set up
         self.is_idle = False  # a template, or a process that waits for its next case
         self.lacks_threads = False  # it descends from a fork of the caller, which may have had other threads
@@ -107,6 +108,7 @@ class Worker:
                 reply = self.channel.receive()
             except TimeoutError:
                 interrupts.check()
+                self.while_waiting()
                 waited += step
                 earlier, waits = waits, self.lacks_threads and _endless_waits(self.pid)
                 if waits and waits == earlier:

@@ -18,7 +18,7 @@ from .observing.looking import look
 from .observing.steps import Steps
 from .timing import clock, heap
 from .timing.pyperf_runner import Abandoned, Sampler
-from .timing.timers import AWAIT, EventTimer, Finish, Step, WallTimer, events
+from .timing.timers import AWAIT, RESOLUTION, EventTimer, Finish, Step, WallTimer, events
 from .tracebacks import CannotWrite
 from .tracing import imports
 from .tracing.footprints import Tracer
@@ -193,7 +193,7 @@ def _set_up(session: Session, request: SetUp) -> object:
 
     def serve() -> None:
         session.adopt_devices()  # so that what the set-up queued is not timed
-        session.reply_and_serve((workload.call_style, clock.now() - start))
+        session.reply_and_serve((workload.call_style, max(clock.now() - start, RESOLUTION)))
 
     return workload.hold(session.backend, serve)
 

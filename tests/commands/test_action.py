@@ -220,6 +220,7 @@ def test_the_action_finds_an_asv_project_in_a_subfolder_and_keeps_the_footprints
     assert list(Path("../runner-temp/perfkit-cache").glob("*/footprints-*/*"))
 
 
+@pytest.mark.slow
 def test_the_action_passes_on_its_inputs_keeps_builds_and_runs_the_project_without_perfkits_packages():
     suite = SUITE + 'params.n = ["a b", "c", "d"]\ntags = ["quick"]\n[benchmarks.untagged]\nparams.n = ["c"]\nrun = "1"'
     project("deep/lib", suite, "from importlib.util import find_spec\nassert not find_spec('scipy')\nCOST = 0.01")

@@ -82,6 +82,7 @@ def test_a_plain_profile_names_the_operators_that_cprofile_cannot_see(monkeypatc
     assert [part["share"] / top["share"] for part in top["operations"]] == pytest.approx([0.75, 0.25])
 
 
+@pytest.mark.slow
 def test_a_command_blames_the_edited_function_and_shows_the_path_into_the_library():
     script = "import threading\ndef load(): pass\ndef render():\n    {}\ndef main():\n    load()\n    render()\nmain()"
     write("job.py", script.format("pass"))

@@ -198,6 +198,7 @@ def spoil(benchmark):
 
 
 @pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.slow
 def test_a_wrong_candidate_is_caught_in_every_benchmark(suite):
     outcome = smoke(small_copy(suite, spoil), "--candidate", "numpy")
     assert {row["case"]: row["status"] for row in outcome.json["rows"] if row["status"] != "wrong"} == {}
@@ -205,6 +206,7 @@ def test_a_wrong_candidate_is_caught_in_every_benchmark(suite):
 
 
 @pytest.mark.parametrize("suite", ["linalg", "overhead", "tensor"])
+@pytest.mark.slow
 def test_the_cupy_rows_run_on_a_stand_in(suite, simulated_gpu):
     outcome = smoke(small_copy(suite), "--candidate", "cupy")
     assert {row["status"] for row in outcome.json["rows"]} == {"ok"}, outcome.err

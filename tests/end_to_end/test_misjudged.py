@@ -187,6 +187,7 @@ def test_only_a_case_that_times_nothing_but_cache_hits_is_doubted():
     assert [codes(row) for row in rows] == [["first-call-only"], ["first-call-only"], []]
 
 
+@pytest.mark.slow
 def test_a_blocking_map_over_a_pool_leaves_no_work_behind():
     write("lib.py", """
         import concurrent.futures, functools, multiprocessing, time

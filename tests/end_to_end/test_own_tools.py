@@ -205,6 +205,7 @@ def test_a_folder_that_one_arm_left_is_removed_before_the_other_is_tried_alone(t
     assert outcomes(doubled()) == [("slower", 2, "one-at-a-time")]
 
 
+@pytest.mark.slow
 def test_work_on_a_gpu_is_waited_for_in_any_kind_of_suite(simulated_gpu):
     asv_suite("import cupy\ndef time_work(): cupy.work(0.01)\ndef time_returns(): return cupy.ones(2) + cupy.ones(2)")
     write("tests/test_a.py", "import cupy\ndef test_work(benchmark): benchmark(cupy.work, 0.01)")

@@ -291,6 +291,7 @@ def test_memory_the_first_call_outputs_and_failures_reach_the_gate():
     assert all(words in gate("strict").err for words in ("first call", "more memory", "different work", "failing"))
 
 
+@pytest.mark.slow
 def test_memory_of_torch_native_code_and_children_is_seen():
     rows = measure('''
         [benchmarks]

@@ -4,6 +4,8 @@ import os
 import sqlite3
 from pathlib import Path
 
+import pytest
+
 from helpers.cli import FAKE_CLOCK, codes, measure, perfkit, write
 
 
@@ -57,6 +59,7 @@ def test_arms_whose_native_code_writes_never_run_at_once(two_cpus):
     assert [(row["status"], row["plan"]["overlaps"]) for row in rows] == [("ok", False)] * 2
 
 
+@pytest.mark.slow
 def test_only_the_cases_that_write_one_database_are_kept_apart():
     sides("", "")
     sqlite3.connect(kept := str(Path("kept.db").absolute())).execute("create table t(a)").connection.close()
@@ -75,9 +78,11 @@ def test_only_the_cases_that_write_one_database_are_kept_apart():
     assert ["one-at-a-time" in codes(row) for row in outcome.json["rows"]] == [True, False]
 
 
-def test_candidates_that_need_the_same_lock_are_tried_again_alone(two_cpus):
+@pytest.mark.parametrize("waits", [False, True])
+def test_candidates_that_need_the_same_lock_are_tried_again_alone(two_cpus, waits, monkeypatch):
+    monkeypatch.setattr("perfkit.engine.block._LEAST_PATIENCE", 0.3)
     write("lock", "")
-    setup = "import fcntl; lock = open('lock'); fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    setup = f"import fcntl; lock = open('lock'); fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB * {not waits})"
     suite = f'[benchmarks.locks]\nsetup = "{setup}"\nrun = {{a = "1", b = "1"}}'
     rows = measure(suite, "--blocks", 1, "--rounds", 2, "--format", "json").json["rows"]
     assert [(row["status"], "one-at-a-time" in codes(row)) for row in rows] == [("ok", True)] * 2

@@ -43,6 +43,7 @@ def test_a_copy_of_perfkit_inside_the_project_is_not_taken_for_a_side_s_code():
     assert (process.communicate()[1].count("error"), process.returncode) == (0, 0)
 
 
+@pytest.mark.slow
 def test_fixtures_are_set_up_once_a_sweep_unless_a_fork_could_not_share_them():
     sides("")
     write("tests/test_a.py", """

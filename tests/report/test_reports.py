@@ -109,6 +109,7 @@ def test_a_results_page_has_scaling_curves_with_crossovers(clock, fake_workers):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 @pytest.mark.parametrize(("rows", "scheme", "paper"), [(100, 1, "rgb(255, 255, 255)"), (20, 0, "rgb(18, 22, 27)")])
+@pytest.mark.slow
 def test_a_page_lays_out_in_a_real_browser(rows, scheme, paper, tmp_path):
     page = compared(*many_rows(rows), "--format", "html", "--details").out
     assert not re.search(r"https?:|src=|<script|<link|@import|url\(", page)

@@ -21,6 +21,7 @@ def compared(folder, base, new):
 
 
 @pytest.mark.parametrize("name", sorted(str(path.relative_to(FOLDER)) for path in FOLDER.glob("*/*.json*")))
+@pytest.mark.slow
 def test_every_file_opens_or_is_refused_by_name(name):
     if name.endswith("benchmarks.json"):
         assert "asv's benchmarks.json" in shown(name).err

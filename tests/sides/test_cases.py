@@ -108,6 +108,7 @@ def test_the_sides_are_listed_at_the_same_time_and_an_interrupt_ends_both():
     assert (process.returncode, [psutil.pid_exists(int(one.name)) for one in importers]) == (130, [False, False])
 
 
+@pytest.mark.slow
 def test_pytest_cases_are_matched_by_their_values():
     write("data.py", "class Set: size = 1\nSHAPES = [(1,), (10,), (30,)]\nOPTIONS = {'n': 1}")
     write("tests/test_a.py", """
