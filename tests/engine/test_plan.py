@@ -95,3 +95,8 @@ def test_calls_that_wait_only_for_their_own_programs_need_no_lead_in():
     program, other = observed(0.4, soak=waiting, runs_programs=True), observed(0.4, soak=waiting)
     table = BenchmarkTable(soak=0.2)
     assert (plan([program, program], table).lead_in, plan([program, other], table).lead_in) == (None, 0.025)
+
+
+def test_an_arm_that_was_starved_in_its_soak_gets_as_many_calls_as_its_twin():
+    busy, starved = (Observation(Calls(4e-6, Soak(0.2, calls, spikes=4))) for calls in (32_000, 6_400))
+    assert plan([busy, starved]).loops == (2000, 2000)
