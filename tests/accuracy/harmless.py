@@ -1,6 +1,7 @@
 """Replay real commits that should change neither behaviour nor speed, under the default gate. See docs/accuracy.md.
 
 The commits were chosen by their messages, before any was measured. Each is checked out in its clone.
+The older commits of pint need `numpy<2`, `flexparser<0.4` and `appdirs`. A headline of `no timings` shows nothing.
 """
 
 import argparse

@@ -169,6 +169,7 @@ def test_commits_that_do_not_build_fail_or_hang_leave_a_range(fake_workers):
     assert (ends.code, "ValueError: no" in ends.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_memory_and_the_first_call_are_followed_when_the_time_is_the_same():
     suite = """
     helpers = ["clock.py"]

@@ -86,6 +86,7 @@ def edited_project(library=LIBRARY, tests=TESTS):
     write("lib.py", library.format(cost=2))
 
 
+@pytest.mark.slow
 def test_each_slowdown_is_found_and_named_or_else_listed():
     edited_project()
     outcome = ab("HEAD", "--suite", "tests:tests", "--gate")

@@ -117,6 +117,7 @@ def test_every_skip_condition_holds_up_at_full_size_and_leaves_a_cpu_every_bench
         *(pytest.param(suite, "all", marks=pytest.mark.slow) for suite in SUITES if suite != "quick"),
     ],
 )
+@pytest.mark.slow
 def test_a_bundled_suite_passes_on_the_cpu(suite, candidates):
     flags = SHRUNK.get(suite, ())
     rows, benchmarks = rows_for_a_cpu(suite, *flags)

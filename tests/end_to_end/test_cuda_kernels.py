@@ -35,6 +35,7 @@ def compile_with_nvrtc(source, *options):
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.slow
 def test_every_source_compiles_without_a_warning(architecture):
     target = f"--gpu-architecture={architecture}"
     spin = re.search('_SPIN = """(.*?)"""', (REPOSITORY / "perfkit/worker/backends/cupy.py").read_text(), re.DOTALL)[1]

@@ -67,6 +67,7 @@ def test_an_interrupt_during_the_imports_prints_no_traceback(monkeypatch):
 
 
 @pytest.mark.parametrize("how", ["closed", "unread"])
+@pytest.mark.slow
 def test_a_run_needs_no_standard_error(how):
     write("perfkit.toml", '[benchmarks.a]\nrun = "pass"')
     reader, writer = os.pipe()

@@ -135,6 +135,7 @@ DOCUMENTS = [
 
 @settings(seeded, max_examples=600)
 @given(st.sampled_from([(document, place) for document in DOCUMENTS for place in places(document)]), anything)
+@pytest.mark.slow
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(target, value):
     document = parent = copy.deepcopy(target[0])
     for key in target[1][:-1]:

@@ -134,6 +134,7 @@ def test_precision_that_is_lowered_on_purpose_is_fair_and_has_its_error_shown():
     assert re.search(r"(?s) error .*named .* \d\.?\d?e-08", perfkit("show", "r.json").out)
 
 
+@pytest.mark.slow
 def test_asv_benchmarks_have_later_results_checked_and_say_what_an_audit_left_out():
     write("benchmarks/__init__.py", "import lib\ndef time_a(): return lib.f()\ndef time_b(): return 1")
     write("asv.conf.json", "{}")

@@ -212,6 +212,7 @@ def test_any_used_up_input_is_noticed_and_an_initialisation_is_not():
     assert [row["case"] for row in rows if "first-call-only" not in codes(row)] == ["ok_rewinds", "ok_initialises"]
 
 
+@pytest.mark.slow
 def test_a_growing_queue_is_no_gain_and_harmless_growth_changes_nothing():
     base = """
         from clock import spend
@@ -253,6 +254,7 @@ def test_a_growing_queue_is_no_gain_and_harmless_growth_changes_nothing():
         assert (name, rows[name]["verdict"], wanted - set(codes(rows[name]))) == (name, verdict, set())
 
 
+@pytest.mark.slow
 def test_memory_the_first_call_outputs_and_failures_reach_the_gate():
     base = """
         import numpy as np
@@ -309,6 +311,7 @@ def test_memory_of_torch_native_code_and_children_is_seen():
     assert 50e6 < rows["child"]["peak_memory"] < 70e6
 
 
+@pytest.mark.slow
 def test_other_ways_to_look_faster_are_pointed_out(two_cpus):
     base = """
         import numpy as np, time

@@ -35,6 +35,7 @@ def test_cases_share_an_import_but_no_two_blocks_of_a_case_do():
     assert logged() == {"import": 2 * (1 + 2), "set-up": 2 * 3 * (1 + 2)}  # each side has a trial and two blocks
 
 
+@pytest.mark.slow
 def test_a_copy_of_perfkit_inside_the_project_is_not_taken_for_a_side_s_code():
     shutil.copytree(REPOSITORY / "perfkit", "tools/perfkit")
     sides("import multiprocessing")  # it gives the worker's script a second name

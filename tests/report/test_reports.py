@@ -142,6 +142,7 @@ def test_a_page_lays_out_in_a_real_browser(rows, scheme, paper, tmp_path):
     assert re.search("<title>(.*?)</title>", dom)[1] == f"{paper}|true|{3 * rows}|{rows}|{rows + 1}"
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_a_log_gets_plain_lines():
     logged = measure('[benchmarks.a]\nrun = "import time; time.sleep(0.02)"')
     assert (logged.err.startswith("checking, 0 of 1 cases done"), "\x1b" in logged.err) == (True, False)

@@ -203,6 +203,7 @@ def test_a_shallow_clone_is_given_a_fetch_command_that_works(revision, monkeypat
     assert ab(revision).rows["work"]["verdict"] == "same"
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_the_repository_as_it_was(tmp_path, monkeypatch):
     project(code=f"import time; open({str(tmp_path / 'running')!r}, 'w'); time.sleep(600)")
     (tmp_path / "scratch").mkdir()
@@ -216,6 +217,7 @@ def test_a_killed_run_leaves_the_repository_as_it_was(tmp_path, monkeypatch):
     assert snapshot() == before
 
 
+@pytest.mark.slow
 def test_the_build_cache_knows_the_environment_the_compiler_and_rebuild(monkeypatch):
     project()
     log = Path("../builds").resolve()

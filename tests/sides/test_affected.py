@@ -231,6 +231,7 @@ def test_functions_that_timeit_sends_to_its_workers_are_never_taken_for_the_same
     assert [row["footprint"] for row in json.loads(Path("../sent.json").read_text())["perfkit"]["rows"]] == [None]
 
 
+@pytest.mark.slow
 def test_bisect_goes_straight_to_the_commit_that_can_affect_the_case():
     write("clock.py", FAKE_CLOCK)
     write(

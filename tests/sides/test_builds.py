@@ -142,6 +142,7 @@ def test_a_failed_build_shows_the_compilers_error_and_its_log(monkeypatch):
     assert "the small backend gives up" in Path(re.search("The whole log is (.*)", outcome.err)[1]).read_text()
 
 
+@pytest.mark.slow
 def test_an_optional_module_that_did_not_compile_stops_the_run_and_is_not_cached():
     write("optional", "")
     compiled_project()
@@ -164,6 +165,7 @@ def test_a_change_to_a_module_that_compiles_on_neither_side_stops_the_run_whatev
     assert (refused.code, "lib/other.c did not compile on the base side" in refused.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_asvs_commands_and_variables_build_the_project_in_its_subfolder_of_another_repository(monkeypatch):
     (inner := Path("package")).mkdir()
     commit_all()
@@ -199,6 +201,7 @@ def test_asvs_commands_and_variables_build_the_project_in_its_subfolder_of_anoth
     assert "both ends are the same commit" in perfkit("bisect", "main", git("rev-parse", "main", cwd="../work")).err
 
 
+@pytest.mark.slow
 def test_without_a_build_a_binary_serves_both_sides_only_while_its_sources_are_the_same():
     compiled_project()
     shell(compile_in_place())

@@ -23,6 +23,7 @@ def get_init_inputs():
 """
 
 
+@pytest.mark.slow
 def test_unfair_solutions_are_wrong_and_broken_ones_cost_only_their_own_rows():
     shutil.copytree(REPOSITORY / "tests/unfair", ".", dirs_exist_ok=True)
     write("unparsable.py", "def forward(:")
@@ -105,6 +106,7 @@ def test_a_level_is_matched_with_a_folder_and_shrunk_and_each_solution_builds_ap
     assert len(folders) == 2 and not any(folder.parent.exists() for folder in folders)
 
 
+@pytest.mark.slow
 def test_on_a_gpu_convolutions_use_tf32_and_get_its_margin():
     """This checks the switches only, which torch has without a GPU too."""
     import torch
