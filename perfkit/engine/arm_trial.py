@@ -32,7 +32,7 @@ T = TypeVar("T")
 Pausing = Generator[bool, None, T]
 
 
-def run_to_end(trial: Iterable[bool]) -> None:
+def exhaust(trial: Iterable[bool]) -> None:
     for _ in trial:
         pass
 
@@ -60,7 +60,7 @@ class ArmTrials:
                 kernel_caches.emptied(run.folder.parent, arm.side.result.side, arm.entry.program),
                 contextlib.closing(run.open(self.pool, arm)) as worker,
             ):
-                worker.while_waiting = lambda: run_to_end(beside)
+                worker.while_waiting = lambda: exhaust(beside)
                 style, seconds = worker.ask(set_up)
                 seen = Observation(call_style=style, set_up_seconds=seconds)
                 first, seen = self._call_first(arm, worker, seen, is_checked)

@@ -201,10 +201,8 @@ def _short_samples(
 
 # A block spans this many rare costs, so that one more or less changes its total little, in at most this many rounds.
 _SPIKES_IN_A_BLOCK, _ROUNDS_FOR_SPIKES = 8, 32
-# Long samples take too long to give a slower arm many more calls than it made in the soak.
-_ALIKE_ON_TOTALS = 2.5
-# A busy machine can leave one arm this many times fewer calls in its soak than an arm with the same code.
-_STARVED = 20
+# Samples that wait are too long to give a slower arm many more calls than it made in the soak.
+_ALIKE_IN_WAITING = 2.5
 # The share of the soak that it takes to use up what became ready while an arm was frozen.
 _LEAD_IN_SHARE = 1 / 8
 
@@ -224,14 +222,11 @@ def _long_samples(
         rounds = settings.rounds or _affordable(_ROUNDS_FOR_SPIKES, soak * share, longest, design)
     # Each sample spans a wait that came only once, which could otherwise fall into the untimed calls of every block.
     counts = [one.calls * (2 if waits and one.spikes == 1 else share) / rounds if one else 1 for one in soaks]
-    # Unless the samples are long, as those that wait are, an unequal number of calls would pass for a change.
-    costs = [seen.calls.cost for seen in observations]
-    reach = _STARVED if not waits and max(costs) < _ALIKE * min(costs) else _ALIKE_ON_TOTALS
     # Nothing becomes ready during the other arm's turn if the calls wait only for programs that they start.
     needs_lead_in = waits and not all(seen.calls.runs_programs for seen in observations)
     return replace(
         decided,
-        loops=_shared_loops(observations, counts, reach),
+        loops=_shared_loops(observations, counts, _ALIKE_IN_WAITING if waits else _ALIKE),
         rounds=rounds,
         most_rounds=rounds,
         # No warm-up unless asked, so that identical arms make the same calls, and meet the same rare costs.

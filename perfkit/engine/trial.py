@@ -12,7 +12,7 @@ from statistics import median_low
 from typing import Any
 
 from perfkit.engine import audit
-from perfkit.engine.arm_trial import ArmTrials, Pausing, Reaches, record_software, run_to_end
+from perfkit.engine.arm_trial import ArmTrials, Pausing, Reaches, exhaust, record_software
 from perfkit.engine.arms import Arm, CaseRun
 from perfkit.engine.findings import record_findings
 from perfkit.engine.launches import in_order, launch_for_probe, mark_exclusive_gpus, share_interpreters
@@ -112,7 +112,7 @@ class Trials:
             arm.update(ending=None)
             arm.observe(is_reached=True)
             try:
-                run_to_end(self._arm_trials.hold(arm, once=run.plan.calls_once, is_checked=False))
+                exhaust(self._arm_trials.hold(arm, once=run.plan.calls_once, is_checked=False))
             except RowEnded as reason:
                 arm.end(reason)
         return again
@@ -185,11 +185,11 @@ class Trials:
                 steps = unfinished.enter_context(contextlib.closing(self._try_with_preloads(run, arm, soaking)))
                 if may_overlap := next(steps, False):
                     next(steps, None)
-                run_to_end(soaking)
+                exhaust(soaking)
                 soaking = steps
                 if not may_overlap:
-                    run_to_end(steps)
-            run_to_end(soaking)
+                    exhaust(steps)
+            exhaust(soaking)
 
     def _fall_back(self, run: CaseRun) -> list[Arm]:
         """Have the base run its own version of each benchmark that did not work there, and return those arms."""

@@ -226,10 +226,13 @@ def test_cpu_time_counts_children_and_a_librarys_own_threads_are_reported():
         def burn(_=None):
             end = time.thread_time() + 0.005
             while time.thread_time() < end: pass
-        def prepare():
-            global pool, asked, done
-            pool = multiprocessing.get_context("fork").Pool(1)
-        def in_child(): pool.apply(burn)
+        def answer(pipe):
+            while pipe.recv(): burn(); pipe.send(True)
+        def prepare():  # not a Pool, whose own threads may count as working
+            global pipe
+            pipe, other_end = multiprocessing.Pipe()
+            multiprocessing.get_context("fork").Process(target=answer, args=(other_end,), daemon=True).start()
+        def in_child(): pipe.send(True); pipe.recv()
         def serve():  # Python's `threading` does not know of it, as with a thread that C starts
             while asked.acquire(): burn(); done.release()
         def start():

@@ -97,6 +97,6 @@ def test_calls_that_wait_only_for_their_own_programs_need_no_lead_in():
     assert (plan([program, program], table).lead_in, plan([program, other], table).lead_in) == (None, 0.025)
 
 
-def test_an_arm_that_was_starved_in_its_soak_gets_as_many_calls_as_its_twin():
-    busy, starved = (Observation(Calls(4e-6, Soak(0.2, calls, spikes=4))) for calls in (32_000, 6_400))
-    assert plan([busy, starved]).loops == (2000, 2000)
+def test_an_arm_that_made_fewer_calls_in_its_soak_gets_as_many_as_its_twin():
+    usual, slowed = (Observation(Calls(4e-6, Soak(0.2, calls, spikes=4))) for calls in (32_000, 6_400))
+    assert plan([usual, slowed]).loops == (2000, 2000)

@@ -40,6 +40,19 @@ class _Batch(NamedTuple):
         return clock.own_time(self.wall, self.cpu, self.waits)
 
 
+class _Deadline:
+    """Ignores the time spent waiting for a CPU, so that arms with the same code make about as many calls."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._start, self._cpu, self._queued = seconds, clock.now(), clock.cpu(), probes.queued_seconds()
+
+    def has_passed(self) -> bool:
+        wall = clock.now() - self._start
+        return wall >= self._seconds and (
+            clock.cpu() - self._cpu >= self._seconds or wall - (probes.queued_seconds() - self._queued) >= self._seconds
+        )
+
+
 def soak(session: Session, request: Observe, opening_call: Callable[[], int]) -> tuple[Soak, float]:
     """Return what the soak showed, and the median time that a call adds to a sample.
 
@@ -53,7 +66,7 @@ def soak(session: Session, request: Observe, opening_call: Callable[[], int]) ->
 def _watch(session: Session, request: Observe, opening_call: Callable[[], int]) -> tuple[Soak, int, float]:
     """Return what the soak saw, the number of calls in each of its batches, and the cost of one."""
     is_fenced, fixed_loops = session.is_fenced, session.workload.call_style.calls_per_sample
-    timer, loops, end = session.timer, fixed_loops or 1, clock.now() + request.soak
+    timer, loops, end = session.timer, fixed_loops or 1, _Deadline(request.soak)
     most_memory = probes.anonymous_memory() + _MOST_GROWTH
 
     def timed_calls() -> tuple[int, float]:
@@ -61,9 +74,9 @@ def _watch(session: Session, request: Observe, opening_call: Callable[[], int]) 
         seconds = timer(loops).seconds
         return timer.waits - waits, seconds
 
-    def batches_until(end: float) -> list[_Batch]:
+    def batches_until(end: _Deadline) -> list[_Batch]:
         made: list[_Batch] = []
-        while clock.now() < end:
+        while not end.has_passed():
             made.append(_time(timed_calls))
             if len(made) % _BATCHES_BETWEEN_LOOKS == 0 and probes.anonymous_memory() > most_memory:
                 break
@@ -81,7 +94,7 @@ def _watch(session: Session, request: Observe, opening_call: Callable[[], int]) 
     waiting, spikes, slowing = _waiting(batches or watched, session), _spiking(batches), _slows_down(batches)
     if not is_fenced and (waiting > _MATTERS or spikes > _MATTERS or slowing) and max(waiting, spikes) < _BEYOND_DOUBT:
         # The machine can cause any of these once. What the code causes is still there on a second look.
-        again = batches_until(clock.now() + request.soak)
+        again = batches_until(_Deadline(request.soak))
         waiting, spikes = min(waiting, _waiting(again, session)), min(spikes, _spiking(again))
         slowing = slowing and _rise(batches[: len(batches) // 4], again) > _STEADY_RISE**3
     typical = median_low(batch.wall for batch in batches) / loops if batches else opening.wall
