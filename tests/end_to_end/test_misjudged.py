@@ -17,7 +17,7 @@ PLAIN = "from clock import spend\ndef work(): spend(1e-3)\n"
 
 
 def test_a_thread_that_only_waits_gives_both_sides_the_same_clock_beside_a_busy_loop():
-    base = "import hashlib\nDATA = bytes(8_000_000)\ndef work(): return hashlib.sha256(DATA).digest()\n"
+    base = "from time import thread_time\ndef work():\n end = thread_time() + 0.02\n while thread_time() < end: pass\n"
     new = base + "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()"
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:  # it inherits this test's one CPU
         try:
@@ -25,7 +25,8 @@ def test_a_thread_that_only_waits_gives_both_sides_the_same_clock_beside_a_busy_
         finally:
             busy.kill()
     assert [row[side]["plan"]["leaves_out_lost_time"] for side in ("base", "new")] == [True, True]
-    assert row["verdict"] in ("same", "inconclusive")
+    # With the busy loop's share, a call would take twice its CPU time.
+    assert [row[side]["min"] for side in ("base", "new")] == pytest.approx([0.02, 0.02], rel=0.25)
 
 
 def test_a_slow_process_in_six_is_not_trimmed_into_same(fake_workers):

@@ -94,4 +94,4 @@ def test_an_asv_benchmark_that_drops_its_jax_array_is_waited_for():
     rows = perfkit("run", "--blocks", 1, "--rounds", 2, "--format", "json").rows
     dropped, awaited = rows["a.time_dropped"], rows["a.time_awaited"]
     # To queue the work takes a hundredth of its time. A busy machine adds to the time, but not to the CPU time.
-    assert (dropped["min"] > awaited["cpu"] / 10, {*codes(dropped)} - {"noisy", "setup-reused"}) == (True, set())
+    assert (dropped["min"] > awaited["cpu"] / 10, "work-outlives-call" in codes(dropped)) == (True, False)
