@@ -114,7 +114,9 @@ class ArmTrials:
         is_cheap = first_seconds > soak or style.starts_processes
         arm.observe(is_reached=bool(soak) and (is_cheap or self._is_reached(arm, worker)))
         sample_seconds = max(other.seen.traits.sample_seconds for other in run.live)
-        worker.send(messages.Observe(sample_seconds, soak if arm.seen.is_reached else 0.0))
+        # Pauses cool the caches. That is fair to two sides, but the times of a single side are kept for their own sake.
+        may_be_paused = arm.seen.may_overlap and bool(arm.side.result.side) and not self.is_for_profile
+        worker.send(messages.Observe(sample_seconds, soak if arm.seen.is_reached else 0.0, may_be_paused))
         yield False
         try:
             # The soak may be repeated, and the probes make up to ten more calls.

@@ -4,8 +4,9 @@ import contextlib
 import math
 import random
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from perfkit.engine import williams
@@ -28,10 +29,12 @@ from perfkit.results.privacy import public_pyperf_metadata
 _CONTROL_SAMPLES = 5
 # Beside another arm, a set-up is taken to wait for that one after this many times its usual time, and these seconds.
 _PATIENCE, _LEAST_PATIENCE = 10, 5.0
+# The seconds of a turn within a slow call. Shorter ones would cost more in cold caches, and longer ones share less noise.
+_TURN = 0.01
 
 
 class _ArmsCollide(Exception):
-    """An arm failed while another existed. The plan now keeps them apart, and what was being measured is void."""
+    """An arm was disturbed by another or by its pauses. The plan now prevents that, and the block is void."""
 
 
 def run_block(
@@ -223,6 +226,7 @@ class _Block:
             single_calls=plan.single_calls,
             leaves_out_lost_time=plan.leaves_out_lost_time,
             counts_lost_time=bool(self._controls) and (plan.totals == "waits" or not plan.leaves_out_lost_time),
+            is_paused=plan.pauses_calls,
             holds_stream=plan.holds_stream,
             checks_again=plan.checks_every_block or not self._index,
             lists_loaded=bool(arm.side.place.root) and not self._index,
@@ -249,18 +253,45 @@ class _Block:
 
     def _round(self, order: list[int], *, warmup: bool) -> None:
         interrupts.check()
+        arms = [self._arms[index] for index in order]
         if self._plan.prepares_early:
-            self._overlap([self._arms[index] for index in order], self._begin_preparing, self._end_preparing)
-        for arm in (self._arms[index] for index in order):
-            turns = self._turns[arm]
-            if not arm.live or not turns.worker:
-                continue
+            self._overlap(arms, self._begin_preparing, self._end_preparing)
+        workers = {arm: worker for arm in arms if arm.live and (worker := self._turns[arm].worker)}
+        pauses = self._take_turns_within_calls(workers) if self._plan.pauses_calls else {}
+        for arm, worker in workers.items():
             with self._contained(arm):
-                turns.worker.thaw()
-                sample = turns.worker.ask(messages.TakeSample(), self._turn_seconds(arm))
-                turns.worker.freeze()
+                worker.thaw()
+                if arm not in pauses:
+                    worker.send(messages.TakeSample())
+                sample, turns = worker.collect(self._turn_seconds(arm)), self._turns[arm]
+                worker.freeze()
+                if sample.waits > pauses.get(arm, 0):  # The call itself waited, which its CPU time leaves out.
+                    arm.observe(calls=replace(arm.seen.calls, can_be_paused=False))
+                    self._run.make_plan()
+                    raise _ArmsCollide
                 (turns.process.warmups if warmup else turns.process.values).append(sample.seconds)
                 turns.samples += [] if warmup else [sample]
+
+    def _take_turns_within_calls(self, workers: dict[Arm, Worker]) -> dict[Arm, int]:
+        """Begin a sample in each arm, and let them run in turns until one is left. Return how often each was paused.
+
+        The machine's speed changes many times during a slow call, and in this way all the arms meet each change.
+        """
+        pauses, running = dict.fromkeys(workers, 0), deque(workers)
+        for arm, worker in workers.items():
+            with self._contained(arm):
+                worker.send(messages.TakeSample())
+        # A call that outlasts this goes on without pauses, under its timeout.
+        end = time.perf_counter() + _PATIENCE * sum(arm.seen.calls.cost * arm.state.loops for arm in workers)
+        while len(running) > 1 and time.perf_counter() < end:
+            interrupts.check()
+            worker = workers[arm := running.popleft()]
+            worker.thaw()
+            if not worker.replies_within(_TURN):
+                pauses[arm] += 1
+                running.append(arm)
+            worker.freeze()
+        return pauses
 
     def _time_controls(self) -> None:
         if self._controls:

@@ -184,6 +184,7 @@ def _short_samples(
     # Under an audit, a sample of one call may still be short, since refilling takes most of the time.
     rewarms = (max(loops) > 1 or traits.accelerator or decided.audited_samples > 0) and max(costs) < 10 * SLOW_CALL
     seconds = _first_given(settings.warmup_time, table.warmup_time, traits.warmup_seconds)
+    only_computes = decided.overlaps and decided.leaves_out_lost_time
     return replace(
         decided,
         loops=loops,
@@ -196,6 +197,7 @@ def _short_samples(
         lead_in=0.0 if rewarms and not _has_fixed_samples(observations) else None,
         # That takes less time, and brings the round's samples closer together.
         prepares_early=decided.overlaps and min(seen.calls.preparation for seen in observations) > SLOW_CALL,
+        pauses_calls=len(observations) > 1 and only_computes and all(seen.calls.can_be_paused for seen in observations),
     )
 
 

@@ -19,7 +19,11 @@ from perfkit.results.summary import percentile
 _GAPS_FOR_AVERAGES = 2
 # Rows that have no floor get an ordinary 99% interval.
 _TOTALS_ALPHA = 0.01
-_OTHER_METHOD = Note("method-differs", "one of the runs timed this row in another way; record both with this version")
+# The most that pauses were seen to add to a call, on one that reads all over the last cache level.
+_COLD_CACHES = 0.15
+_OTHER_METHOD = Note(
+    "method-differs", "the runs timed this row in different ways; record both alike, with this version"
+)
 
 
 def _widened(centre: float, margin: float, drift: Interval) -> Interval:
@@ -57,13 +61,14 @@ def _grouped(row: Row, times: list[float], attribute: str = "set_up") -> list[li
 
 def judge_separate(base: Row, new: Row, machine: Drift | None, threshold: float) -> Judgement:
     rows, drift = (base, new), machine.allowed if machine else NO_CHANGE
-    if base.overstated != new.overstated:
-        drift = Interval(0.0, drift.low - math.log1p(base.overstated), drift.high + math.log1p(new.overstated))
+    old_excess, new_excess = (row.overstated or _COLD_CACHES * row.plan.pauses_calls for row in rows)
+    if old_excess != new_excess:
+        drift = Interval(0.0, drift.low - math.log1p(old_excess), drift.high + math.log1p(new_excess))
     judgement = _judge_figures(base, new, machine, drift, threshold)
     if not all(row.plan.is_recorded for row in rows) and _way_of_timing(base) != _way_of_timing(new):
         judgement.notes.clear()
         judgement.withhold(_OTHER_METHOD)
-    elif base.overstated != new.overstated and judgement.verdict is Verdict.INCONCLUSIVE:
+    elif old_excess != new_excess and judgement.verdict is Verdict.INCONCLUSIVE:
         judgement.notes = [_OTHER_METHOD]
     return judgement
 

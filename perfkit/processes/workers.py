@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import selectors
 import signal
 import socket
 import time
@@ -87,6 +88,12 @@ class Worker:
         reply = self.await_reply(request.doing, extra_seconds)
         self._is_set_up |= isinstance(request, messages.SetUp | CollectTests)
         return reply
+
+    def replies_within(self, seconds: float) -> bool:
+        """Wait until there is a reply to collect, but no longer than those seconds."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.channel.connection, selectors.EVENT_READ)
+            return bool(selector.select(seconds))
 
     def abandon(self) -> None:
         """Close it, but first let it undo its set-up, whose files or servers could get in the next one's way."""

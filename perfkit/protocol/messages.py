@@ -13,6 +13,8 @@ Scalar = bool | int | float | str | None
 
 # A call this long warms its own caches and is a sample by itself, so it needs no warm-up and no calibration.
 SLOW_CALL = 0.005
+# A call this long may be paused midway, so that the arms take several turns in it.
+PAUSED_CALL = 0.03
 
 
 def least_leak(call_seconds: float) -> float:
@@ -263,12 +265,14 @@ class Calls(Message):
     has_coarse_cpu_clock: bool = False
     synchronises: bool = False  # it waits for its GPU
     preparation: float = 0.0  # the untimed seconds before each call
+    can_be_paused: bool = False  # it is slow, and would not notice
 
 
 class Observe(Request[tuple[Calls, Figures]]):
     doing = "calibration"
     sample_seconds: float
     soak: float
+    may_be_paused: bool  # as far as the parent knows
 
 
 class Software(Message):
@@ -335,6 +339,7 @@ class StartSampling(Request[None]):
     single_calls: int  # how many calls it times one by one; samples of one call are among them
     leaves_out_lost_time: bool
     counts_lost_time: bool
+    is_paused: bool  # the parent freezes it during its samples
     holds_stream: bool
     checks_again: bool
     lists_loaded: bool
@@ -351,6 +356,7 @@ class Sample(Message):
     seconds: float  # for each call
     profile: Sequence[FunctionTime] = ()
     profiled_calls: int = 0
+    waits: int = 0  # how often it gave up the CPU, if it is paused; each pause is one of them
 
 
 class TakeSample(Request[Sample]):

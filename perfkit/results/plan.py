@@ -35,6 +35,7 @@ class Plan:
     warmup_seconds: float = 0.0
     lead_in: float | None = None  # untimed calls go before each sample: at least one, and for this many seconds
     prepares_early: bool = False  # all arms do the set-up of their calls at once, before a round
+    pauses_calls: bool = False  # the arms take short turns within their slow calls, which are timed by their CPU time
     random_start: bool = False  # a block first skips a random number of samples
     single_calls: int = 0  # how many calls each process times one by one
     checks_every_block: bool = True

@@ -33,6 +33,7 @@ def _plan_cells(plan: Plan) -> Cells:
     decisions = {
         f"totals ({plan.totals})" if plan.totals else "typical rounds": True,
         "lost time left out": plan.leaves_out_lost_time,
+        "turns within a call": plan.pauses_calls,
         "stream not held": not plan.holds_stream,
         "one arm at a time": not plan.together,
         "all CPUs": plan.all_cpus,

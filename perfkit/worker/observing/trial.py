@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ...protocol import messages
@@ -21,6 +22,7 @@ from ..tracing.files import is_library
 from . import memory, probes
 from .first_call import FirstCall
 from .looking import checking, look
+from .pausing import can_be_paused
 from .soak import soak
 
 # A thread did work if it was on a CPU for this share of the time. One that only keeps time stays far below.
@@ -121,6 +123,8 @@ def _observe(session: Session, request: messages.Observe) -> tuple[messages.Call
     )
     tried = Tried(session, calls, resident, has_children=bool(children or probes.descendants()))
     figures = {name: read(tried) for name, read in TRIAL_READERS.items()}
+    if request.may_be_paused and cost - preparation >= messages.PAUSED_CALL and not calls.wants_cpus:
+        calls = replace(calls, can_be_paused=can_be_paused(session))
     return calls, {name: figure for name, figure in figures.items() if figure}
 
 

@@ -63,7 +63,7 @@ def _repeat(session: Session, loops: int, count: int, seconds: float) -> None:
 def _sample(session: Session, request: StartSampling) -> Sampled:
     """Take a block's samples. The sampler answers this request and each TakeSample, and the result FinishSampling."""
     timer, workload = session.timer, session.workload
-    own_timer = None if request.profile else workload.own_timer
+    own_timer = clock.cpu if request.is_paused else None if request.profile else workload.own_timer
     timer.leaves_out_lost_time = request.leaves_out_lost_time and not own_timer
     timer.holds_stream = request.holds_stream
     _repeat(session, request.loops, request.skipped_samples, request.warmup_seconds)
@@ -92,13 +92,17 @@ def _sample(session: Session, request: StartSampling) -> Sampled:
         taken.single_calls.extend([timing.seconds] if loops == 1 and request.single_calls else [])
         return Sample(timing.seconds / loops)
 
+    def paused_sample(loops: int) -> Sample:
+        waits = probes.switches().voluntary
+        return Sample(sample(loops).seconds, waits=probes.switches().voluntary - waits)
+
     def prepare() -> None:
         with running_on(session.affinity_at_start or ()):  # the other arms prepare their calls meanwhile
             timer.prepare_early()
 
     with clock.sampling_by(own_timer), running_on(request.cpus):
         affinity = probes.affinity()
-        run = session.sampler.run(session.channel, sample, prepare, request)
+        run = session.sampler.run(session.channel, paused_sample if request.is_paused else sample, prepare, request)
         # Only now, since calls between the samples could fall in step with a cycle of rare costs.
         taken.single_calls.extend([timer(1).seconds for _ in range(request.single_calls - len(taken.single_calls))])
     figures = {name: read(taken) for name, read in PROCESS_READERS.items()}
