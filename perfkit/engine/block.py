@@ -29,7 +29,7 @@ from perfkit.results.privacy import public_pyperf_metadata
 _CONTROL_SAMPLES = 5
 # Beside another arm, a set-up is taken to wait for that one after this many times its usual time, and these seconds.
 _PATIENCE, _LEAST_PATIENCE = 10, 5.0
-# The seconds of a turn within a slow call. Shorter ones would cost more in cold caches, and longer ones share less noise.
+# The seconds of a turn within a slow call. Shorter turns leave the caches colder, and longer ones share less noise.
 _TURN = 0.01
 
 

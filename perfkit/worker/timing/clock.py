@@ -11,7 +11,7 @@ date = functools.partial(time.time)
 cpu = functools.partial(time.process_time)
 # These two tell what the other threads do.
 process, thread = functools.partial(time.process_time), functools.partial(time.thread_time)
-# The timer of the samples, if the benchmark has its own or its calls are paused. Everything else goes by the wall clock.
+# The samples' timer, if the benchmark has its own or its calls are paused. Everything else goes by the wall clock.
 own_timer: Callable[[], float] | None = None
 WALL_CLOCKS = (time.perf_counter, time.monotonic, time.time)
 
