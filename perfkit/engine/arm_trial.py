@@ -68,7 +68,7 @@ class ArmTrials:
                 yield is_repeated and seen.may_overlap and run.plan.together
                 calls, figures = messages.Calls(cost=max(first.seconds, 1e-9), wants_cpus=True), first.figures or {}
                 if is_repeated:
-                    calls, figures = yield from self._repeat(arm, worker, style, first.seconds)
+                    calls, figures = yield from self._repeat(arm, worker, style, first.seconds, is_checked)
                 elif first.figures is not None:  # it has no time, so this is all that there is to measure
                     arm.update(ending=Ending(Status.OK))
                 readings = {name: Reading(**vars(figure)) for name, figure in figures.items()}
@@ -106,7 +106,7 @@ class ArmTrials:
         return first, audit.refill(run, arm, worker, seen)
 
     def _repeat(
-        self, arm: Arm, worker: Worker, style: messages.CallStyle, first_seconds: float
+        self, arm: Arm, worker: Worker, style: messages.CallStyle, first_seconds: float, is_checked: bool
     ) -> Pausing[tuple[messages.Calls, messages.Figures]]:
         run = arm.run
         soak = soak_for(run.case.benchmark.table, run.settings)
@@ -115,7 +115,7 @@ class ArmTrials:
         arm.observe(is_reached=bool(soak) and (is_cheap or self._is_reached(arm, worker)))
         sample_seconds = max(other.seen.traits.sample_seconds for other in run.live)
         # Pauses cool the caches. That is fair to two sides, but the times of a single side are kept for their own sake.
-        may_be_paused = arm.seen.may_overlap and bool(arm.side.result.side) and not self.is_for_profile
+        may_be_paused = is_checked and arm.seen.may_overlap and bool(arm.side.result.side) and not self.is_for_profile
         worker.send(messages.Observe(sample_seconds, soak if arm.seen.is_reached else 0.0, may_be_paused))
         yield False
         try:

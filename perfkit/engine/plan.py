@@ -184,7 +184,7 @@ def _short_samples(
     # Under an audit, a sample of one call may still be short, since refilling takes most of the time.
     rewarms = (max(loops) > 1 or traits.accelerator or decided.audited_samples > 0) and max(costs) < 10 * SLOW_CALL
     seconds = _first_given(settings.warmup_time, table.warmup_time, traits.warmup_seconds)
-    only_computes = decided.overlaps and decided.leaves_out_lost_time
+    calls, only_computes = [seen.calls for seen in observations], decided.overlaps and decided.leaves_out_lost_time
     return replace(
         decided,
         loops=loops,
@@ -195,9 +195,10 @@ def _short_samples(
         warmups=int(_first_given(settings.warmups, table.warmups, min(costs) < SLOW_CALL)),
         warmup_seconds=seconds if min(costs) < seconds else 0.0,
         lead_in=0.0 if rewarms and not _has_fixed_samples(observations) else None,
-        # That takes less time, and brings the round's samples closer together.
-        prepares_early=decided.overlaps and min(seen.calls.preparation for seen in observations) > SLOW_CALL,
-        pauses_calls=len(observations) > 1 and only_computes and all(seen.calls.can_be_paused for seen in observations),
+        # That takes less time, and brings the round's samples closer together. But a short call would mostly show
+        # whether its data was prepared on its own CPU.
+        prepares_early=decided.overlaps and all(SLOW_CALL < one.preparation < one.cost - SLOW_CALL for one in calls),
+        pauses_calls=only_computes and len(calls) > 1 and all(one.can_be_paused for one in calls),
     )
 
 

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from perfkit.engine.plan import Observation, plan
+from perfkit.protocol.messages import Calls
+
 from helpers.cli import FAKE_CLOCK, codes, measure, perfkit, write
 
 
@@ -43,6 +46,13 @@ def test_calls_that_were_prepared_at_once_each_get_a_set_up_of_their_own(two_cpu
     )
     [row] = outcome.json["rows"]
     assert (round(row["ratio"], 1), row["new"]["plan"]["prepares_early"]) == (3, True)
+
+
+def test_short_calls_are_prepared_in_their_own_turns():
+    def prepares_early(call_seconds):
+        return plan([Observation(Calls(0.1 + call_seconds, preparation=0.1), may_overlap=True)] * 2).prepares_early
+
+    assert (prepares_early(1e-4), prepares_early(0.01)) == (False, True)
 
 
 def test_arms_that_write_a_shared_file_never_run_at_once(two_cpus):
