@@ -28,7 +28,9 @@ class SameCode:
         moves = [move for key, (device, move) in self._moves.items() if device == row.device and key != row.key]
         if not (drift and moves):
             return drift
-        return Drift(*(Interval(0.0, min(own.low, median(moves)), max(own.high, median(moves))) for own in drift))
+        move = median(moves)
+        controls, allowed = (Interval(0.0, min(own.low, move), max(own.high, move)) for own in drift[:2])
+        return Drift(controls, allowed, drift.calm)
 
     def review(self, judgement: Judgement, row: Row) -> None:
         if row.key in self._moves:

@@ -5,7 +5,6 @@ Noise only adds time, so the rows are compared on their floors: their fastest sa
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean, median
 
 from perfkit._quantities import format_change, format_percent
@@ -36,10 +35,11 @@ def _of_lowest(rows: Sequence[Row], times: Sequence[list[float]], drift: Interva
     return _widened(math.log(min(times[1]) / min(times[0])), gaps * fmean(map(_gap, rows, times)), drift)
 
 
-def _verdict(change: Interval, drift: Interval, threshold: float) -> Verdict:
-    """Only the part of a change that the machine cannot explain counts towards the threshold."""
-    explained = min(max(change.centre, drift.low), drift.high)
-    return classify(replace(change, centre=change.centre - explained), threshold)
+def _verdict(change: Interval, threshold: float) -> Verdict:
+    """Only the part of a change that neither the margin nor the machine explains counts towards the threshold."""
+    verdict = classify(change, threshold)
+    is_near = verdict in CHANGED and min(abs(change.low), abs(change.high)) <= math.log1p(threshold)
+    return Verdict.INCONCLUSIVE if is_near else verdict
 
 
 def _gap(row: Row, times: list[float]) -> float:
@@ -80,30 +80,31 @@ def _way_of_timing(row: Row) -> object:
 
 
 def _judge_figures(base: Row, new: Row, machine: Drift | None, drift: Interval, threshold: float) -> Judgement:
-    rows = base, new
-    medians, totals = ([[average(p.values) for p in row.processes] for row in rows] for average in (median, fmean))
-    old, now = (median(value for process in row.processes for value in process.values) for row in rows)
+    old, now = (median(value for process in row.processes for value in process.values) for row in (base, new))
     # Code that waits, or has rare costs, is fastest in the samples that miss them.
-    if base.plan.totals or new.plan.totals:
+    has_no_floor = base.plan.totals or new.plan.totals
+    rows = machine.calm if machine and not has_no_floor else (base, new)
+    medians, totals = ([[average(p.values) for p in row.processes] for row in rows] for average in (median, fmean))
+    if has_no_floor:
         logs = ([math.log(fmean(own)) for own in _grouped(*pair)] for pair in zip(rows, totals, strict=True))
         own = difference(*map(plain_mean, logs)).interval(_TOTALS_ALPHA)
         change = _widened(own.centre, own.margin, drift)
-        judgement = Judgement.of(change, _verdict(change, drift, threshold))
+        judgement = Judgement.of(change, _verdict(change, threshold))
         judgement.total_ratio, judgement.ratio = judgement.ratio, now / old
     else:
-        change = _of_lowest(rows, floors := _floors(base, new), drift)
-        judgement = Judgement.of(change, _verdict(change, drift, threshold))
+        change = _of_lowest(rows, floors := _floors(*rows), drift)
+        judgement = Judgement.of(change, _verdict(change, threshold))
         # One lucky process is no change, so the median one must have moved as well.
         middle = _widened(math.log(median(floors[1]) / median(floors[0])), change.margin - drift.margin, drift)
-        if judgement.verdict in CHANGED and _verdict(middle, drift, threshold) is not judgement.verdict:
+        if judgement.verdict in CHANGED and classify(middle, threshold) is not judgement.verdict:
             judgement.verdict = Verdict.INCONCLUSIVE
         judgement.floor_ratio, judgement.ratio = judgement.ratio, now / old
         typical, total = (_of_lowest(rows, times, drift, _GAPS_FOR_AVERAGES) for times in (medians, totals))
-        if doubt := _contradiction(change, typical, total, drift, threshold):
+        if doubt := _contradiction(change, typical, total, threshold):
             judgement.withhold(doubt)
             return judgement
     if judgement.verdict is Verdict.INCONCLUSIVE or (machine and judgement.verdict is not Verdict.SAME):
-        judgement.notes.append(_explain(change, machine or Drift(drift, drift), judgement.verdict in CHANGED))
+        judgement.notes.append(_explain(change, machine or Drift(drift, drift, rows), judgement.verdict in CHANGED))
     return judgement
 
 
@@ -122,17 +123,12 @@ def _floors(base: Row, new: Row) -> tuple[list[float], list[float]]:
     return list(map(floor, base.processes)), list(map(floor, new.processes))
 
 
-def _contradiction(
-    floor: Interval, typical: Interval, total: Interval, drift: Interval, threshold: float
-) -> Note | None:
+def _contradiction(floor: Interval, typical: Interval, total: Interval, threshold: float) -> Note | None:
     """A floor is blind to the slower calls, and may be a cache hit rather than the cost."""
-    verdict, limit = _verdict(floor, drift, threshold), math.log1p(threshold)
+    verdict, limit = _verdict(floor, threshold), math.log1p(threshold)
 
     def tells_otherwise(other: Interval) -> bool:
-        return (
-            _verdict(other, drift, threshold) in (set(CHANGED) - {verdict})
-            and not floor.low <= other.centre <= floor.high
-        )
+        return classify(other, threshold) in (set(CHANGED) - {verdict}) and not floor.low <= other.centre <= floor.high
 
     said = f"the fastest calls changed by {format_change(floor.ratio)}"
     unmoved = typical.high <= limit if verdict is Verdict.SLOWER else typical.low >= -limit

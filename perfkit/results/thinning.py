@@ -13,7 +13,8 @@ def thinned(result: Result) -> Result:
     """Return a result that is small enough to review, without the facts that change in every run for no reason."""
 
     def controls_only(block: Block) -> Block:
-        return Block(block.index, controls=_all_short(block.controls), control_floors=_all_short(block.control_floors))
+        controls, floors = _all_short(block.controls), _all_short(block.control_floors)
+        return Block(block.index, block.recording, controls=controls, control_floors=floors)
 
     blocks = {case: list(map(controls_only, own)) for case, own in result.blocks.items()}
     recording = Recording("baseline", (result.recordings[0].date or "")[:10])

@@ -19,8 +19,8 @@ from perfkit.results.thinning import thinned
 PLANTED = 25
 # Importing torch for every recording would take much of the time.
 WORK = {
-    "held-out": [*HELD_OUT[:-1], ("memory_bound", 8000), ("writing", 4096)],
-    "tuned-on": [case for case in CASES if case[0] != "torch_layer"][::2],
+    "held-out": [case for case in CASES if case[0] != "torch_layer"][1::2],
+    "tuned-on": [*HELD_OUT[:-1], ("memory_bound", 8000), ("writing", 4096)],
 }
 # The last one shares the CPU of the code being timed.
 CONDITIONS = ("idle", "cpu", "memory", "cpu_1")

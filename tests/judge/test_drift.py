@@ -6,6 +6,7 @@ import pytest
 from perfkit.judge.comparison import compare
 from perfkit.results.model import Block
 from perfkit.results.plan import Plan
+from perfkit.results.thinning import thinned
 
 from helpers.cli import codes, measure
 from helpers.simulated import ROUNDS, result, row, steady
@@ -58,6 +59,38 @@ def test_a_row_whose_own_processes_differ_needs_a_larger_change():
 
     assert verdict(recorded(steady(1.0), "one"), recorded(steady(1.15), "two")) == "slower"
     assert verdict(recorded(scattered(1.0), "one"), recorded(scattered(1.15), "two")) == "inconclusive"
+
+
+def in_blocks(name, times, slowness, slowed=CONTROLS):
+    """A run with one process in each block, where the `slowed` controls take `slowness` times as long as usual."""
+    floors = [USUAL | dict.fromkeys(slowed, factor) for factor in slowness]
+    blocks = [Block(index, controls=own, control_floors=own) for index, own in enumerate(floors)]
+    return result(row(np.outer(times, [1] * ROUNDS)), recording=name, blocks={"work": blocks})
+
+
+@pytest.mark.parametrize("prepare", [lambda run: run, thinned])
+def test_processes_that_met_a_slow_machine_do_not_widen_the_margin(prepare):
+    times = np.array([1, 1, 1, 1.8, 1.8, 1.8, 1.8])
+    base = prepare(in_blocks("one", times, slowness=times))
+    assert verdict(base, in_blocks("two", times, slowness=times)) == "same"
+    assert verdict(base, in_blocks("two", 1.15 * times, slowness=times)) == "slower"
+    assert verdict(base, in_blocks("two", 1.15 * times, slowness=[1] * 7)) == "inconclusive"
+
+
+def test_a_row_is_excused_only_by_the_controls_that_it_follows():
+    of_memory, base = CONTROLS[-3:], in_blocks("quiet", [1] * 5, [1] * 5)
+    changing, constant = np.array([1.3, 1.35, 1.4, 1.45, 1.5]), [1.3] * 5
+    assert verdict(base, in_blocks("steady", [1.3] * 5, changing, of_memory)) == "slower"
+    assert verdict(base, in_blocks("following", changing, changing, of_memory)) == "inconclusive"
+    assert verdict(base, in_blocks("untested", [1.3] * 5, constant, of_memory)) == "inconclusive"
+    assert verdict(base, in_blocks("all slow", [1.3] * 5, changing)) == "inconclusive"
+
+
+def test_a_change_must_pass_the_threshold_by_its_margin():
+    times, calm = np.array([1, 1.01, 1.03, 1.03, 1.03]), [1] * 5
+    base = in_blocks("one", times, calm)
+    verdicts = [verdict(base, in_blocks("two", ratio * times, calm)) for ratio in (1.07, 1.09)]
+    assert verdicts == ["inconclusive", "slower"]
 
 
 def test_time_that_other_programs_took_is_no_change():
