@@ -16,8 +16,6 @@ _EVEN_LAG, _SENSITIVITY = 0.1, 2.5
 _WITNESSES = 3
 # A run has met the machine at its usual speed if its lag is within this.
 _USUAL_WITHIN = math.log(1.15)
-# A row follows a control in full if it scatters from block to block by at least this share of what the control does.
-_FOLLOWS_FROM = 0.5
 # Fewer set-ups than this say too little of how a row scatters.
 _LEAST_CALM = 3
 _GPU_CLOCK = "GPU clock"
@@ -98,8 +96,8 @@ def _lag_of_row(calm: Row, blocks: Sequence[Block], best: Mapping[str, float]) -
         controls = [control_floors([block]) for block in blocks if (block.recording, block.index) in ran_in]
         own = _scatter([process.floor for process in calm.processes])
         for name in lags:
-            enough = _FOLLOWS_FROM * _scatter([control[name] for control in controls if name in control])
-            lags[name] *= own / enough if own < enough else 1
+            theirs = _scatter([control[name] for control in controls if name in control])
+            lags[name] *= own / theirs if own < theirs else 1
     return max(_witnessed(lags), _shared_lag(floors, best))
 
 

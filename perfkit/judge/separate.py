@@ -14,8 +14,9 @@ from perfkit.judge.verdict import CHANGED, Judgement, Verdict, classify
 from perfkit.results.model import FLOOR, Note, Process, Row
 from perfkit.results.summary import percentile
 
-# Medians and means hold more of the noise than floors do, so their margin is this many times as wide.
-_GAPS_FOR_AVERAGES = 2
+# The margin is this many gaps, since two runs differ more than the processes of one. Medians and means hold more of
+# the noise than floors do.
+_GAPS_FOR_FLOORS, _GAPS_FOR_AVERAGES = 1.5, 3
 # Rows that have no floor get an ordinary 99% interval.
 _TOTALS_ALPHA = 0.01
 # The most that pauses were seen to add to a call, on one that reads all over the last cache level.
@@ -30,7 +31,7 @@ def _widened(centre: float, margin: float, drift: Interval) -> Interval:
     return Interval(centre, centre - margin - drift.high, centre + margin - drift.low)
 
 
-def _of_lowest(rows: Sequence[Row], times: Sequence[list[float]], drift: Interval, gaps: int = 1) -> Interval:
+def _of_lowest(rows: Sequence[Row], times: Sequence[list[float]], drift: Interval, gaps: float) -> Interval:
     """Return the change between the fastest processes. `times` has a figure for each process of each row."""
     return _widened(math.log(min(times[1]) / min(times[0])), gaps * fmean(map(_gap, rows, times)), drift)
 
@@ -92,7 +93,7 @@ def _judge_figures(base: Row, new: Row, machine: Drift | None, drift: Interval, 
         judgement = Judgement.of(change, _verdict(change, threshold))
         judgement.total_ratio, judgement.ratio = judgement.ratio, now / old
     else:
-        change = _of_lowest(rows, floors := _floors(*rows), drift)
+        change = _of_lowest(rows, floors := _floors(*rows), drift, _GAPS_FOR_FLOORS)
         judgement = Judgement.of(change, _verdict(change, threshold))
         # One lucky process is no change, so the median one must have moved as well.
         middle = _widened(math.log(median(floors[1]) / median(floors[0])), change.margin - drift.margin, drift)

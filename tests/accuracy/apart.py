@@ -18,9 +18,10 @@ from perfkit.results.thinning import thinned
 
 PLANTED = 25
 # Importing torch for every recording would take much of the time.
+_WITHOUT_TORCH = [case for case in CASES if case[0] != "torch_layer"]
 WORK = {
-    "held-out": [case for case in CASES if case[0] != "torch_layer"][1::2],
-    "tuned-on": [*HELD_OUT[:-1], ("memory_bound", 8000), ("writing", 4096)],
+    "held-out": _WITHOUT_TORCH[::2],
+    "tuned-on": [*_WITHOUT_TORCH[1::2], *HELD_OUT[:-1], ("memory_bound", 8000), ("writing", 4096)],
 }
 # The last one shares the CPU of the code being timed.
 CONDITIONS = ("idle", "cpu", "memory", "cpu_1")

@@ -89,7 +89,7 @@ def test_a_row_is_excused_only_by_the_controls_that_it_follows():
 def test_a_change_must_pass_the_threshold_by_its_margin():
     times, calm = np.array([1, 1.01, 1.03, 1.03, 1.03]), [1] * 5
     base = in_blocks("one", times, calm)
-    verdicts = [verdict(base, in_blocks("two", ratio * times, calm)) for ratio in (1.07, 1.09)]
+    verdicts = [verdict(base, in_blocks("two", ratio * times, calm)) for ratio in (1.09, 1.11)]
     assert verdicts == ["inconclusive", "slower"]
 
 
