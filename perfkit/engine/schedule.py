@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from statistics import fmean, median
+from statistics import median
 
 from perfkit.engine.plan import soak_for, watch_for
 from perfkit.engine.state import CaseState, Effort
@@ -200,14 +200,17 @@ def seconds_to_go(cases: Sequence[Progress], policy: Policy, *, least_blocks: in
     trials = [case.effort.trial_seconds for case in cases if case.effort.trial_seconds is not None]
     if not trials:
         return None
-    # A visit is like a trial without its soak and its checks.
-    visit = fmean([case.effort.last_visit_seconds for case in cases if case.effort.visits] or [median(trials) / 3])
+    # A visit is like a trial without its soak and its checks, so it takes about the same share of it in every case.
+    visited = [case.effort for case in cases if case.effort.visits]
+    their_trials = sum(effort.trial_seconds or 0 for effort in visited)
+    share = sum(effort.last_visit_seconds for effort in visited) / their_trials if their_trials else 1 / 3
     threshold = max(0.001, DEFAULT_THRESHOLD if policy.threshold is None else policy.threshold)
     usual = policy.blocks or max(least_blocks, _USUAL_VISITS * math.sqrt(DEFAULT_THRESHOLD / threshold))
 
     def seconds(effort: Effort) -> float:
         is_counted = effort.visits < (policy.blocks or least_blocks)
         visits = max(usual - effort.visits, 1, 0 if is_counted else _STILL_TO_COME * effort.visits)
-        return median(trials) * (effort.trial_seconds is None) + visits * (effort.last_visit_seconds or visit)
+        trial = effort.trial_seconds or median(trials)
+        return trial * (effort.trial_seconds is None) + visits * (effort.last_visit_seconds or share * trial)
 
     return sum(seconds(case.effort) for case in cases if case.need is not Need.NOTHING)

@@ -50,6 +50,11 @@ def test_the_time_left_counts_the_trials_and_blocks_to_come():
     assert seconds_to_go([UNTRIED], Policy(), least_blocks=0) is None
 
 
+def test_one_slow_case_that_comes_first_does_not_set_the_pace_of_the_others():
+    slow, quick = Progress(Need.BLOCK, Effort(20, 1, 10, 10)), timed(0)
+    assert seconds_to_go([slow, *[quick] * 100], Policy(blocks=2), least_blocks=0) == pytest.approx(10 + 100 * 2 * 0.5)
+
+
 @pytest.mark.parametrize(
     ("spread", "blocks", "seconds", "stops"),
     [
