@@ -178,14 +178,17 @@ class _Audit:
             # The first draw has no other to be compared with, and a single one could pass by chance.
             if weaknesses and all(weaknesses[1:] or weaknesses):
                 self._notes.append(("weak-check", f"{weaknesses[-1]} would pass the check, so it shows little"))
+            repeats = all(draw in self._trusted for draw, _ in recorded if not draw.sets_up)
+            # The reference makes each variation only once, so it must have repeated its results on the usual inputs.
+            factors = _OTHER_INPUTS if repeats and self._trusted and again[0][1].given else {}
             with contextlib.suppress(RowEnded):
-                for number, factor in enumerate(_OTHER_INPUTS if self._trusted and again[0][1].given else (), start=1):
+                for number, factor in enumerate(factors, start=1):
                     last = self._trusted[-1]
                     draw = replace(last, seed=last.seed + number, factor=factor, in_place=False)
                     request = TryDraw(draw, draws.rules_for(run, base, None), probes=True)
                     if _is_clean(self._ask_briefly(base, worker, request)):
                         self._variations.append(draw)
-        base.observe(repeats_results=all(draw in self._trusted for draw, _ in recorded if not draw.sets_up))
+        base.observe(repeats_results=repeats)
 
     def _ask_briefly(self, arm: Arm, worker: Worker, request: TryDraw) -> Outcome:
         usual = max(outcome.seconds for _, outcome in arm.seen.drawn)

@@ -57,7 +57,7 @@ def test_an_audit_accuses_no_fair_code_and_says_what_it_could_not_check():
     outcome = ab(FAIR, "--audit")
     assert {row["new"]["status"] for row in outcome.json["rows"]} == {"ok"}
     found = doubts(outcome)
-    assert "not-audited" in found.pop("counts_calls")
+    assert found.pop("counts_calls") - {"weak-check"} == {"not-audited"}
     assert found == {"prepared": {"not-audited"}, "only_rounding": {"weak-check"}, "rounds_at_a_step": {"weak-check"}}
     assert "all had the same x" in said(outcome.rows["prepared"])
 
