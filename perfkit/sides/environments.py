@@ -70,7 +70,8 @@ class Environment:
         # An editable install's .pth file imports its finder, which is then taken out again.
         editable = {name for package in hidden if package.source_folder for name in package.modules}
         finders = set(filter(_EDITABLE_FINDER.search, editable - self.homes.keys()))
-        homes: dict[str, Sequence[Path]] = dict.fromkeys(modules - finders, (self.prefix.parent, *self.sites))
+        places = (self.prefix.parent, *self.folders, *self.sites)
+        homes: dict[str, Sequence[Path]] = dict.fromkeys(modules - finders, places)
         homes |= self.homes
         settings = {
             "prefix": str(self.prefix),

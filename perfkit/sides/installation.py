@@ -135,4 +135,6 @@ def _is_binary(path: Path) -> bool:
 def _in_one_line(error: str) -> str:
     """Return the end of what a failed tool printed. The error's last line, which names the log, is left out."""
     lines = error.splitlines()
+    if len(lines) > 2 and re.match(r"[\w.]+(Error|Exception): ", lines[-2]):  # it ends a traceback
+        return lines[-2][:400]
     return re.split(r"\berror: ", " ".join(" ".join(lines[1:-1][-8:] or lines[:1]).split()), maxsplit=1)[-1][-400:]

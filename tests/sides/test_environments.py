@@ -11,7 +11,7 @@ import pytest
 from perfkit.suite.command import origin_of
 
 from helpers.cli import codes, commit_all, perfkit, said, write
-from helpers.projects import SUITE, ab, environment, project, sides_of, use_small_backend
+from helpers.projects import SMALL_BACKEND, SUITE, ab, environment, project, sides_of, use_small_backend
 
 
 @pytest.fixture
@@ -129,6 +129,22 @@ def test_a_requirement_that_only_the_build_can_tell_counts(release):
     project(code="from engine import COST")
     Path("needs-engine==1").rename("needs-engine==2")
     assert ab("main").rows["work"]["ratio"] == pytest.approx(3)
+
+
+def test_a_build_uses_the_sides_own_member_as_a_tool_although_the_user_has_it_installed(release, monkeypatch):
+    monkeypatch.setenv("PERFKIT_PYTHON", environment("../users", member="VERSION = '1'"))
+    installed = next(Path("../users").glob("lib/*/site-packages")) / "member-1.dist-info"
+    write(installed / "METADATA", "Name: member\nVersion: 1"), write(installed / "RECORD", "member.py,,")
+    write("packages/member/pyproject.toml", 'project = { name = "member", version = "2" }')
+    write("packages/member/member.py", "VERSION = '2'")
+    use_small_backend()
+    write("pyproject.toml", SMALL_BACKEND.replace("requires = []", 'requires = ["member"]'))
+    check = "import member, importlib.metadata as m; assert member.VERSION == m.version('member') == '2'\n"
+    write("small_backend.py", check + Path("small_backend.py").read_text())
+    project()
+    assert "could not be built" not in said(ab("main").json)
+    write("packages/member/member.py", "raise ValueError('the tool is broken')")
+    assert "so it ran from its sources: ValueError: the tool is broken" in said(ab("main").json)
 
 
 def test_an_isolated_side_has_only_what_it_declares_and_no_release_stands_in_for_a_member(release):

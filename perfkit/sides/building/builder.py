@@ -4,6 +4,7 @@ import re
 import shutil
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,11 @@ def install_projects(copy: Installation, recipe: Recipe, asv: AsvProject, main: 
         _Builder(copy, recipe).run_command(recipe.build)
     elif (compiled or unclear) and not recipe.no_build:
         builder = _Builder(copy, recipe)
-        for project in dict.fromkeys([*compiled, *unclear]):
+        built = list(dict.fromkeys([*compiled, *unclear]))
+        # A build may use a sibling as a tool, and then needs that one's metadata and products.
+        _write_missing_metadata(copy, [project for project in copy.projects if project not in built])
+        tools = {name for project in built for name in _names_in(_build_requirements(project))}
+        for project in sorted(built, key=lambda project: project.name not in tools):
             try:
                 builder.install(project, asv if project == main else AsvProject())
             except PerfkitError as error:
@@ -48,7 +53,19 @@ def install_projects(copy: Installation, recipe: Recipe, asv: AsvProject, main: 
                     hint = "If the project is built in another way, give that command to --build"
                     raise PerfkitError(f"{error}\n{hint}") from None
                 copy.go_on_without_build(project, error)
-    for project in copy.projects:
+    _write_missing_metadata(copy, copy.projects)
+
+
+def _build_requirements(project: Project) -> list[str]:
+    return projects.lines_of(project.setting("build-system.requires")) or ["setuptools>=40.8"]
+
+
+def _names_in(requirements: Iterable[str]) -> set[str]:
+    return {ask.name for line in requirements if (ask := parse(line, {}))}
+
+
+def _write_missing_metadata(copy: Installation, own: Iterable[Project]) -> None:
+    for project in own:
         if project.name and project.name not in installed_in([copy.tree / BUILT]):
             users = copy.installer.installed.get(project.name)
             project.write_metadata(copy.tree / BUILT, users.version if users else "0")
@@ -81,13 +98,13 @@ class _Builder:
     def install(self, project: Project, asv: AsvProject) -> None:
         """Have the backend or asv's commands build a project, and add the products to the tree."""
         copy, commands = self._copy, " ".join([*asv.build_commands, *asv.install_commands])
-        wanted = projects.lines_of(project.setting("build-system.requires")) or ["setuptools>=40.8"]
+        wanted = _build_requirements(project)
         if commands:  # these are in every environment of asv's
             wanted += [*asv.requirements, "build", "pip", "setuptools", "wheel"]
         siblings, compiles = [one for one in copy.projects if one != project], project.is_compiled(self._files)
         own = {one.name for one in siblings}
         tool_sites = copy.installer.require(wanted, own)
-        needed = {ask.name for line in wanted if (ask := parse(line, {}))}
+        needed = _names_in(wanted)
         own_tools = [copy.tree / folder for one in siblings if one.name in needed for folder in one.import_folders]
         conditions = self._conditions(commands, tool_sites, compiles), project.folder, asv.name, asv.build_variables
         with self._tools.cache.entry("wheel", conditions, self._sources) as entry:
@@ -99,7 +116,7 @@ class _Builder:
                     earlier = self._usable(shared)
                     shared.reopen() if earlier else shared.start()
                     build = BuildFolder(shared.folder, copy, self._files, tool_sites, earlier.get("packaged", ()))
-                    build.environment.folders = own_tools
+                    build.environment.folders = [*own_tools, copy.tree / BUILT] if own_tools else []
                     try:
                         build.install(project.folder, asv, own)
                     except PerfkitError as error:
