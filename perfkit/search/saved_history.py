@@ -134,10 +134,12 @@ def _run(path: Path, result: Result, metric: str | None, settings: Settings) -> 
 def _logs(row: Row, metric: str) -> Interval | None:
     summary = row.summary()
     value = summary.typical if metric == TIME else row.figure(metric)
+    if metric == TIME and row.processes and not row.plan.totals:  # a slow spell of the machine rarely hits them all
+        value = min(median(process.values) for process in row.processes)
     if not value or value < 0:
         return None
     low, high = (summary.p5 or summary.q1, summary.p95 or summary.q3) if metric == TIME else (None, None)
-    return Interval(math.log(value), math.log(low or value), math.log(high or value))
+    return Interval(math.log(value), math.log(min(low or value, value)), math.log(high or value))
 
 
 def _by_number(path: Path) -> str:

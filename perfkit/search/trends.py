@@ -24,7 +24,13 @@ _OUTLIER = 4
 
 def find_steps(logs: Sequence[float], threshold: float) -> dict[tuple[int, int], Interval]:
     """Return the lasting steps in the log figures of separate runs, keyed by the runs before and after each."""
+    # A few runs may understate the noise, so that most pass for disturbed. A step may still dwarf every other move.
+    moves = sorted(abs(b - a) for a, b in itertools.pairwise(logs))
     noise = _noise(logs)
+    return _steps_beyond(noise, logs, threshold) or _steps_beyond(max([noise, *moves[:-1]]), logs, threshold)
+
+
+def _steps_beyond(noise: float, logs: Sequence[float], threshold: float) -> dict[tuple[int, int], Interval]:
     kept = [index for index in range(len(logs)) if not _was_disturbed(logs, index, noise)]
     if len(kept) < 2 * _FEWEST_RUNS:
         return {}

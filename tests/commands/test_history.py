@@ -6,11 +6,13 @@ import random
 
 import pytest
 
+from perfkit.results.file import save
 from perfkit.search.trends import between_ends, creep, find_steps
 from perfkit.sides import proof
 
 from helpers.cli import codes, git, perfkit, said, write
 from helpers.histories import QUICK, commit, found, snapshot, start
+from helpers.simulated import result, row
 
 
 def series(level, count=60, noise=0.015, seed=0):
@@ -33,6 +35,20 @@ def test_lasting_steps_are_found_and_noise_and_slopes_are_not():
     assert sum(map(bool, steps(lambda i: 1.005**i))) <= 8
     slope = [i * math.log(1.01) for i in range(21)]
     assert (find_steps(slope, 0.05), creep(between_ends(slope), [], 0.05)) == ({}, pytest.approx(18 * math.log(1.01)))
+
+
+@pytest.mark.parametrize("logs", [[0, 0.47, 0.58, 5.71, 5.81, 5.91], [0, -0.05, -0.08, 5.24, 5.27, 5.51]])
+def test_a_huge_step_among_a_few_uneven_runs_is_not_taken_for_creep(logs):
+    assert list(find_steps(logs, 0.05)) == [(2, 3)]
+
+
+def test_saved_runs_in_which_most_processes_met_a_slow_machine_are_no_step():
+    def steps(later):
+        for index, times in enumerate([[1] * 5] * 4 + [later] * 4):
+            save(result(row([[time] * 4 for time in times])), write(f"{later[0]}/{index}.json", ""))
+        return len(perfkit("history", later[0], "--format", "json").rows["work"]["steps"])
+
+    assert (steps([1, 1, 1.8, 1.8, 1.8]), steps([1.2, 1.2, 1.8, 1.8, 1.8])) == (0, 1)
 
 
 def test_revisions_in_turns_show_creep_and_a_step_and_pass_over_a_broken_one(fake_workers):
