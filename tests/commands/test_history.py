@@ -75,6 +75,7 @@ def test_it_is_the_two_ends_that_must_prove_that_their_change_ran(fake_workers, 
     assert [side.result.label for side in proved] == [first[:10], last[:10]]
 
 
+@pytest.mark.slow
 def test_tags_are_thinned_and_a_case_starts_where_it_first_runs():
     start()
     for name, code in {"v1": "", "v2": "A = 1", "v9": "A = 0.01", "v10": "A = 1", "v11": "A = 0.02"}.items():

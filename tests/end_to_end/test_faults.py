@@ -103,6 +103,7 @@ def test_a_daemon_that_a_build_started_ends_with_the_command(fake_workers):
     wait_until(lambda: all(has_ended(int(pid)) for pid in Path(pids).read_text().split()))
 
 
+@pytest.mark.slow
 def test_every_command_that_a_report_prints_runs_as_printed(fake_workers):
     write("suites/clock.py", FAKE_CLOCK)
     write(

@@ -27,6 +27,7 @@ def outcomes(rows):
     return [(row["verdict"], row["ratio"] and round(row["ratio"], 3), *codes(row)) for row in rows]
 
 
+@pytest.mark.slow
 def test_a_test_that_may_be_called_only_once_gets_a_set_up_for_each_sample():
     write("tests/test_a.py", """
         import lib, pytest
@@ -62,6 +63,7 @@ def test_a_call_that_may_be_made_only_once_has_a_process_for_each_sample():
     assert [len(process.values) for process in load("../out/new.json").rows[0].processes] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_pytests_capture_is_no_leak_and_a_test_is_timed_by_its_own_timer():
     write("tests/test_a.py", """
         import asyncio, lib, logging, pytest, warnings
@@ -117,6 +119,7 @@ def test_parameters_from_a_set_name_one_workload_in_every_process():
     assert sorted((round(row["min"] * 1e3), round(row["max"] * 1e3)) for row in rows) == [(n, n) for n in (1, 2, 3, 4)]
 
 
+@pytest.mark.slow
 def test_asvs_variables_are_set_and_its_fixed_folders_serve_one_arm_at_a_time(tmp_path):
     benchmarks = f"""
         import lib, os

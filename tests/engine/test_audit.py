@@ -34,6 +34,7 @@ def test_the_second_draw_doubts_cheap_shortcuts_and_no_fair_code():
     assert found == {name: {"outputs-differ"} for name in UNFAIR if name not in unseen}
 
 
+@pytest.mark.slow
 def test_an_audit_fails_each_shortcut_and_says_what_it_saw():
     outcome = ab(UNFAIR, "--audit", "--gate")
     rows = outcome.rows

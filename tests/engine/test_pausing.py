@@ -48,6 +48,7 @@ def test_a_call_that_reads_the_clock_is_not_paused(two_cpus):
     assert not timed("has_a_deadline", COUNTS_NO_WAITS)["new"]["plan"]["pauses_calls"]
 
 
+@pytest.mark.slow
 def test_a_wait_that_the_trial_missed_ends_the_pauses_and_is_timed(two_cpus):
     base = timed("waits_after_its_trial")["base"]
     assert (base["plan"]["pauses_calls"], base["processes"], base["min"] > 0.1) == (False, 2, True)

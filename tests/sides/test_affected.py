@@ -103,6 +103,7 @@ def test_every_way_to_reach_a_case_is_followed_and_harmless_edits_are_not():
     assert "since it starts another program" in details
 
 
+@pytest.mark.slow
 def test_footprints_are_cached_until_what_they_depend_on_changes(monkeypatch):
     edited({"one": ("def f(): return 1\ndef run(): pass", "1", "2")})
     first, second = affected("--gate"), affected("--gate")

@@ -53,6 +53,7 @@ def shell(command):
     subprocess.run(command, shell=True, check=True)
 
 
+@pytest.mark.slow
 def test_each_side_is_built_with_no_flag_and_only_what_changed_is_built_again(compiled):
     compiled_project("src/lib")
     write("src/lib/cost.h", "#define COST 0.030")
@@ -157,6 +158,7 @@ def test_an_optional_module_that_did_not_compile_stops_the_run_and_is_not_cached
     assert ratio("main") == 3
 
 
+@pytest.mark.slow
 def test_a_change_to_a_module_that_compiles_on_neither_side_stops_the_run_whatever_else_is_loaded():
     write("optional", ""), write("lib/other.c", "#error")
     compiled_project()

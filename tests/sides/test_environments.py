@@ -131,6 +131,7 @@ def test_a_requirement_that_only_the_build_can_tell_counts(release):
     assert ab("main").rows["work"]["ratio"] == pytest.approx(3)
 
 
+@pytest.mark.slow
 def test_a_build_uses_the_sides_own_member_as_a_tool_although_the_user_has_it_installed(release, monkeypatch):
     monkeypatch.setenv("PERFKIT_PYTHON", environment("../users", member="VERSION = '1'"))
     installed = next(Path("../users").glob("lib/*/site-packages")) / "member-1.dist-info"

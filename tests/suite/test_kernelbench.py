@@ -123,6 +123,7 @@ def test_on_a_gpu_convolutions_use_tf32_and_get_its_margin():
     assert (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32) == (True, False)
 
 
+@pytest.mark.slow
 def test_the_memory_estimate_follows_the_tensors_that_are_alive_at_once():
     import torch
 

@@ -26,6 +26,7 @@ class Box:
 """
 
 
+@pytest.mark.slow
 def test_jax_rows_are_awaited_placed_and_checked(clock):
     write("products.py", PRODUCTS)
     rows = measure(
